@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from streamrasch.errors import InputError, Rejected
-from streamrasch.events import MAX_TS, Events
+from streamrasch.events import Events
 from streamrasch.ids import MAX_ID_BYTES, Ids, clean_id
 from streamrasch.scale import Scale
+from streamrasch.timestamps import MAX_TS, from_number, parse_time
 
 _NARROW_RANGE = 100  # integer labels that span less than this are converted through a look-up table
 
@@ -95,7 +96,9 @@ def _codes(labels: list | np.ndarray, scale: Scale) -> np.ndarray:
 
 def _times(values: list | np.ndarray) -> np.ndarray:
     with suppress(ValueError):  # numpy raises it for nested lists of uneven length
-        times = np.asarray(values)
-        if times.ndim == 1 and times.dtype.kind in "iuf" and ((times >= 0) & (times <= MAX_TS)).all():
-            return times
-    raise InputError("every ts must be a number of milliseconds since 1970")
+        numbers = np.asarray(values)
+        if numbers.ndim == 1 and numbers.dtype.kind in "iuf" and ((numbers >= 0) & (numbers < np.inf)).all():
+            times = from_number(numbers.astype(np.float64))
+            if (times <= MAX_TS).all():
+                return times
+    return np.array(_each(lambda value: parse_time(value, "ts"), values), np.int64)

@@ -10,10 +10,9 @@ import numpy as np
 from streamrasch.errors import Rejected, quote
 from streamrasch.ids import Ids, clean_id
 from streamrasch.scale import Scale
-from streamrasch.timestamps import as_milliseconds
+from streamrasch.timestamps import MAX_TS, parse_time
 
 NO_TS = -1  # the engine puts the latest timestamp that it has seen in its place
-MAX_TS = 253_402_300_800_000  # the year 10000: micro- and nanoseconds given by mistake lie beyond it
 NO_ANSWER = -1
 
 
@@ -133,9 +132,7 @@ def parse_event(fields: object, scale: Scale, default_ts: int = NO_TS, max_ts: i
     answer = _answer(op, fields, scale) if op in (Op.RATE, Op.GOLD) else NO_ANSWER
     ts = _timestamp(fields, "ts", default_ts)
     if ts > max_ts:
-        raise Rejected(
-            "future_ts", f"the ts {ts} is too far in the future; it counts milliseconds since 1970"
-        )
+        raise Rejected("future_ts", f"the ts {quote(fields.get('ts') or ts)} is too far in the future")
     since = _timestamp(fields, "since", 0) if op is Op.BAN else 0
     sample = sample_or_unmarked(fields.get("sample")) if op is Op.GOLD else Sample.UNMARKED
     return Event(op, item, worker, answer, ts, since, sample)
@@ -165,11 +162,4 @@ def _answer(op: Op, fields: Mapping, scale: Scale) -> int:
 
 
 def _timestamp(fields: Mapping, name: str, default: int) -> int:
-    value = as_milliseconds(fields.get(name))
-    if value is None:
-        return default
-    is_number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
-    if not (is_number and 0 <= value < 2**63):
-        wanted = "milliseconds since 1970, or an ISO 8601 time from then on"
-        raise Rejected("bad_ts", f"the {name} must be {wanted}, not {quote(fields[name])}")
-    return int(value)
+    return default if (value := fields.get(name)) is None else parse_time(value, name)

@@ -24,7 +24,8 @@ from streamrasch.files.names import (
 from streamrasch.files.one_hot import Question, column_question, find_one_hot
 from streamrasch.files.raw_table import Block, RawTable
 from streamrasch.files.read_options import ReadOptions
-from streamrasch.files.times import MIN_EPOCH_SECONDS, could_be_excel_day
+from streamrasch.files.times import could_be_excel_day
+from streamrasch.timestamps import MIN_EPOCH_SECONDS
 
 _ROWS_SAMPLED = 100
 _ROWS_COMPARED = 12  # So few rows of any column fit in memory.

@@ -159,9 +159,9 @@ class _Reading:
             table.notes += doubts.unfinished_work(names, first, taken + layout.settled)
             if layout.time:
                 title = names[layout.time[0]]
-                in_ms = table.is_json and title == "ts"
+                is_event_ts = table.is_json and title == "ts"
                 self._time_reader = TimeReader(
-                    fold(title), options.dates, layout.month_first, in_ms, table.notes
+                    fold(title), options.dates, layout.month_first, is_event_ts, table.notes
                 )
 
     def batches(self, source: Block) -> Iterator[Screened]:

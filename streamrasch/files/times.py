@@ -1,44 +1,31 @@
 """A file's time column, into milliseconds since 1970. A time with no zone is taken as UTC.
 
-Arrow converts a column of numbers or of ISO 8601 times in one call. Any other spelling goes to
-`spelled_times`. This module makes the decisions that need the whole column: what unit its numbers count,
-and whether its dates put the day or the month first.
+`timestamps` says what each value means, and Arrow does the same for a column of ISO 8601 times in one call.
+This module makes the decisions that need the whole column: whether its small numbers are Excel's days, and
+in which order its dates put the day, the month and the year.
 """
 
 import re
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamrasch.errors import InputError, quote
-from streamrasch.events import MAX_TS, NO_TS
+from streamrasch.events import NO_TS
 from streamrasch.files.answers import is_blank, number
 from streamrasch.files.arrow import CodedColumn, from_numpy, is_filled, text_scalar, to_numpy
+from streamrasch.timestamps import MAX_TS, MIN_EPOCH_SECONDS, from_number, from_text
 
 #: Stands for a cell that is filled but is not a time. A blank cell is `NO_TS`.
 BAD_TS = -2
 
-
-class _Unit(NamedTuple):
-    """What the numbers in a time column count."""
-
-    milliseconds: float  # the length of one unit
-    at_1970: float = 0.0  # the number that stands for the start of 1970
-
-
-_MILLISECONDS = _Unit(1.0)
-_EXCEL_DAYS = _Unit(86_400_000, at_1970=25_569)
-#: A number of at least this size is taken to count seconds since 1970. It falls in 1973.
-MIN_EPOCH_SECONDS = 1e8
-#: Nanoseconds, microseconds, milliseconds and seconds. A column counts the first that puts it after 1973.
-_EPOCH_UNITS = (_Unit(1e-6), _Unit(1e-3), _MILLISECONDS, _Unit(1e3))
-_RECENT_SECONDS = (1e9, 4e9)  # the years 2001 to 2096
+_EXCEL_DAY_OF_1970 = 25_569
+_DAY_MS = 86_400_000
 _NS_IN_MS = 1_000_000
 _MONTHS_IN_YEAR = 12
-_YEAR_MS = 366 * 86_400_000
+_YEAR_MS = 366 * _DAY_MS
 
 _PAST_THE_HOUR = r":(?P<minute>[0-5]\d):(?P<second>(?:[0-5]\d|60)(?:[.,]\d+)?)"  # 60 is a leap second.
 _NUMERIC_DATE = re.compile(r"(?P<first>\d\d?)[/-](?P<second>\d\d?)[/-]\d{2,4}\b")
@@ -53,18 +40,18 @@ def could_be_excel_day(value: float) -> bool:
 class TimeReader:
     """Reads one file's time column, a block at a time.
 
-    The first block that shows the unit of the numbers, or the order of the dates, fixes it for the rest.
+    The first block that shows what small numbers are, or the order of the dates, fixes that for the rest.
 
     Args:
         name: The column's name, folded as in `names.fold`.
         dates: The value of `--dates`, or None to let the dates show their order.
         usually_month_first: Whether the file's platform puts the month first. A date can overrule this.
-        in_ms: Whether numbers are known to count milliseconds, as the `ts` of a JSON event does.
+        is_event_ts: Whether this is the `ts` of JSON events, which means just what it does in a message.
         notes: The list to which remarks for the user are added.
     """
 
     def __init__(
-        self, name: str, dates: str | None, usually_month_first: bool, in_ms: bool, notes: list[str]
+        self, name: str, dates: str | None, usually_month_first: bool, is_event_ts: bool, notes: list[str]
     ) -> None:
         self._name = name
         self._date_order = dates
@@ -72,8 +59,7 @@ class TimeReader:
         self._usually_month_first = usually_month_first
         self._is_year_first = dates == "year-first" if dates else None
         self._has_assumed_month_first = False
-        self._must_check_for_seconds = in_ms
-        self._unit = _MILLISECONDS if in_ms else None
+        self._has_excel_days = False if is_event_ts else None
         self._notes = notes
 
     def read(self, column: pa.Array) -> np.ndarray:
@@ -112,30 +98,24 @@ class TimeReader:
         return np.where(hours < 0, BAD_TS, hours + _ms_past_the_hour(column))
 
     def _from_numbers(self, values: np.ndarray) -> np.ndarray:
-        if self._unit is None and len(known := values[np.isfinite(values)]):
-            self._unit = self._guess_unit(known)
-        low, high = _RECENT_SECONDS
-        if self._must_check_for_seconds and ((values > low) & (values < high)).all():
-            self._notes.append("Warning: ts counts milliseconds, and these look like seconds")
-        self._must_check_for_seconds = False
-        unit = self._unit or _MILLISECONDS
-        with np.errstate(over="ignore"):
-            return np.round((values - unit.at_1970) * unit.milliseconds)
+        is_small = values < MIN_EPOCH_SECONDS
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self._has_excel_days is None and is_small.any():
+                self._has_excel_days = self._are_excel_days(values[is_small])
+            times = np.where(np.isinf(values) | (values < 0), BAD_TS, from_number(values))
+            if self._has_excel_days:
+                return np.where(is_small, np.round((values - _EXCEL_DAY_OF_1970) * _DAY_MS), times)
+            return times
 
-    def _guess_unit(self, values: np.ndarray) -> _Unit:
-        median = np.sort(values)[len(values) // 2]
-        # Whole numbers in a column named `ts` are more likely a counter than Excel's days.
-        if could_be_excel_day(median) and (self._name != "ts" or (values % 1).any()):
-            return _EXCEL_DAYS
-        least_ms = 1000 * MIN_EPOCH_SECONDS
-        return next((unit for unit in _EPOCH_UNITS if median * unit.milliseconds >= least_ms), _MILLISECONDS)
+    def _are_excel_days(self, values: np.ndarray) -> bool:
+        # Whole numbers are more likely a counter if they start low, or if their column is named `ts`.
+        is_counter = not (values % 1).any() and (self._name == "ts" or values.min() < _EXCEL_DAY_OF_1970)
+        return could_be_excel_day(float(np.median(values))) and not is_counter
 
     def _from_spelled(self, cells: list[str], day_first: bool) -> np.ndarray:
         values = np.full(len(cells), np.nan)
         if filled := [at for at, cell in enumerate(cells) if not (is_blank(cell) or cell == "NaT")]:
-            from streamrasch.files.spelled_times import parse_time  # Most files never need dateutil.
-
-            times = (parse_time(cells[at], day_first, self._dotted_day_first) for at in filled)
+            times = (from_text(cells[at], day_first, self._dotted_day_first) for at in filled)
             values[filled] = [BAD_TS if time is None else time for time in times]
         return values
 

@@ -23,6 +23,7 @@ from streamrasch.messages.scan_shared import (
     digits_stop,
     field_named,
     iso_time,
+    number_time,
 )
 
 _QUOTE, _BACKSLASH, _COMMA, _TAB, _NEWLINE, _RETURN = b'"\\,\t\n\r'
@@ -35,7 +36,8 @@ _UNICODE_ESCAPE = len(r"\u00e9")
 _HIGH_SURROGATE, _LOW_SURROGATE, _PAST_SURROGATES = 0xD800, 0xDC00, 0xE000
 
 _MAX_NUMBER_BYTES = 100  # Python refuses an integer of some thousands of digits
-_MAX_TIME_DIGITS = 13  # up to the year 2286, where a float still tells .99 from the next whole number
+_MAX_TIME_DIGITS = 19  # as nanoseconds have; what overflows an int64 then comes out negative
+_MAX_FRACTION_DIGITS = 9
 
 
 @helper
@@ -194,11 +196,15 @@ def read_time(data: np.ndarray, start: int, stop: int) -> int:
     """The value in milliseconds since 1970. Negative if it is unusual."""
     if data[start] == _QUOTE:
         return iso_time(data, start + 1, stop - 1)
-    whole = digits_stop(data, start, stop)
-    if not 0 < whole - start <= _MAX_TIME_DIGITS:
+    dot = digits_stop(data, start, stop)
+    if not 0 < dot - start <= _MAX_TIME_DIGITS:
         return UNUSUAL
-    if whole < stop:  # A fraction is dropped, unless it is so near 1 that a float might round it up.
-        is_fraction = data[whole] == DOT and digits_stop(data, whole + 1, stop) == stop
-        if not is_fraction or decimal(data, whole + 1, min(whole + 3, stop)) == 99:
-            return UNUSUAL
-    return decimal(data, start, whole)
+    whole = decimal(data, start, dot)
+    if dot == stop:
+        return number_time(float(whole))
+    # Within these limits, the sum below is the very float that the full decoder would read.
+    places = stop - dot - 1
+    if data[dot] != DOT or places > _MAX_FRACTION_DIGITS or not 10**8 <= whole < 2**53:
+        return UNUSUAL
+    fraction = decimal(data, dot + 1, stop)
+    return number_time(whole + fraction / 10**places) if fraction >= 0 else UNUSUAL

@@ -15,6 +15,7 @@ from streamrasch.messages.scan_shared import (
     copy,
     field_named,
     iso_time,
+    number_time,
 )
 
 # The first byte of a msgpack value is its tag, which gives its type. These are the specification's names. The
@@ -185,5 +186,7 @@ def read_time(data: np.ndarray, start: int, stop: int) -> int:
         bits = big_endian(data, start + 1, stop)
         exponent = (bits >> _FRACTION_BITS) - _EXPONENT_OF_ONE  # negative too if the number is
         significand = 1 << _FRACTION_BITS | bits & (1 << _FRACTION_BITS) - 1
-        return significand >> _FRACTION_BITS - exponent if 0 <= exponent <= _FRACTION_BITS else UNUSUAL
-    return _integer(data, start, stop)
+        return (
+            number_time(significand * 2.0 ** (exponent - _FRACTION_BITS)) if 0 <= exponent < 63 else UNUSUAL
+        )
+    return number_time(float(_integer(data, start, stop)))

@@ -1,8 +1,9 @@
-"""What the scanners of msgpack and of JSON have in common: the fields that they look for, and ISO 8601 times."""
+"""What the scanners of msgpack and of JSON have in common: the fields that they look for, and times."""
 
 import numpy as np
 
 from streamrasch.jit import helper, subroutine
+from streamrasch.timestamps import from_number
 
 UNUSUAL = -1  # returned in place of a position, a time or an answer, for what is left to the full decoder
 
@@ -68,6 +69,15 @@ def decimal(data: np.ndarray, start: int, stop: int) -> int:
             return UNUSUAL
         value = 10 * value + np.int64(data[at]).item() - ZERO
     return value
+
+
+_from_number = helper(from_number)
+
+
+@subroutine
+def number_time(number: float) -> int:
+    """A number of any unit, in milliseconds since 1970. Negative if it is unusual."""
+    return int(_from_number(number)) if number >= 0 else UNUSUAL
 
 
 @subroutine

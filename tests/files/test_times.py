@@ -4,13 +4,14 @@ import os
 import subprocess
 import sys
 from datetime import datetime
+from itertools import permutations
 
 import pytest
 
 from streamrasch.events import NO_TS
-from streamrasch.files import spelled_times
 from streamrasch.files.arrow import from_texts
 from streamrasch.files.times import BAD_TS, TimeReader
+from streamrasch.timestamps import spelled
 from tests.files.samples import HEADER, table
 from tests.support import ROOT
 
@@ -73,6 +74,26 @@ def test_what_is_not_a_whole_time_is_refused(cell):
     assert read(cell) == [BAD_TS]
 
 
+def test_each_number_has_its_own_unit():
+    at = ms("2024-01-05T12:00")
+    cells = [str(number) for number in (at // 1000, at, at * 1000, at * 10**6, at / 1000, 45296.5)]
+    assert read(*cells) == [at] * 6
+    assert read(*cells, "2024-01-05T12:00Z", "-1", "1e30") == [at] * 7 + [BAD_TS] * 2
+
+
+def test_a_counter_that_passes_through_excels_days_is_a_plain_order():
+    counter = list(range(0, 100_000, 1000))
+    assert read(*map(str, counter)) == counter
+
+
+@pytest.mark.parametrize("units", list(permutations([1, 10**3, 10**6, 10**9], 2)))
+def test_corrections_in_another_unit_win(label, units):
+    corrections = [(item, "w", 5, 1_700_000_060 * units[0]) for item in "ab"]
+    ratings = [(item, "w", 1, 1_700_000_000 * units[1]) for item in "abc"]
+    rows = label(table(corrections + ratings, (*HEADER, "ts"))).rows
+    assert [rows[item]["label"] for item in "abc"] == ["5", "5", "1"]
+
+
 def test_blanks_and_numbers_among_spelled_times():
     assert read("", "NA", "NaT", "1704412800", "5 Jan 2024") == [NO_TS] * 3 + [ms("2024-01-05")] * 2
 
@@ -119,8 +140,8 @@ assert "dateutil" not in sys.modules
 
 
 def test_dateutil_is_not_called_for_each_row(monkeypatch):
-    calls, parse = [], spelled_times.parser.parse
-    monkeypatch.setattr(spelled_times.parser, "parse", lambda *a, **k: calls.append(a) or parse(*a, **k))
+    calls, parse = [], spelled.parser.parse
+    monkeypatch.setattr(spelled.parser, "parse", lambda *a, **k: calls.append(a) or parse(*a, **k))
     cells = [f"{1 + n % 28} May 2031 {n % 23}:{n % 60:02}:{n % 59:02}.{n:06}" for n in range(5000)]
     assert min(read(*cells)) > 0
     assert len(calls) <= 28 + 23

@@ -31,6 +31,12 @@ TIMES = {
     "2023-11-14T17:13:20-0500": NOW,
     "2020-02-29T00:00:00Z": 1_582_934_400_000,
     NOW + 0.75: NOW,
+    NOW // 1000: NOW,
+    NOW / 1000 + 0.123: NOW + 123,
+    NOW / 1000 + 0.1239871: NOW + 123,
+    NOW * 1000 + 999: NOW,
+    (NOW + 123) * 10**6: NOW + 123,
+    7: 7,
     None: NOW,
 }
 IDS = [7, 0, -1, -200, 70_000, 2**63 - 1, -(2**62), "søren", "工\U0001f600", 'a"b\\c/\n\0']
@@ -74,9 +80,7 @@ def test_msgpacks_own_timestamp():
 @pytest.mark.parametrize("format", FORMATS)
 def test_other_events_and_other_spellings_take_iso_times_too(format):
     messages = [{"op": "ban", "worker": "w", "since": "2023-11-14T22:13:20Z", "ts": "20231114T221320Z"}]
-    messages += [
-        RATING | {"ts": ts} for ts in ("2023-02-29T00:00:00Z", "1969-12-31T23:59:59Z", "20231114", "")
-    ]
+    messages += [RATING | {"ts": ts} for ts in ("2023-02-29T00:00:00Z", "1969-12-31T23:59:59Z", "10:05", "")]
     found = outcomes(Decoder(SCALE, format), batch([pack(message, format) for message in messages]))
     assert found == [Event(Op.BAN, worker="w", ts=NOW, since=NOW), *["bad_ts"] * 4]
 
@@ -88,6 +92,7 @@ SCALARS = st.one_of(
     st.integers(-(2**63), 2**64 - 1),
     st.floats(),
     st.floats(0, NOW),
+    st.floats(1e8, NOW / 1000),
     st.text(max_size=5),
     ISO,
 )
@@ -115,6 +120,7 @@ def test_corners_of_json():
     endings = [rb'"\u0069tem":"b"', rb'"item":"\ud83d"', rb'"item":"\ude00\ud83d"', rb'"item":"\ud83d\n"']
     endings += [b'"item":-0', b'"item":07', b'"item":7.0', b'"item":1e2', b'"item":-', b'"item":null', b""]
     endings += [b'"ts":1699999999999.99999', b'"ts":17e11', b'"ts":1.5e3', b'"ts":-0', b'"ts":5,"ts":null']
+    endings += [b'"ts":' + b"9" * 19, b'"ts":1699999999.1239995', b'"ts":1699999999.5e0', b'"ts":5.9995']
     endings += [b'"x":' + b"9" * 5000, b'"x":NaN', b'"x":[1,]', b'"x":[1}', b'"x":{,}', b'"x":"\xed\xa0\x80"']
     records = batch([b'{"item":"a","worker":"w","label":4,' + ending + b"}" for ending in endings])
     decoder = Decoder(SCALE, "json")

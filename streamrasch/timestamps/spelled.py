@@ -8,15 +8,15 @@ of day, and both are cached.
 """
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import lru_cache
 
 from dateutil import parser
 
+from streamrasch.timestamps import from_datetime
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MILLISECOND = timedelta(milliseconds=1)
 _DAY_MS = 86_400_000
-_MAX_CELL_CHARS = 80  # No spelling of a time is longer, so longer text is refused without a search.
 _CACHE_SIZE = 1 << 15  # This holds every date of 89 years.
 
 #: The zone names that are understood, with their hours ahead of UTC.
@@ -39,7 +39,6 @@ _TIME_OF_DAY = re.compile(
 _FILLER = re.compile(r"\(.*\)|\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bat\b")
 _NUMBER_OR_WORD = re.compile(r"\d+|[^\W\d]+")
 _DOTTED_DATE = re.compile(r"\d\.\s*\d")
-_COMPACT_ISO = re.compile(r"\d{8}T\d{4}")  # 20240131T1005
 
 
 class _Conventions(parser.parserinfo):
@@ -57,18 +56,9 @@ class _Conventions(parser.parserinfo):
 _CONVENTIONS = _Conventions()
 
 
-def parse_time(cell: str, day_first: bool, dotted_day_first: bool) -> int | None:
-    """Milliseconds since 1970, or None if the cell is not a time.
-
-    `day_first` says how to read `01/02/2024`, and `dotted_day_first` how to read `01.02.2024`. A time of
-    day with no date falls on 1 January 1970, which still puts the rows of one day in order.
-    """
-    if len(cell) > _MAX_CELL_CHARS:
-        return None
+def from_spelled(cell: str, day_first: bool, dotted_day_first: bool) -> int | None:
+    """The part of `from_text` for all that is not ISO 8601."""
     try:
-        if _COMPACT_ISO.match(cell):
-            time = datetime.fromisoformat(cell)
-            return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // _MILLISECOND
         date, since_midnight = cell.lower(), 0
         if found := _TIME_OF_DAY.search(date):
             date = f"{date[: found.start()]} {date[found.end() :]}"
@@ -103,7 +93,7 @@ def _time_of_day_ms(
         default=_EPOCH,
         tzinfos=lambda _name, seconds: seconds,  # Without this, dateutil consults the machine's zone.
     )
-    return (time - _EPOCH) // _MILLISECOND + is_next_day * _DAY_MS
+    return from_datetime(time) + is_next_day * _DAY_MS
 
 
 @lru_cache(_CACHE_SIZE)
@@ -125,4 +115,4 @@ def _midnight_ms(date: str, day_first: bool) -> int:
         year, day = numbers[-1], numbers[0 if day_first or month_names else 1]
     if parsed.day != int(day) or len(year) not in (2, 4) or parsed.year % 10 ** len(year) != int(year):
         raise ValueError("the day, the month and the year are not in the expected order")
-    return (parsed - _EPOCH) // _MILLISECOND
+    return from_datetime(parsed)
