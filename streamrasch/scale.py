@@ -124,6 +124,11 @@ class Scale:
         #: What `expected` is measured in: the levels themselves where they are numbers.
         self.values = np.array(self._keys if numeric else range(self.size), dtype=np.float64)
 
+    @property
+    def answer_names(self) -> tuple[str, ...]:
+        """A name for each answer code. That of "don't know" is a word that is not also the name of a level."""
+        return (*self.names, next(word for word in ("dont_know", "?", "idk") if self.code(word) == self.size))
+
     @classmethod
     def inferred(
         cls,

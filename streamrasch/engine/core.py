@@ -201,6 +201,28 @@ class Engine:
         in_force = votes["standing"] != OUT
         return votes["item_row"][in_force], votes["worker_row"][in_force], votes["answer"][in_force]
 
+    def vote_table(self) -> Table:
+        """The votes in force, in order of first arrival. A label is a level's name, or a word for "don't know"."""
+        state, scale = self.state, self.scale
+        votes = state.votes[state.votes["standing"] != OUT]
+        return {
+            "item": state.item_ids.texts(votes["item_row"]),
+            "worker": state.worker_ids.texts(votes["worker_row"]),
+            "label": labels.names_of(scale.answer_names, votes["answer"]),
+            "ts": votes["ts"],
+        }
+
+    def votes_seen(self, items: Ids) -> np.ndarray:
+        """How many votes each item has had, banned and retracted ones too. It is NaN for an item that is not
+        listed here, and infinite for one that is frozen or was ever forgotten, since its count is no longer known."""
+        state, rows = self.state, self.state.item_ids.find(items)
+        seen, here = np.full(len(rows), np.nan), state.items[rows[rows >= 0]]
+        seen[rows >= 0] = np.select(
+            [here["forgotten_ts"] > 0, here["listed"] != 0], [np.inf, here["length"]], np.nan
+        )
+        seen[state.are_frozen(hash_ids(items))] = np.inf
+        return seen
+
     def worker_groups(self) -> list[int]:
         """The sizes of the groups of workers that share no items, largest first."""
         return overlap.Search(self.state).finish().sizes

@@ -24,9 +24,7 @@ Encoded = tuple[list[bytes], list[bytes]]  # keys and values
 
 def encode_events(events: Events, scale: Scale, format: str) -> Encoded:
     """Events as `Decoder` takes them, keyed by item, or by worker where there is no item."""
-    # "Don't know" is the answer `scale.size`. Write it as a word that is not also the name of a level.
-    dont_know = next(word for word in (DONT_KNOW, "?", "idk") if scale.code(word) == scale.size)
-    labels = dict(enumerate([*scale.names, dont_know])) | {NO_ANSWER: None}
+    labels = dict(enumerate(scale.answer_names)) | {NO_ANSWER: None}
     encode, keys, values = packer(format), [], []
     numbers = (
         column.tolist() for column in (events.op, events.answer, events.ts, events.since, events.sample)
