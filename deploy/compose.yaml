@@ -1,4 +1,6 @@
-# One Kafka node and one daemon, for a trial: docker compose -f deploy/compose.yaml up --build
+# One Kafka node and one daemon, for a trial:
+#   export STREAMRASCH_HTTP_TOKEN=$(openssl rand -hex 16)
+#   docker compose -f deploy/compose.yaml up --build
 # Both are published on loopback only. docs/deploy.md says how to send ratings.
 name: streamrasch
 
@@ -42,7 +44,7 @@ services:
       STREAMRASCH_BOOTSTRAP_SERVERS: kafka:19092
       STREAMRASCH_LEVELS: ${STREAMRASCH_LEVELS:-1..5}
       STREAMRASCH_HTTP: 0.0.0.0:8080
-      STREAMRASCH_HTTP_TOKEN: ${STREAMRASCH_HTTP_TOKEN:-}
+      STREAMRASCH_HTTP_TOKEN: ${STREAMRASCH_HTTP_TOKEN:?set it to a secret, which the page will ask for}
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/healthz', timeout=3)"]
       interval: 30s

@@ -65,12 +65,12 @@ def test_no_release_of_waitress_with_a_known_advisory_is_admitted():
 
 def test_the_daemon_takes_the_compose_files_settings(monkeypatch):
     services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
-    given = {
-        k: re.sub(r"\$\{\w+:-(.*)\}", r"\1", v) for k, v in services["streamrasch"]["environment"].items()
-    }
+    given = services["streamrasch"]["environment"]
+    assert given.pop("STREAMRASCH_HTTP_TOKEN").startswith("${STREAMRASCH_HTTP_TOKEN:?")
+    given = {name: re.sub(r"\$\{\w+:-(.*)\}", r"\1", value) for name, value in given.items()}
     got = settings_of_run(monkeypatch, [], image_variables() | given)
     assert got["bootstrap_servers"] in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
-    assert (got["levels"], got["http_token"]) == ("1..5", None)
+    assert got["levels"] == "1..5"
 
 
 def test_the_docs_list_every_setting_and_their_example_is_valid(tmp_path, monkeypatch):

@@ -333,5 +333,9 @@ http = _together(
         type=_Address(),
         help="Serve the page, the JSON routes, /metrics, /healthz and /readyz. A port alone is on loopback.",
     ),
-    setting("--http-token", metavar="TOKEN", help="Ask for this token on the JSON routes and /metrics."),
+    setting(
+        "--http-token",
+        metavar="TOKEN",
+        help="Ask for this token on the JSON routes and /metrics. Off loopback, the JSON routes need one.",
+    ),
 )

@@ -34,7 +34,7 @@ def write(path: str | os.PathLike, meta: Mapping[str, Any], arrays: Mapping[str,
     listing = [[name, dtype_to_descr(_storable(a.dtype)), a.shape] for name, a in arrays.items()]
     header = json.dumps({"meta": meta, "arrays": listing}).encode()
     try:
-        with replacing(Path(path)) as file:
+        with replacing(Path(path), private=True) as file:
             for block in (_PREAMBLE.pack(MAGIC, FORMAT), _LENGTH.pack(len(header)), header):
                 _write_block(file, block)
             for array in arrays.values():

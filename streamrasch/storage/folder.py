@@ -13,7 +13,7 @@ import numpy as np
 
 from streamrasch.errors import InputError, StreamraschError
 from streamrasch.storage import checkpoint
-from streamrasch.storage.atomic import TEMPORARY, sync_folder
+from streamrasch.storage.atomic import TEMPORARY, make_private_folder
 from streamrasch.storage.checkpoint import Contents, Damaged
 
 log = logging.getLogger(__name__)
@@ -166,5 +166,4 @@ class StateFolder:
 
     def _create(self) -> None:
         if not self._listing():
-            self.path.mkdir(parents=True, exist_ok=True)
-            sync_folder(self.path.parent)
+            make_private_folder(self.path)

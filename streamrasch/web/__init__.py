@@ -42,7 +42,7 @@ def serve(
 
     channels: dict[int, Any] = {}
     server = create_server(
-        App(status, token, local_names_only=loopback and not token, console=console),
+        App(status, token, on_loopback=loopback, console=console),
         map=channels,
         sockets=[listener],
         threads=MAX_ADMITTED + _SPARE_THREADS,
@@ -64,8 +64,6 @@ def serve(
     thread.start()
     url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
     log.info("the page is at %s", url)
-    if not loopback and not token:
-        log.warning("anyone who can reach port %d can read items and workers; set --http-token", port)
     try:
         yield url
     finally:

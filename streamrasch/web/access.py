@@ -14,6 +14,11 @@ _ITEM_URL = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 
+NO_TOKEN = (
+    "off loopback, the page and /api/* need a token, and none is set; "
+    "start this process with STREAMRASCH_HTTP_TOKEN or --http-token"
+)
+
 Request = Mapping[str, Any]  # WSGI's environ
 
 

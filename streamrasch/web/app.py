@@ -67,9 +67,9 @@ def _try_again(message: str) -> Reply:
 
 
 class App:
-    def __init__(self, status: Status, token: str | None, local_names_only: bool, console: Console) -> None:
+    def __init__(self, status: Status, token: str | None, on_loopback: bool, console: Console) -> None:
         self._status, self._token, self._console = status, token, console
-        self._local_names_only = local_names_only
+        self._on_loopback = on_loopback
         self._headers = access.headers(console.item_url)
         self._queries = threading.Semaphore(_MAX_QUERIES)
         self._shares = {path: threading.Semaphore(size) for path, size in _OWN_SHARES.items()}
@@ -136,7 +136,9 @@ class App:
             return _try_again(str(error))
 
     def _refusal(self, request: Request, path: str) -> Reply | None:
-        if self._local_names_only and not access.has_local_name(request):
+        if not self._token and not self._on_loopback and path.startswith("/api/"):
+            return _error(401, access.NO_TOKEN, ("WWW-Authenticate", "Bearer"))
+        if not self._token and self._on_loopback and not access.has_local_name(request):
             return _error(403, "ask for localhost or an IP address, or set --http-token to allow other names")
         if path in _POSTED and access.is_from_another_site(request):
             return _error(403, "a page on another site cannot post here")

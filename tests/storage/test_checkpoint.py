@@ -144,6 +144,22 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
     assert os.listdir(tmp_path) == [name] and folder.load_latest()[0] == {"n": 1}
 
 
+def test_other_users_cannot_read_a_new_state(tmp_path):
+    earlier = os.umask(0)
+    try:
+        (tmp_path / "rewritten").touch()
+        checkpoint.write(tmp_path / "rewritten", {}, ARRAYS)
+        StateFolder(tmp_path / "single").save({}, ARRAYS)
+        StateFolder(tmp_path / "nested").partition(0).save({}, ARRAYS)
+        StateFolder(tmp_path / "shared").claim_for_group({})
+    finally:
+        os.umask(earlier)
+    modes = [
+        (path.is_dir(), path.stat().st_mode & 0o777) for path in tmp_path.rglob("*") if path.name != "lock"
+    ]
+    assert sorted(modes) == [(False, 0o600)] * 4 + [(True, 0o700)] * 4
+
+
 def test_the_lock(tmp_path, monkeypatch):
     monkeypatch.setattr("streamrasch.storage.folder.CLAIM_WAIT_S", 0)
     torn, folder = tmp_path / "000000-00000001-ab.ckpt.cd.tmp", StateFolder(tmp_path)

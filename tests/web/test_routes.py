@@ -14,7 +14,7 @@ from streamrasch.ids import Ids
 from streamrasch.web import metrics, query, search, workers
 from tests.engine.crowds import digest
 from tests.support import ROOT
-from tests.web.site import ODD_IDS, fitted, serving, with_a_copy
+from tests.web.site import ODD_IDS, Site, fitted, serving, with_a_copy
 
 ROUTES = [
     "api/status",
@@ -169,6 +169,18 @@ def test_without_a_token_only_local_names_are_served(site):
     assert site.fetch("api/status", {"Host": "localhost.example"})[0] == 403
     assert site.fetch("api/status", {"Host": "localhost:80"})[0] == 200
     assert "default-src 'none'" in site.fetch("")[2]["Content-Security-Policy"]
+
+
+def test_off_loopback_the_routes_are_closed_until_there_is_a_token(site):
+    with web.serve(site.status, ("0.0.0.0", 0)) as url:
+        exposed = Site(site.status, f"http://127.0.0.1:{urlsplit(url).port}/")
+        reads = [*ROUTES, "api/review", "api/worker-votes?id=worker-01", "api/labels.csv"]
+        replies = [exposed.fetch(path, {"Authorization": "Bearer "}) for path in reads]
+        replies += [exposed.fetch(path, method="POST") for path in ("api/assign?worker=w", "api/events")]
+        assert {(code, "STREAMRASCH_HTTP_TOKEN" in body) for code, body, _ in replies} == {(401, True)}
+        assert [exposed.fetch(path)[0] for path in ("", "healthz", "readyz", "metrics")] == [200] * 4
+    with web.serve(site.status, ("0.0.0.0", 0), "sesame") as url:
+        assert Site(site.status, f"http://127.0.0.1:{urlsplit(url).port}/", "sesame").get("items")["items"]
 
 
 def test_a_port_in_use_gets_a_plain_message(site):
