@@ -1,6 +1,6 @@
 """Kafka records as columns over one buffer, so that a batch costs no Python object for each record."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +11,11 @@ NULL = -1  # the size of a null key or value, as in Kafka's own format
 # The columns of `Records.rows`. A key or value is given by its start and size in `Records.data`.
 PARTITION, OFFSET, TIMESTAMP, KEY_START, KEY_SIZE, VALUE_START, VALUE_SIZE = range(7)
 BAD_HEADER = 7  # 1 if the key of one of its headers is not UTF-8
-WIDTH = 8  # the number of columns
+NEW_KEY_START, NEW_KEY_SIZE = 8, 9  # the value of its `NEW_KEY` header; the size is 0 if it has none
+WIDTH = 10  # the number of columns
+
+# The only header that is kept. Debezium puts it on the delete of a row that lives on under another key.
+NEW_KEY = "__debezium.newkey"
 
 
 class Record(NamedTuple):
@@ -77,7 +81,11 @@ class Records:
             value_at, value_size = own[:, VALUE_START], own[:, VALUE_SIZE]
             low = min(key_at.min(), value_at.min())
             high = max((key_at + key_size).max(), (value_at + value_size).max(), low)
+            high = (own[:, NEW_KEY_START] + own[:, NEW_KEY_SIZE]).max(
+                where=own[:, NEW_KEY_SIZE] > 0, initial=high
+            )
             parts.append(batch.data[low:high].data)
+            own[:, NEW_KEY_START] += size - low
             key_at += size - low
             value_at += size - low
             row, size = row + len(batch), size + high - low
@@ -95,6 +103,19 @@ class Records:
     def timestamp(self) -> np.ndarray:
         return self.rows[:, TIMESTAMP]
 
+    def new_keys(self) -> dict[int, bytes]:
+        """The value of each `NEW_KEY` header, by its record's index."""
+        indices = np.flatnonzero(self.rows[:, NEW_KEY_SIZE] > 0).tolist()
+        places = self.rows[indices, NEW_KEY_START : NEW_KEY_SIZE + 1].tolist()
+        return {i: self.data[at : at + size].tobytes() for i, (at, size) in zip(indices, places, strict=True)}
+
+    def with_new_keys(self, values: Mapping[int, bytes]) -> "Records":
+        rows, end = self.rows.copy(), len(self.data)
+        for index, value in values.items():
+            rows[index, [NEW_KEY_START, NEW_KEY_SIZE]] = end, len(value)
+            end += len(value)
+        return Records(np.frombuffer(b"".join([self.data.data, *values.values()]), np.uint8), rows)
+
     def take(self, which: Any) -> "Records":
         """The records at a slice, a mask or an array of indices. The buffer is shared."""
         return Records(self.data, np.ascontiguousarray(self.rows[which]))
@@ -104,7 +125,7 @@ class Records:
 
     def __iter__(self) -> Iterator[Record]:
         view = self.data.data
-        for partition, offset, timestamp, key_at, key_size, value_at, value_size, _ in self.rows.tolist():
+        for partition, offset, timestamp, key_at, key_size, value_at, value_size, *_ in self.rows.tolist():
             key = None if key_size == NULL else bytes(view[key_at : key_at + key_size])
             value = None if value_size == NULL else bytes(view[value_at : value_at + value_size])
             yield Record(partition, offset, timestamp, key, value)

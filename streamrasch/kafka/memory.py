@@ -248,11 +248,12 @@ class _Sink:
         topic: str,
         keys: Sequence[bytes | None],
         values: Sequence[bytes | None],
-        ts: int = 0,
+        ts: int | Sequence[int] = 0,
         partition: int | None = None,
     ) -> None:
         self._cluster.fault("send")
-        self._queued += [(topic, key, value, ts, partition) for key, value in zip(keys, values, strict=True)]
+        times = [ts] * len(keys) if isinstance(ts, int) else ts
+        self._queued += [(topic, *record, partition) for record in zip(keys, values, times, strict=True)]
         self._deliver()
 
     def in_flight(self) -> int:

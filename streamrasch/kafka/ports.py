@@ -98,12 +98,12 @@ class Sink(Protocol):
         topic: str,
         keys: Sequence[bytes | None],
         values: Sequence[bytes | None],
-        ts: int = 0,
+        ts: int | Sequence[int] = 0,
         partition: int | None = None,
     ) -> None:
         """Queue the records, which leave within a few milliseconds. May raise as `flush` does.
 
-        Their timestamp is `ts`, or the present time if that is 0. A `partition` overrules their keys.
+        `ts` is the timestamp of all or of each, where 0 is the present time. A `partition` overrules their keys.
         """
 
     def in_flight(self) -> int:

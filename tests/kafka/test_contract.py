@@ -215,6 +215,14 @@ def test_a_record_has_the_timestamp_given_or_else_the_present_time(log):
     assert given == before - 5000 and before <= first <= last
 
 
+def test_each_record_may_have_a_timestamp_of_its_own(log):
+    topic, sink, now = log.topic(), log.sink(), int(time.time() * 1000)
+    times = [now - 5, now - 9000, now + 5000]
+    sink.send(topic, [b"k"] * 3, [b"v"] * 3, times)
+    assert sink.flush(30)
+    assert [record.timestamp for record in read(log.source(topic), 3)] == times
+
+
 def test_a_failed_delivery_is_reported_for_good(log):
     if log.broker:
         topic = log.broker.topic(max_message_bytes=1000)

@@ -8,7 +8,6 @@ import gc
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from itertools import filterfalse
 from operator import itemgetter
 from typing import Any
@@ -17,7 +16,7 @@ import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from streamrasch.errors import StreamraschError
-from streamrasch.kafka.batch import BAD_HEADER, Records
+from streamrasch.kafka.batch import BAD_HEADER, NEW_KEY, Records
 from streamrasch.kafka.clients.connector import CLIENT_ID, RECONNECT_MAX_MS, Connector, close_promptly
 from streamrasch.kafka.clients.kafka_python import BATCH_BYTES, TOPIC_WAIT_S, TRANSACTION_TIMEOUT_MS
 from streamrasch.kafka.clients.source import FETCH_WAIT_MS, BufferedSource
@@ -163,12 +162,14 @@ def _to_records(messages: list[Any]) -> tuple[Records, list[Any]]:
         list(map(Message.key, messages)),
         list(map(Message.value, messages)),
     )
-    records.rows[_with_bad_header(messages), BAD_HEADER] = 1
-    return records, notices
+    headers, bad = _headers(messages)
+    records.rows[bad, BAD_HEADER] = 1
+    new_keys = {i: key for i, pairs in enumerate(headers) if pairs and (key := dict(pairs).get(NEW_KEY))}
+    return records.with_new_keys(new_keys) if new_keys else records, notices
 
 
-def _with_bad_header(messages: list[Any]) -> list[int]:
-    """The indices of the messages that have a header whose key is not UTF-8.
+def _headers(messages: list[Any]) -> tuple[list[Any], list[int]]:
+    """Each message's headers, and the indices of those that have a header whose key is not UTF-8.
 
     `Message.headers` raises for such a message. It must not be called on it again, because it would then
     return a list with a null pointer in it. So one iterator is used, which goes on after each failure.
@@ -182,7 +183,7 @@ def _with_bad_header(messages: list[Any]) -> list[int]:
         except (UnicodeDecodeError, SystemError):
             bad.append(len(asked))
             asked.append(None)
-    return bad
+    return asked, bad
 
 
 class ConfluentSink:
@@ -229,7 +230,7 @@ class ConfluentSink:
         topic: str,
         keys: Sequence[bytes | None],
         values: Sequence[bytes | None],
-        ts: int = 0,
+        ts: int | Sequence[int] = 0,
         partition: int | None = None,
     ) -> None:
         with self._failing_for_good():
@@ -237,10 +238,10 @@ class ConfluentSink:
             if keys and self._transactional and not self._in_transaction:
                 self._producer.begin_transaction()
                 self._in_transaction = True
-            produce = partial(self._producer.produce, timestamp=ts) if ts else self._producer.produce
+            produce, times = self._producer.produce, [ts] * len(keys) if isinstance(ts, int) else ts
             place = -1 if partition is None else partition  # -1 leaves it to the key
-            for key, value in zip(keys, values, strict=True):
-                produce(topic, value, key, place)
+            for key, value, timestamp in zip(keys, values, times, strict=True):
+                produce(topic, value, key, place, timestamp=timestamp)
 
     def in_flight(self) -> int:
         with self._failing_for_good():

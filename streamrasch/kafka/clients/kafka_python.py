@@ -111,7 +111,7 @@ class _Unrouted(NamedTuple):
     topic: str
     keys: Sequence[bytes | None]
     values: Sequence[bytes | None]
-    ts: int
+    times: Sequence[int]
     partition: int | None
 
 
@@ -161,12 +161,13 @@ class PythonSink:
         topic: str,
         keys: Sequence[bytes | None],
         values: Sequence[bytes | None],
-        ts: int = 0,
+        ts: int | Sequence[int] = 0,
         partition: int | None = None,
     ) -> None:
         with self._failing_for_good():
             if keys:
-                self._unrouted.append(_Unrouted(time.monotonic(), topic, keys, values, ts, partition))
+                times = [ts] * len(keys) if isinstance(ts, int) else ts
+                self._unrouted.append(_Unrouted(time.monotonic(), topic, keys, values, times, partition))
                 self._in_flight += len(keys)
             self._route()
 
@@ -201,7 +202,7 @@ class PythonSink:
     def _route(self) -> None:
         """Give the unrouted records to the producer, in order, up to the first whose topic is not yet known."""
         while self._unrouted:
-            since, topic, keys, values, ts, given = self._unrouted[0]
+            since, topic, keys, values, times, given = self._unrouted[0]
             try:
                 n_partitions = len(self._producer.partitions_for(topic))
             except errors.KafkaTimeoutError:
@@ -214,11 +215,12 @@ class PythonSink:
                 self._in_transaction = True
             by_partition: dict[int, list] = {}
             partitions = partitions_of(keys, n_partitions).tolist() if given is None else [given] * len(keys)
-            for partition, key, value in zip(partitions, keys, values, strict=True):
-                by_partition.setdefault(partition, []).append((key, value))
+            now = time.time_ns() // 1_000_000
+            for partition, ts, key, value in zip(partitions, times, keys, values, strict=True):
+                by_partition.setdefault(partition, []).append((ts or now, key, value))
             for partition, records in by_partition.items():
-                place, ts = TopicPartition(topic, partition), ts or time.time_ns() // 1_000_000
-                self._unconfirmed.extend(patches.send_in_batches(self._producer, place, records, ts))
+                place = TopicPartition(topic, partition)
+                self._unconfirmed.extend(patches.send_in_batches(self._producer, place, records))
 
     def _confirm(self, deadline: float) -> None:
         """Count off the batches that the broker has confirmed, waiting until `deadline`. Raises if one failed."""

@@ -175,10 +175,9 @@ class _PartitionBatches(Fetcher.PartitionRecords):
 def send_in_batches(
     producer: KafkaProducer,
     place: TopicPartition,
-    records: Sequence[tuple[bytes | None, bytes | None]],
-    timestamp_ms: int,
+    records: Sequence[tuple[int, bytes | None, bytes | None]],
 ) -> Iterator[tuple[Any, int]]:
-    """Queue keys and values for one partition. Yields each batch's future and how many records it was given.
+    """Queue timestamps, keys and values for one partition. Yields each batch's future and number of records.
 
     The public `send` makes a future for every record. So only the first record of a batch goes through it,
     and the rest are appended to that batch directly, at a tenth of the cost. The producer must have been
@@ -187,13 +186,13 @@ def send_in_batches(
     accumulator = producer._accumulator  # holds the batches that have not yet left
     at = 0
     while at < len(records):
-        first, (key, value) = at, records[at]
+        first, (timestamp_ms, key, value) = at, records[at]
         future = producer.send(place.topic, value, key, None, place.partition, timestamp_ms)
         at += 1
         with accumulator._tp_lock(place):
             if waiting := accumulator._batches[place]:  # empty if the batch has left already
                 append = waiting[-1].records.append  # returns None once the batch is full
-                while at < len(records) and append(timestamp_ms, *records[at]):
+                while at < len(records) and append(*records[at]):
                     at += 1
         yield future, at - first
 

@@ -11,6 +11,9 @@ from streamrasch.kafka.batch import (
     BAD_HEADER,
     KEY_SIZE,
     KEY_START,
+    NEW_KEY,
+    NEW_KEY_SIZE,
+    NEW_KEY_START,
     NULL,
     OFFSET,
     TIMESTAMP,
@@ -31,6 +34,7 @@ ALL_READ = -1  # what `split_batches` returns if no batch is corrupt
 # The position that a failed read returns. It is past any end, so every later read of that record fails too,
 # and one check at the end of the record is enough.
 _BROKEN = 1 << 62
+_NEW_KEY = np.frombuffer(NEW_KEY.encode(), np.uint8)
 _ATTRIBUTES_BYTES = 1  # each record begins with a byte that Kafka does not use
 
 # MurmurHash2's constants. It works on 32 bits, and numba on 64, so products are cut down by the mask.
@@ -67,6 +71,14 @@ def _bytes(data: np.ndarray, at: int, end: int) -> tuple[int, int, int]:
     return at, size, at + max(size, 0)
 
 
+@helper
+def _holds(data: np.ndarray, at: int, text: np.ndarray) -> bool:
+    n_same = 0
+    while n_same < len(text) and data[at + n_same] == text[n_same]:
+        n_same += 1
+    return n_same == len(text)
+
+
 @kernel
 def split_batches(data: np.ndarray, headers: np.ndarray, rows: np.ndarray) -> int:
     """Fill `rows`, laid out as `Records.rows`, from the bodies of batches that lie end to end in `data`.
@@ -88,12 +100,14 @@ def split_batches(data: np.ndarray, headers: np.ndarray, rows: np.ndarray) -> in
             rows[row, TIMESTAMP] = headers[batch, BASE_TIMESTAMP] + ts_delta
             rows[row, KEY_START], rows[row, KEY_SIZE], at = _bytes(data, at, stop)
             rows[row, VALUE_START], rows[row, VALUE_SIZE], at = _bytes(data, at, stop)
-            # These are the record's own headers: pairs of a name and a value, which the product ignores.
+            # These are the record's own headers: pairs of a name and a value.
             n_headers, at = _varint(data, at, stop)
             while n_headers > 0 and at <= stop:
                 name, size, at = _bytes(data, at, stop)
                 rows[row, BAD_HEADER] |= not is_utf8(data, name, name + size)
-                _, _, at = _bytes(data, at, stop)
+                value, value_size, at = _bytes(data, at, stop)
+                if size == len(_NEW_KEY) and _holds(data, name, _NEW_KEY):
+                    rows[row, NEW_KEY_START], rows[row, NEW_KEY_SIZE] = value, value_size
                 n_headers -= 1
             if at != stop:
                 return batch
