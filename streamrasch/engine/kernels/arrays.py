@@ -43,6 +43,7 @@ ITEM = np.dtype(
         ("forget_source", "<i4"),  # with the next, of the forget that set `forgotten_ts`
         ("forget_was_untimed", "?"),
         ("erased_ts", "<i8"),  # the latest `ts` that was erased although it was after the forget's own
+        ("untimed_ts", "<i8"),  # the latest record timestamp among its untimed votes and gold
     ]
 )
 NO_GOLD, FIRST_GOLD = 0, 1

@@ -124,8 +124,7 @@ def _enforce(st: Store, row: int) -> None:
 @helper
 def _vote(st: Store, item: int, worker: int, answer: int, ts: int, arrival: Any) -> int:
     row = find_vote(st, item, worker)
-    if row:
-        ts = overruling_ts(st, item, ts, st.votes[row].ts, arrival)
+    ts = overruling_ts(st, item, ts, st.votes[row].ts if row else 0, arrival)
     outcome = _APPLIED
     if not row:
         row = new_vote(st, item, worker)
