@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3
 
 # The tests start hundreds of processes, which would each compile their imports again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,10 +15,11 @@ kernels: .venv/.has-test
 	$(BIN)/python deploy/compile-kernels.py
 
 test: kernels
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile
+	$(PYTEST) --dist loadfile
 
-test-slow: .venv/.has-test
-	$(BIN)/pytest -m slow
+# A few files hold most of these, so they are shared out test by test.
+test-slow: kernels
+	$(PYTEST) --dist worksteal -m slow --durations 10
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .

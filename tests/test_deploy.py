@@ -14,14 +14,13 @@ from packaging.requirements import Requirement
 from streamrasch.cli import options
 from streamrasch.cli.run import run
 from streamrasch.kafka.settings import SECURITY_KEYS
-from tests.support import ROOT
+from tests.support import ROOT, need_program
 
 DEPLOY = ROOT / "deploy"
 
 
 def check(program, *args):
-    if not shutil.which(program):
-        pytest.skip(f"{program} is not installed")
+    need_program(program, ".ci/run shows how to install it")
     result = subprocess.run([program, *map(str, args)], capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout + result.stderr
@@ -90,15 +89,27 @@ def test_the_unit(tmp_path):
     assert "s.service" not in check("systemd-analyze", "verify", tmp_path / "s.service")
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        ("hadolint", DEPLOY / "Dockerfile"),
-        ("docker-compose", "-f", DEPLOY / "compose.yaml", "config", "-q"),
-        ("kubernetes-validate", "--strict", *DEPLOY.glob("kubernetes/*.yaml")),
-        ("promtool", "test", "rules", ROOT / "tests" / "alerts.yaml"),
-    ],
-    ids=lambda command: command[0],
-)
-def test_validators(command):
-    assert "ERROR" not in check(*command)
+def test_the_manifests():
+    validator = Path(sys.executable).with_name("kubernetes-validate")
+    manifests = sorted(DEPLOY.glob("kubernetes/*.yaml"))
+    report = check(validator, "--strict", *manifests)
+    assert "ERROR" not in report and all(manifest.name in report for manifest in manifests)
+
+
+def test_the_alerts():
+    assert "SUCCESS" in check("promtool", "test", "rules", ROOT / "tests" / "alerts.yaml")
+
+
+@pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not installed")
+def test_compose_takes_the_file_only_with_a_token(monkeypatch):
+    command = ["docker-compose", "-f", DEPLOY / "compose.yaml", "config"]
+    monkeypatch.setenv("STREAMRASCH_HTTP_TOKEN", "sesame")
+    assert "STREAMRASCH_HTTP_TOKEN: sesame" in check(*command)
+    monkeypatch.setenv("STREAMRASCH_HTTP_TOKEN", "")
+    refusal = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert refusal.returncode and "STREAMRASCH_HTTP_TOKEN" in refusal.stderr
+
+
+@pytest.mark.skipif(not shutil.which("hadolint"), reason="hadolint is not installed")
+def test_the_dockerfile():
+    check("hadolint", DEPLOY / "Dockerfile")
