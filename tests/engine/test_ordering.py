@@ -56,6 +56,15 @@ def test_repeats_change_nothing_and_a_new_rating_need_not_wait():
         assert votes(*story, repeat) == {"new": 2}
 
 
+@pytest.mark.parametrize("gap_ms", [0, 5])
+def test_a_repeat_of_an_untimed_event_does_not_undo_what_followed_it(gap_ms):
+    events = [rate("a", "w", 0), rate("a", "w", 1, AHEAD), RETRACT, rate("a", "w", 2, AHEAD + 9)]
+    story = [(event, NOW + gap_ms * n, 0) for n, event in enumerate(events)]
+    for end, wanted in ((2, {"w": 1}), (3, {}), (4, {"w": 2})):
+        for start in range(end):
+            assert votes(*story[:end], *story[start:end]) == wanted
+
+
 def test_a_repeat_of_an_earlier_forget_erases_nothing():
     story = [
         (rate("a", "a", 1, NOW), NOW, 0),

@@ -39,11 +39,16 @@ def _is_the_last(st: Store, row: int, arrival: Any) -> bool:
 def overruling_ts(st: Store, row: int, ts: int, standing_ts: int, arrival: Any) -> int:
     """The `ts` for a vote or gold that meets an earlier one. If it is untimed, it beats a `ts` that was ahead.
 
-    It then takes the next millisecond, so that a repeat of the earlier event cannot undo it.
+    It then takes the next millisecond, so that a repeat of the earlier event cannot undo it. If it may be a repeat
+    itself it only ties, so that the events which followed it win again when they are repeated in their turn.
     """
-    was_ahead = standing_ts > max(ts, st.items[row].sent_ts)
-    if arrival.is_untimed and was_ahead and _is_the_last(st, row, arrival):
-        ts = standing_ts + 1
+    if not arrival.is_untimed:
+        return ts
+    item = st.items[row]
+    is_new = ts > item.untimed_ts
+    item.untimed_ts = max(item.untimed_ts, ts)
+    if standing_ts > max(ts, item.sent_ts) and _is_the_last(st, row, arrival):
+        ts = standing_ts + is_new
         st.ledger[0].latest_ts = max(st.ledger[0].latest_ts, ts)
     return ts
 
