@@ -25,7 +25,7 @@ def test_every_form_gives_the_same_time():
     written = [*map(str, NUMBERS), *TEXTS]
     assert {parse_time(time) for time in NUMBERS + written + OBJECTS} == {AT}
     assert set(TimeReader("ts", None, False, True, []).read(from_texts(written))) == {AT}
-    assert parse_time(date(1970, 1, 2)) == 86_400_000
+    assert parse_time(date(1970, 1, 2)) == parse_time("1970-01-02Z") == 86_400_000
 
 
 @pytest.mark.parametrize("ms", [0, 7, 20_240_131, 10**11, AT, MAX_TS])

@@ -92,7 +92,7 @@ def _from_lone_text(text: str, name: str) -> float | None:
     with suppress(ValueError):
         return _from_float(float(text))
     with suppress(ValueError):
-        return from_datetime(datetime.fromisoformat(text))
+        return from_datetime(datetime.fromisoformat(text.removesuffix("Z")))  # Debezium writes 2024-01-31Z
     readings = {from_text(text, day_first) or 0 for day_first in (True, False)}
     dated = [ms for ms in readings if ms > _LATEST_TIME_OF_DAY]
     if len(dated) > 1 or _YEAR_AT_EITHER_END.match(text):
