@@ -77,10 +77,14 @@ def from_text(text: str, day_first: bool, dotted_day_first: bool = True) -> int 
     if len(text) > _MAX_CHARS:
         return None
     with suppress(ValueError):
-        return from_datetime(datetime.fromisoformat(text))
+        return _from_iso(text)
     from streamrasch.timestamps.spelled import from_spelled  # Most programs never need dateutil.
 
     return from_spelled(text, day_first, dotted_day_first)
+
+
+def _from_iso(text: str) -> int:
+    return from_datetime(datetime.fromisoformat(text.removesuffix("Z")))  # Debezium's dates end in Z too
 
 
 def _from_float(number: float) -> float | None:
@@ -92,7 +96,7 @@ def _from_lone_text(text: str, name: str) -> float | None:
     with suppress(ValueError):
         return _from_float(float(text))
     with suppress(ValueError):
-        return from_datetime(datetime.fromisoformat(text.removesuffix("Z")))  # Debezium writes 2024-01-31Z
+        return _from_iso(text)
     readings = {from_text(text, day_first) or 0 for day_first in (True, False)}
     dated = [ms for ms in readings if ms > _LATEST_TIME_OF_DAY]
     if len(dated) > 1 or _YEAR_AT_EITHER_END.match(text):
