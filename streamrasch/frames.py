@@ -126,6 +126,9 @@ def scale_of(
     no_levels = Scale(["\0low", "\0high"], dont_know)
     if getattr(label.dtype, "ordered", False):
         return Scale([x for x in label.cat.categories.tolist() if _is_off(x, no_levels)], dont_know)
+    # As in a file, gold may extend the scale by one level. Any other is a mistake, which must not become a level.
+    beside = {number + step for value in values if (number := _number(value)) is not None for step in (-1, 1)}
+    gold = [value for value in gold if not values or _number(value) in beside]
     answers = [value for value in dict.fromkeys([*values, *gold]) if _is_off(value, no_levels)]
     if not values and not answers:
         return Scale([0, 1])  # there are no ratings, so the results are empty on any scale

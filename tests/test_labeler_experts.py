@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 
-from streamrasch import Labeler
+from streamrasch import Aggregator, Labeler
+from streamrasch.errors import InputError
 from tests.cli import judges
 
 
@@ -21,3 +23,14 @@ def test_an_experts_labels_give_each_group_an_interval():
     assert ((table["low"] < means) & (means < table["high"])).all()
     more = labeler.review_items(10)
     assert len(more) == 10 and not more.keys() & chosen.keys() and "picked" in more.values()
+
+
+@pytest.mark.parametrize("wrong", ["five", 15, 4.5])
+def test_gold_that_is_not_on_the_scale_is_refused_and_never_becomes_a_level(wrong):
+    frame = pd.DataFrame({"task": range(40), "worker": "ann", "label": [1, 2, 3, 4] * 10})
+    assert list(Aggregator().fit_predict_proba(frame, pd.Series({0: 5})).columns) == [1, 2, 3, 4, 5]
+    for model in (Aggregator(), Aggregator("1..5")):
+        with pytest.raises(InputError, match="not one of the levels"):
+            model.fit(frame, pd.Series({0: 5, 1: wrong}))
+    with pytest.raises(InputError, match="not one of the levels"):
+        Labeler("1..5").gold("a", wrong)

@@ -25,6 +25,9 @@ from streamrasch.ids import Ids
 from streamrasch.scale import Scale
 
 _UNKNOWN = -2  # the code of an answer that is not on the scale
+_MEND_THE_GOLD = (
+    "Leaving out a true label would bias the rest, so correct it, or give the scale with --levels"
+)
 
 
 class Ratings:
@@ -92,6 +95,10 @@ class Ratings:
             how = "as levels" if answers is as_levels else "as raw numbers, cut by --bins"
             file.summary.notes.append(f"  its labels are taken {how}")
         events = _concat([self._code(batch, answers) for batch in batches])
+        # A row with no item, such as the header of a saved pandas Series, is not lost for its label.
+        if any(fate == "rejected" and why != "missing_field" for fate, why in file.summary.reasons):
+            lines = [*file.summary.notes, *file.summary.details(), *self._own_levels()]
+            raise InputError("\n".join([f"some true labels cannot be read. {_MEND_THE_GOLD}", *lines]))
         file.check()
         items = events.item.texts()
         if conflicts := len(set(zip(items, events.answer.tolist(), strict=True))) - len(set(items)):
@@ -125,6 +132,15 @@ class Ratings:
         except InputError as error:
             inferred = error
         gold = [cell for batch in self._gold for cell in batch.answer.counts()]
+        # Only the daemon knows the scale, but gold in both numbers and words is unlikely to be all on it.
+        plain = answers.without_pattern()
+        is_word = {cell: plain.number(cell) is None for cell in gold if not plain.can_code(cell)}
+        if (
+            unordered
+            and not all(is_word.values())
+            and (odd := [c for c in is_word if is_word[c] and c not in cells])
+        ):
+            raise InputError(f"the gold has {listing(odd)} among numbers. {_MEND_THE_GOLD}")
         if unordered and (found := answers.distinct(cells, gold)):
             names = [name for name in found.names if not name.startswith(PLACEHOLDER)]
             return found, [f"Answers: {listing(names) or 'none'}"]
@@ -167,6 +183,11 @@ class Ratings:
         blank = (answer == NO_ANSWER) & ((events.op == Op.RATE) | file.is_gold)
         if unknown.any():
             file.drop("rejected", "unknown_label", batch.lines[unknown], faults[cells.index[unknown][0]])
+            if not file.is_gold and (is_gold := unknown & (events.op == Op.GOLD)).any():
+                raise InputError(
+                    f"{display_name(file.path)} {file.unit} {batch.lines[is_gold][0]}: "
+                    f"{faults[cells.index[is_gold][0]]}. {_MEND_THE_GOLD}"
+                )
         file.drop("blank", "", batch.lines[blank])
         if not (file.is_gold or file.is_unnamed):
             answered = ~blank if blank.any() else slice(None)

@@ -153,6 +153,33 @@ def test_refusals(run):
     assert run(*with_gold, "--where", "question=tone").rows["all"]["n_gold"] == "1"
 
 
+@pytest.mark.parametrize("wrong", ["five", "55", "4.5", "4,5"])
+def test_gold_that_is_not_on_the_scale_stops_every_command(run, wrong):
+    Path("ratings.csv").write_text(
+        "item,worker,label\n" + "".join(f"i{n},w,{n % 5 + 1}\n" for n in range(20))
+    )
+    Path("good.csv").write_text("item,label\ni0,1\ni1,\n")
+    Path("bad.csv").write_text("item,label\n" + "".join(f"i{n},3\n" for n in range(2, 12)) + f"i12,{wrong}\n")
+    assert run("label", "ratings.csv", "--gold", "good.csv", "--state", "state").status == 0
+    gold = ("--gold", "good.csv", "--gold", "bad.csv")
+    commands = [
+        *((name, "ratings.csv") for name in ("label", "review", "estimate", "report")),
+        *((name, "--state", "state") for name in ("review", "estimate", "report")),
+        ("evaluate", "ratings.csv", "--truth", "good.csv"),
+    ]
+    for command in commands:
+        assert run(*command, *gold).refused("bad.csv line 12", "bias"), command
+    assert not Path("report.html").exists()
+
+
+def test_a_daemon_and_send_refuse_such_gold_too(run, broker):
+    Path("bad.csv").write_text("item,label\na,1\nb,2\nc,five\n")
+    kafka = ("--bootstrap-servers", broker.servers, "--topic", "misspelt-gold", "--gold", "bad.csv")
+    for command in (("run", "--state", "state"), ("replay", "--state", "state", "--out", "l.csv"), ("send",)):
+        assert run(*command, *kafka, "--levels", "1..5").refused("five", "bias"), command
+    assert run("send", *kafka).refused("five", "bias")
+
+
 def test_send_takes_a_list_alone_to_each_questions_topic(run, broker, tmp_path):
     topic = re.sub(r"\W", "", tmp_path.name) + "-gold"
     send = (

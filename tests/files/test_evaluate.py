@@ -93,9 +93,8 @@ def test_truth_never_reaches_the_fit(evaluate):
     def confidences(truth):
         return [line.split()[:5] for line in evaluate(truth=truth).out.splitlines() if "% to " in line]
 
-    assert (
-        confidences(TRUTH) == confidences({item: 6 - level for item, level in TRUTH.items()} | {"x": 6}) != []
-    )
+    assert confidences(TRUTH) == confidences({item: 6 - level for item, level in TRUTH.items()}) != []
+    assert evaluate(truth=TRUTH | {"x": 6}).refused("'6' is not one of the levels 1..5")
 
 
 def test_gold_is_never_scored(evaluate):

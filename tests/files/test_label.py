@@ -202,11 +202,15 @@ def test_a_gold_event_among_the_ratings_keeps_a_sample_that_is_known(label, tmp_
 
 
 def test_doubtful_gold_is_pointed_out(label, tmp_path):
-    (tmp_path / "gold.csv").write_text("item,label\ni0,5\ni0,4\nI1,2\ni2,99\n")
+    (tmp_path / "gold.csv").write_text("item,label\ni0,5\ni0,4\nI1,2\n")
     err = label(CLEAN, "--gold", "gold.csv").err
-    assert all(
-        word in err for word in ("another label", "1 gold item(s) have no rating", "'99'", "Levels: 1..5")
-    )
+    assert all(word in err for word in ("another label", "1 gold item(s) have no rating", "Levels: 1..5"))
+
+
+@pytest.mark.parametrize("wrong", ["five", 99, 4.5, [4, 5]])
+def test_a_gold_event_that_is_not_on_the_scale_stops_the_command(label, wrong):
+    gold = [{"op": "gold", "item": "i0", "label": wrong}]
+    assert label(json_lines(RECORDS + gold), *SCALE).refused("101", "bias")
 
 
 @pytest.mark.parametrize("gold", ["70", "adult"])
