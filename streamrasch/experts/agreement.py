@@ -9,6 +9,7 @@ import numpy as np
 from streamrasch.engine import Engine
 from streamrasch.errors import InputError, quote
 from streamrasch.experts.intervals import student_t
+from streamrasch.experts.items import n_frozen
 
 METRICS = ("ordinal", "interval", "nominal")
 _LEAST_ITEMS_FOR_AN_INTERVAL = 5
@@ -16,7 +17,7 @@ _ITEMS_AT_ONCE = 16_384
 
 
 class Alpha(NamedTuple):
-    """`value` is NaN where no item has two ratings, or all ratings are the same.
+    """`value` is NaN where no item has two ratings, all ratings are the same, or some items are frozen.
 
     `low` and `high` are its 95% interval. They are NaN for very few items, or where raters never disagree.
     """
@@ -28,13 +29,13 @@ class Alpha(NamedTuple):
 
 
 def alpha(engines: Sequence[Engine], metric: str = "ordinal") -> Alpha:
-    """Over the votes in force on the items in memory. "Don't know" counts as a missing rating."""
+    """Over the votes in force. "Don't know" counts as a missing rating."""
     if metric not in METRICS:
         raise InputError(f"the metric {quote(metric)} is not one of {', '.join(METRICS)}")
     answers = np.concatenate([e.state.ledger.answers[: e.state.ledger.n_items, :-1] for e in engines])
     answers = answers[answers.sum(axis=1) > 1]
     totals, sizes, n_items = answers.sum(axis=0, dtype=np.float64), answers.sum(axis=1), len(answers)
-    if np.count_nonzero(totals) < 2:
+    if np.count_nonzero(totals) < 2 or n_frozen(engines):
         return Alpha(math.nan, math.nan, math.nan, n_items)
     position = np.cumsum(totals) - totals / 2 if metric == "ordinal" else engines[0].scale.values
     distance = 1 - np.eye(len(totals)) if metric == "nominal" else (position[:, None] - position) ** 2

@@ -13,13 +13,20 @@ from streamrasch.events import Sample
 from streamrasch.experts.holding_out import cross_calibrate, held_out_views
 from streamrasch.experts.intervals import Z, wilson
 from streamrasch.experts.items import Items
-from streamrasch.experts.sampling import TAKEN_AS_RANDOM, cases_of, random_gold
+from streamrasch.experts.sampling import (
+    TAKEN_AS_RANDOM,
+    cases_of,
+    is_in_proportion,
+    is_rated_alike,
+    random_gold,
+)
 from streamrasch.model.base import ANY_GOLD
 from streamrasch.model.calibration import typicality
 from streamrasch.model.worker_kernels import ONE_VOTE
 
 _BANDS = np.array([0, 0.5, 0.6, 0.7, 0.8, 0.9, 1])  # of confidence
 _GROWTH_TO_CHECK_AGAIN = 1.05
+_UNCHECKED = "No random gold has checked the probabilities; `streamrasch review` lists items for an expert."
 
 
 class Check(NamedTuple):
@@ -40,12 +47,13 @@ class Check(NamedTuple):
     has_unmarked: bool = False  # whether some gold counts only because it looks random
     n_frozen: int = 0  # of `n_gold`; these are held out of the calibration only
     baseline: float = math.nan  # the accuracy of always giving the gold's commonest answer
+    obstacle: str = ""  # why the random gold that there is says nothing of the other labels
 
     def summary(self) -> str:
         if not self.has_labels:
             return "Scores have no true level, so gold cannot check them."
         if not self.n_gold:
-            return "No random gold has checked the probabilities; `streamrasch review` lists items for an expert."
+            return self.obstacle or _UNCHECKED
         held_out = (
             f"{self.n_frozen:,} frozen and so only partly held out" if self.n_frozen else "each held out"
         )
@@ -64,8 +72,12 @@ def check(engines: Sequence[Engine]) -> Check:
 def check_of(items: Items, frozen: np.ndarray) -> Check:
     """The check on these items' random gold, and on the `frozen_cases`."""
     confidence, is_right = np.zeros((2, 0))
-    has_unmarked, baseline = False, math.nan
-    if items.model.has_levels and len((sample := random_gold(items)).places) + len(frozen):
+    has_unmarked, baseline, obstacle = False, math.nan, ""
+    if (
+        items.model.has_levels
+        and len((sample := random_gold(items)).places) + len(frozen)
+        and not (obstacle := _obstacle(items, sample.places, len(frozen)))
+    ):
         confidence, is_right = _held_out_labels(items, sample.places, frozen)
         truth = np.append(items.truth[sample.places], frozen["truth"])
         baseline = float(np.bincount(truth).max() / len(truth))
@@ -87,7 +99,24 @@ def check_of(items: Items, frozen: np.ndarray) -> Check:
         has_unmarked,
         len(frozen),
         baseline,
+        obstacle,
     )
+
+
+def _obstacle(items: Items, sample: np.ndarray, n_frozen_gold: int) -> str:
+    n_gold, n_items = np.array([[len(sample), n_frozen_gold], [len(items), items.n_frozen]])
+    if not is_in_proportion(n_gold, n_items):
+        return (
+            f"The job has {items.n_frozen:,} frozen items and {len(items):,} others, with {n_frozen_gold:,} and "
+            f"{len(sample):,} random gold items. That is no sample of them all, so it cannot check their labels."
+        )
+    if not is_rated_alike(n_votes := items.n_votes(), sample):
+        return (
+            f"The random gold items have {n_votes[sample].mean():.1f} votes each and the others "
+            f"{np.delete(n_votes, sample).mean():.1f}, so they cannot check the others' labels. "
+            "Have them rated as the others were."
+        )
+    return ""
 
 
 def _held_out_labels(items: Items, sample: np.ndarray, frozen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """The mean level and the levels' shares, by prediction-powered inference.
 
 The crowd's predictions are averaged over all the items, and then corrected by their mean error on random gold.
+Without gold, the figures are the average worker's, from `averaging.py`.
 A *figure* is the mean level or one level's share. Inside this file each runs from 0 to 1.
 """
 
@@ -12,20 +13,23 @@ import numpy as np
 from streamrasch.engine import Engine
 from streamrasch.engine.tables import Table
 from streamrasch.events import Sample
+from streamrasch.experts.averaging import average_answers
 from streamrasch.experts.holding_out import cross_calibrate, held_out_views
 from streamrasch.experts.intervals import student_t, wilson
 from streamrasch.experts.items import Items
-from streamrasch.experts.sampling import cases_of, is_in_proportion, random_gold
+from streamrasch.experts.sampling import cases_of, is_in_proportion, is_rated_alike, random_gold
 from streamrasch.ids import Ids, clean_id
 from streamrasch.model.calibration import calibrated
 
 _LEAST_GOLD_IN_A_GROUP, _LEAST_FREEDOM = 2, 4
 _POOLED_ITEMS = 10  # a group's variance is drawn toward that of all groups, which counts for this many items
 _AMPLE_GOLD_IN_A_GROUP = 20
+_GOLD_TO_MEND_THE_READOUT = 20  # items; a calibration from fewer leaves the pull to the middle in the labels
 _HOW_TO_GET_ONE = (
     "run `streamrasch review` on the same ratings and gold with `--sample random`, and add an expert's labels for "
     "its items as gold"
 )
+UNFREEZE = "Use the ratings' files, or a state that `streamrasch replay` has made anew."
 
 
 class Estimate(NamedTuple):
@@ -41,6 +45,7 @@ class Estimate(NamedTuple):
 class _Groups(NamedTuple):
     size: int
     of: np.ndarray  # each item's group, or -1
+    n_frozen: np.ndarray  # each group's frozen items
 
     def sums(self, places: np.ndarray, values: np.ndarray) -> np.ndarray:
         """From the values [n, columns] of the items at these places, to [groups, columns]."""
@@ -55,7 +60,8 @@ class _Groups(NamedTuple):
 def estimate(engines: Sequence[Engine], by: Mapping[Any, Any] | None = None) -> Estimate:
     """Figures for the rated items that are on the scale, with 95% intervals. `by` maps items to their groups.
 
-    A group with too little random gold gets the raters' figures, and empty intervals.
+    A group with too little random gold gets the raters' figures, and empty intervals. One with frozen items gets
+    no figure, since the items still in memory are only its latest.
     """
     items = Items(engines)
     names, groups = _groups_of(items, by)
@@ -84,7 +90,7 @@ def _estimate(
     lowest, span = scale.values.min(), np.ptp(scale.values)
     to_figures = np.column_stack([(scale.values - lowest) / span, np.eye(scale.size)])
 
-    figures = _shares(groups.sums(everything, _as_published(items, views))) @ to_figures
+    figures = _figures(groups.sums(everything, _uncorrected(items, views)), to_figures)
     low, high = np.full((2, *figures.shape), np.nan)
     if len(sample):
         corrected, errors, n_on_scale = _corrected(items, views, sample, groups, to_figures)
@@ -94,8 +100,10 @@ def _estimate(
     least, most = _possible(items, groups, to_figures)
     low, high = (np.where(least == most, least, end) for end in (low, high))  # every item has gold
     columns = np.clip([figures, low, high], least, most)
+    columns[:, groups.n_frozen > 0] = np.nan
 
-    n_items, n_gold = groups.counts(everything)[:, 0], groups.counts(sample)[:, 0]
+    n_items = groups.counts(everything)[:, 0] + groups.n_frozen
+    n_gold = np.where(groups.n_frozen > 0, 0, groups.counts(sample)[:, 0])
     table: Table = {"group": names, "n_items": n_items, "n_gold": n_gold}
     table |= dict(zip(["mean", "low", "high"], lowest + span * columns[:, :, 0], strict=True))
     for at, level in enumerate(scale.names, 1):
@@ -106,13 +114,15 @@ def _estimate(
 def _groups_of(items: Items, by: Mapping[Any, Any] | None) -> tuple[list[str], _Groups]:
     """The groups come in order of first appearance. None, NaN and empty text stand for no group."""
     if by is None:
-        return ["all"], _Groups(1, np.zeros(len(items), np.intp))
+        return ["all"], _Groups(1, np.zeros(len(items), np.intp), np.array([items.n_frozen]))
     named = {
         clean_id(item, "item"): str(name) for item, name in by.items() if name is not None and name == name
     }
     numbers = {name: number for number, name in enumerate(filter(None, dict.fromkeys(named.values())))}
     values = np.array([numbers.get(name, -1) for name in named.values()], np.intp)
-    return list(numbers), _Groups(len(numbers), items.values_of(Ids.of(list(named)), values))
+    ids = Ids.of(list(named))
+    n_frozen = np.bincount(values[items.are_frozen(ids)] + 1, minlength=len(numbers) + 1)[1:]
+    return list(numbers), _Groups(len(numbers), items.values_of(ids, values), n_frozen)
 
 
 def _known(items: Items, places: np.ndarray) -> np.ndarray:
@@ -120,10 +130,23 @@ def _known(items: Items, places: np.ndarray) -> np.ndarray:
     return np.eye(items.scale.size + 1, items.scale.size)[items.truth[places]]
 
 
-def _as_published(items: Items, views: np.ndarray) -> np.ndarray:
-    probs = items.published_probs(np.arange(len(items)), views) * views["on_scale"][:, None]
+def _uncorrected(items: Items, views: np.ndarray) -> np.ndarray:
+    """What stands for each item in a group that has no random sample to correct it."""
+    n_teaching = np.sum(items.has_gold & (items.marks != Sample.PICKED))
+    if items.states[0].fit.calibration.any() and n_teaching >= _GOLD_TO_MEND_THE_READOUT:
+        probs = items.published_probs(np.arange(len(items)), views) * views["on_scale"][:, None]
+    else:
+        probs = average_answers(items)
     probs[items.has_gold] = _known(items, np.flatnonzero(items.has_gold))
     return probs
+
+
+def _figures(totals: np.ndarray, to_figures: np.ndarray) -> np.ndarray:
+    """From each group's number of items at each level, which a correction may have taken below 0."""
+    figures = _shares(np.maximum(totals, 0)) @ to_figures
+    # Raising a share to 0 would bias the mean.
+    figures[:, 0] = np.clip(_shares(totals) @ to_figures[:, 0], 0, 1)
+    return figures
 
 
 def _shares(totals: np.ndarray) -> np.ndarray:
@@ -142,17 +165,24 @@ def _corrected(
     Gold outside the sample is predicted like any other item. Putting in its truth would count its corrections
     twice, as the sample's errors already stand for them.
     """
-    everything, unseen = np.arange(len(items)), held_out_views(items, sample)
-    weights, unseen_probs = cross_calibrate(items.states[0], cases_of(unseen, items.truth[sample]))
-    predicted = calibrated(weights, views["probs"], views["votes"]) * views["on_scale"][:, None]
-    predicted[sample] = unseen_probs * unseen["on_scale"][:, None]
+    everything, predicted = np.arange(len(items)), _predicted(items, views, sample)
     errors = _known(items, sample) - predicted[sample]
     n_items, n = groups.counts(everything), groups.counts(sample)
     totals = groups.sums(everything, predicted) + n_items * _ratio(groups.sums(sample, errors), n)
-    figures = _shares(np.maximum(totals, 0)) @ to_figures
-    # Raising a share to 0 would bias the mean.
-    figures[:, 0] = np.clip(_shares(totals) @ to_figures[:, 0], 0, 1)
-    return figures, errors, totals.sum(axis=1, keepdims=True)
+    return _figures(totals, to_figures), errors, totals.sum(axis=1, keepdims=True)
+
+
+def _predicted(items: Items, views: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Predictions [items, K] that err on the sample as they do elsewhere."""
+    if not is_rated_alike(items.n_votes(), sample):
+        return average_answers(
+            items
+        )  # a posterior's error depends on the number of votes, and an average's not
+    unseen = held_out_views(items, sample)
+    weights, unseen_probs = cross_calibrate(items.states[0], cases_of(unseen, items.truth[sample]))
+    predicted = calibrated(weights, views["probs"], views["votes"]) * views["on_scale"][:, None]
+    predicted[sample] = unseen_probs * unseen["on_scale"][:, None]
+    return predicted
 
 
 def _reach(
@@ -208,8 +238,15 @@ def _possible(items: Items, groups: _Groups, to_figures: np.ndarray) -> tuple[np
 
 
 def _notes(items: Items, groups: _Groups, sample: np.ndarray, is_empty: np.ndarray) -> list[str]:
-    notes = []
-    if is_empty.any():
+    notes, is_whole = [], groups.n_frozen == 0
+    if not is_whole.all():
+        where = f" for {np.sum(~is_whole):,} of {groups.size:,} groups" if groups.size > 1 else ""
+        notes.append(
+            f"There is no estimate{where}, as it would leave out {groups.n_frozen.sum():,} frozen items. {UNFREEZE}"
+        )
+    is_open = groups.counts(np.flatnonzero(~items.has_gold))[:, 0] > 0
+    is_thin = ~is_empty & is_open & (groups.counts(sample)[:, 0] < _AMPLE_GOLD_IN_A_GROUP)
+    if (is_empty := is_empty & is_whole).any():
         where = f" in {is_empty.sum():,} of {groups.size:,} groups" if groups.size > 1 else ""
         source = (
             "come from the ratings and the gold that there is, and may be biased"
@@ -220,8 +257,6 @@ def _notes(items: Items, groups: _Groups, sample: np.ndarray, is_empty: np.ndarr
             f"There is {'too little' if len(sample) else 'no'} random gold{where}, so the figures {source}. "
             f"For an interval, {_HOW_TO_GET_ONE}."
         )
-    is_open = groups.counts(np.flatnonzero(~items.has_gold))[:, 0] > 0
-    is_thin = ~is_empty & is_open & (groups.counts(sample)[:, 0] < _AMPLE_GOLD_IN_A_GROUP)
     if groups.size > 1 and is_thin.any():
         notes.append(
             f"There are under {_AMPLE_GOLD_IN_A_GROUP} random gold items in {is_thin.sum():,} of {groups.size:,} "
@@ -233,6 +268,5 @@ def _notes(items: Items, groups: _Groups, sample: np.ndarray, is_empty: np.ndarr
         "Picked gold items, which mend labels but are not meant for the intervals": n_picked,
         "Gold items not taken as random": len(others) - n_picked,
         "Items left out for having no group": int(np.sum(groups.of < 0)),
-        "Frozen items left out": sum(state.lengths()["frozen"] for state in items.states),
     }
     return notes + [f"{what}: {count:,}." for what, count in left_out.items() if count]

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamrasch.engine import Engine
 from streamrasch.engine.idtable import hash_ids
-from streamrasch.engine.kernels.arrays import FIRST_GOLD
+from streamrasch.engine.kernels.arrays import FIRST_GOLD, OUT
 from streamrasch.engine.recomputing import current_evidence
 from streamrasch.engine.state import State
 from streamrasch.ids import Ids
@@ -18,6 +18,11 @@ _ITEMS_AT_ONCE = 16_384
 _LEAST_PROBABILITY = 1e-6  # the calibration takes logs, and `ordinal` can give 0
 
 EvidenceOf = Callable[[State, np.ndarray], Evidence]
+
+
+def n_frozen(engines: Sequence[Engine]) -> int:
+    """The job's items that have left memory, without those that were forgotten first."""
+    return sum(frozen.n_items - frozen.n_unlisted for engine in engines if (frozen := engine.state.frozen))
 
 
 class Items:
@@ -39,6 +44,7 @@ class Items:
         self.truth = self._field("gold") - FIRST_GOLD  # the gold's answer code, or -1
         self.marks = self._field("sample")
         self.has_gold = self.truth >= 0
+        self.n_frozen = n_frozen(engines)
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -96,6 +102,25 @@ class Items:
             by_row[found[found >= 0]] = values[found >= 0]
             parts.append(by_row[rows])
         return np.concatenate(parts)
+
+    def n_votes(self) -> np.ndarray:
+        """Each item's votes in force."""
+        return np.concatenate([state.ledger.answers[rows].sum(axis=1) for state, rows in self._by_state()])
+
+    def votes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each vote in force: its item's place, the hash of its worker's id, and its answer."""
+        parts = []
+        for (state, rows), start in zip(self._by_state(), self._starts, strict=False):
+            votes, place = state.votes[state.votes["standing"] != OUT], np.full(state.ledger.n_items, -1)
+            place[rows] = start + np.arange(len(rows))
+            hashes = state.worker_ids.hashes(np.arange(state.ledger.n_workers))
+            parts.append((place[votes["item_row"]], hashes[votes["worker_row"]], votes["answer"]))
+        item, worker, answer = map(np.concatenate, zip(*parts, strict=True))
+        return item, worker, answer
+
+    def are_frozen(self, ids: Ids) -> np.ndarray:
+        hashes = hash_ids(ids)
+        return np.any([state.are_frozen(hashes) for state in self.states], axis=0) & (self.n_frozen > 0)
 
     def views(self, places: np.ndarray, evidence_of: EvidenceOf = current_evidence) -> np.ndarray:
         """An item's *view* is what the crowd makes of it before gold corrects that.

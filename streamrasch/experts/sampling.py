@@ -13,6 +13,7 @@ _ITEMS_TO_RANK_AMONG = 2_000
 # Weights cannot make picked gold random, so unmarked gold counts either whole or not at all.
 _LEAST_TYPICALITY = 0.75
 _TOO_UNLIKELY = 0.0005  # for each test, so that all of them together seldom refuse random gold
+_HARMLESS_GAP_IN_VOTES = 0.05  # as a fraction of the usual number, however surely a large sample shows it
 _ONE_FLIPPED_IN = 20  # confirmed labels at most, because their gold has since taught the workers
 _SHARPENING = 2.5  # a power of the probabilities, since a good crowd is often right far more than it claims
 
@@ -62,6 +63,13 @@ def _is_even(fractions: np.ndarray) -> bool:
     distance = np.abs(fractions - (np.arange(n) + 0.5) / n).max() + 0.5 / n
     gap = max(fractions[0], 1 - fractions[-1])
     return bool(2 * min(np.exp(-2 * n * distance**2), (1 - gap) ** n) >= _TOO_UNLIKELY)
+
+
+def is_rated_alike(n_votes: np.ndarray, sample: np.ndarray) -> bool:
+    """Whether the sample has as many votes as the other items. If not, its labels are not as good as theirs."""
+    if not len(sample) or abs(n_votes[sample].mean() / n_votes.mean() - 1) < _HARMLESS_GAP_IN_VOTES:
+        return True
+    return _is_even(ranks_among(n_votes[sample], n_votes))
 
 
 def is_in_proportion(n_gold: np.ndarray, n_items: np.ndarray) -> bool:

@@ -9,6 +9,7 @@ from streamrasch import experts
 from streamrasch.engine import Engine
 from streamrasch.engine.tables import Table
 from streamrasch.experts.estimating import overall_estimate
+from streamrasch.experts.items import n_frozen
 from streamrasch.experts.ranking import ranked
 from streamrasch.report import prose
 from streamrasch.report.listing import DOUBTED, Row, plain, rows_of, worker_order
@@ -53,6 +54,12 @@ def _all_rows(table: Table) -> list[Row]:
 
 
 def _items(engines: Sequence[Engine]) -> Row:
+    """Frozen items leave only their number, so a job that has some gets no other figure of its items."""
+    n, n_gone = sum(engine.n_items for engine in engines), n_frozen(engines)
+    return {"n": n + n_gone, "n_frozen": n_gone} | ({} if n_gone else _item_figures(engines))
+
+
+def _item_figures(engines: Sequence[Engine]) -> Row:
     scale, has_levels = engines[0].scale, engines[0].state.model.has_levels
     span = (-0.5, scale.size - 0.5) if has_levels else (-_SCORE_REACH, _SCORE_REACH)
     statuses, labels = Counter[str](), Counter[str]()
@@ -72,8 +79,6 @@ def _items(engines: Sequence[Engine]) -> Row:
     # An odd number of bins to a level puts the level itself in the middle of one.
     n_bins = scale.size * (_BINS // scale.size | 1) if has_levels else _BINS
     found: Row = {
-        "n": sum(engine.n_items for engine in engines),
-        "n_frozen": sum(engine.size().frozen_items for engine in engines),
         "n_finished": n_finished,
         "n_ratings": answers.sum(),
         "n_dont_know": answers[-1],

@@ -6,6 +6,7 @@ of its own, `{"id": ...}`, so that nothing in it is taken for markup.
 
 from collections.abc import Iterator
 
+from streamrasch.experts.estimating import UNFREEZE
 from streamrasch.experts.sampling import TAKEN_AS_RANDOM
 from streamrasch.report.listing import DOUBTED, Row
 
@@ -35,7 +36,7 @@ def summary(facts: Row) -> list[Row]:
     paragraphs = {
         f"How good the {'scores' if is_scored else 'labels'} are": [
             *(_scores(facts) if is_scored else _labels(facts)),
-            *_agreement(facts["alpha"]),
+            *_agreement(facts),
         ],
         "How the groups compare": list(_comparison(facts["groups"])),
         "Whom not to trust": list(_trust(facts["workers"])),
@@ -49,18 +50,23 @@ def _count(n: int, noun: str) -> str:
 
 
 def _labels(facts: Row) -> Parts:
-    check, claimed = facts["check"], facts["items"]["confidence"]
-    if claimed is None:
+    check, items = facts["check"], facts["items"]
+    if check["obstacle"]:
+        yield f"{check['obstacle']} "
+    elif not check["n_gold"] and items["n_frozen"]:
+        yield "No random sample of expert labels has checked them. "
+    elif not check["n_gold"] and items["confidence"] is None:
         yield "No item has a label from its ratings yet. "
     elif not check["n_gold"]:
         yield (
-            f"The labels claim to be right {claimed:.0%} of the time, but no random sample of expert labels has "
-            "checked that. If the raters share a bias, the truth may be far lower. "
+            f"The labels claim to be right {items['confidence']:.0%} of the time, but no random sample of expert "
+            "labels has checked that. If the raters share a bias, the truth may be far lower. "
         )
     else:
         yield (
-            f"From the ratings alone, about {check['accuracy']:.0%} of the labels are right (95% interval "
-            f"{check['low']:.0%} to {check['high']:.0%}). That was measured on "
+            f"Of the labels that no expert gave, about {check['accuracy']:.0%} are right (95% interval "
+            f"{check['low']:.0%} to {check['high']:.0%}). These are the labels as the expert's gold has corrected "
+            "them; without it, the same ratings may do far worse. That was measured on "
             f"{_count(check['n_gold'], 'random item')} with an expert's label"
         )
         if check["n_frozen"]:
@@ -85,6 +91,8 @@ def _labels(facts: Row) -> Parts:
 
 
 def _scores(facts: Row) -> Parts:
+    if facts["items"]["n_frozen"]:
+        return
     if (reliability := facts["items"]["reliability"]) is None:
         yield "No item has a score from its ratings yet. "
         return
@@ -95,8 +103,11 @@ def _scores(facts: Row) -> Parts:
     )
 
 
-def _agreement(alpha: Row) -> Parts:
-    if (value := alpha["value"]) is None:
+def _agreement(facts: Row) -> Parts:
+    if n_frozen := facts["items"]["n_frozen"]:
+        yield f"The report gives no figure that would leave out the job's {_count(n_frozen, 'frozen item')}."
+        return
+    if (value := facts["alpha"]["value"]) is None:
         yield "Agreement cannot be measured, since no item has two ratings or all ratings are the same."
         return
     how = "well" if value >= _FIRM_ALPHA else "fairly well" if value >= _TENTATIVE_ALPHA else "too little"
@@ -163,10 +174,15 @@ def _trust(workers: Row | None) -> Parts:
 
 def _next_steps(facts: Row) -> Parts:
     items, workers, steps = facts["items"], facts["workers"], []
+    if items["n_frozen"]:
+        yield f"Report on all the items. {UNFREEZE}"
+        return
     is_scored, groups = facts["model"] == "rasch", facts["groups"]
     n_without_gold = items["n"] - max(items["statuses"].get("gold", 0), facts["overall"]["n_gold"])
     n_wanted = min(_ENOUGH_GOLD - max(facts["check"]["n_gold"], facts["overall"]["n_gold"]), n_without_gold)
-    if n_wanted > 0 and not is_scored:
+    if facts["check"]["obstacle"]:
+        steps.append("Have the random gold items rated as often as the others. That measures the accuracy. ")
+    elif n_wanted > 0 and not is_scored:
         steps.append(
             f"Have an expert label {_count(n_wanted, 'more random item')}. To list them, run `streamrasch review` on "
             f"this report's ratings and gold, with `-n {n_wanted} --sample random`. Add the filled-in list as a "
@@ -187,9 +203,7 @@ def _next_steps(facts: Row) -> Parts:
     if workers and workers["doubts"]:
         steps.append("Read some answers of the doubted workers before you act on a verdict.")
     yield from steps or [
-        "Nothing: every item is finished."
-        if items["n"]
-        else "Nothing: there is no item in memory to work on."
+        "Nothing: every item is finished." if items["n"] else "Nothing: there is no item to work on."
     ]
 
 
@@ -197,8 +211,9 @@ def methods(facts: Row) -> str:
     """A paragraph for a paper. It names only the methods that gave this report a figure."""
     items, workers, n_gold = facts["items"], facts["workers"], facts["overall"]["n_gold"]
     raters = _count(workers["n"], "rater") if workers else "unnamed raters"
+    ratings = "ratings" if items["n_frozen"] else _count(items["n_ratings"], "rating")
     sentences = [
-        f"We collected {_count(items['n_ratings'], 'rating')} of {_count(items['n'], 'item')} from {raters}, on an "
+        f"We collected {ratings} of {_count(items['n'], 'item')} from {raters}, on an "
         f"ordered scale of {len(facts['levels'])} levels. They were combined by streamrasch, under "
         f"{_MODELS[facts['model']]}."
     ]

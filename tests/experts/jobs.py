@@ -51,3 +51,11 @@ def freeze_all(engine):
     engine.item_feed.take_all()
     assert engine.freeze(2**60)
     return engine
+
+
+def half_frozen(model="robust"):
+    """The items from 250 on are in memory."""
+    engine = freeze_all(engine_of(LENIENT.take(LENIENT.item < 250), model=model))
+    engine.apply(LENIENT.take(LENIENT.item >= 250).events())
+    engine.settle()
+    return engine

@@ -3,8 +3,8 @@ import pytest
 
 from streamrasch.analysis.experiments import predict
 from streamrasch.analysis.recipes import rounded
-from streamrasch.experts import Checker, check
-from tests.experts.jobs import LENIENT, TRUTH, drawn, engine_of, freeze_all, give, job
+from streamrasch.experts import Checker, alpha, check
+from tests.experts.jobs import LENIENT, TRUTH, drawn, engine_of, freeze_all, give, half_frozen, job
 
 
 @pytest.mark.parametrize("model", ["robust", "ordinal"])
@@ -36,6 +36,20 @@ def test_with_nothing_to_check_it_says_so():
 def test_one_item_and_frozen_items_count():
     assert "1 random gold item," in check([give(job(), drawn(1))]).summary()
     assert check([freeze_all(give(job(), drawn(40)))]).n_gold == 40
+
+
+def test_the_items_in_memory_do_not_speak_for_frozen_ones():
+    engine = give(half_frozen(), 250 + drawn(200)[drawn(200) < 250])
+    found = check([engine])
+    assert np.isnan([found.accuracy, alpha([engine]).value]).all() and "250 frozen" in found.summary()
+
+
+@pytest.mark.parametrize("own, others", [(2, 5), (5, 2)])
+def test_a_sample_with_another_number_of_votes_checks_nothing(own, others):
+    data = LENIENT.first(np.where(np.isin(np.arange(len(TRUTH)), drawn(50)), own, others))
+    found = check([give(engine_of(data.take(np.argsort(data.item, kind="stable"))), drawn(50))])
+    assert np.isnan(found.accuracy) and not len(found.calibration["n_gold"])
+    assert f"{own}.0 votes each and the others {others}.0" in found.summary()
 
 
 def test_a_checker_follows_the_gold_and_otherwise_remembers():

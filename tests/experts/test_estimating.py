@@ -3,13 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from streamrasch.analysis.datasets import Dataset
 from streamrasch.analysis.experiments import predict
-from streamrasch.analysis.recipes import rounded
+from streamrasch.analysis.recipes import UNLIKE, rounded
 from streamrasch.engine import Engine
+from streamrasch.events import Event, Events, Op
 from streamrasch.experts import estimate
 from streamrasch.scale import Scale
 from tests.engine.crowds import digest
-from tests.experts.jobs import LENIENT, TRUTH, drawn, engine_of, freeze_all, give, job, partitions
+from tests.experts.jobs import LENIENT, TRUTH, drawn, engine_of, give, half_frozen, job, partitions
 
 
 def overall(*engines):
@@ -21,21 +23,90 @@ def holds(row, value, name=None):
     return low - 1e-9 <= value <= high + 1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["robust", "ordinal", "rasch"])
 def test_intervals_hold_for_biased_raters_and_beat_gold_alone(model):
-    rows = [overall(give(job(model), drawn(60, seed), settle=model == "robust")) for seed in range(10)]
-    assert sum(holds(row, TRUTH.mean()) for row in rows) >= 8
-    assert sum(holds(row, np.mean(TRUTH == 4), "share_4") for row in rows) >= 9  # most samples have none
+    """279 of 300 is 93%. Intervals that are a fifth too narrow fall short of it."""
+    rows = [overall(give(job(model), drawn(60, seed), settle=model == "robust")) for seed in range(300)]
+    assert sum(holds(row, TRUTH.mean()) for row in rows) >= 279
+    assert sum(holds(row, np.mean(TRUTH == 4), "share_4") for row in rows) >= 279  # most samples have none
     assert np.mean([row["high"] - row["low"] for row in rows]) < 0.7 * 2 * 1.96 * TRUTH.std() / 60**0.5
 
 
 def test_without_gold_it_gives_the_raters_figure_and_says_how_to_get_an_interval():
-    engine = job()
-    table, notes = estimate([engine])
-    assert table["mean"][0] == pytest.approx(engine.item_table()["expected"].mean(), abs=1e-3)
+    table, notes = estimate([job()])
+    assert table["mean"][0] == pytest.approx(LENIENT.answer.mean(), abs=1e-3)
+    assert table["share_0"][0] == pytest.approx(np.mean(LENIENT.answer == 0), abs=1e-3)
     assert table["mean"][0] > TRUTH.mean() + 0.3
     assert np.isnan([table["low"], table["high"], table["share_0_low"]]).all()
     assert "no random gold" in notes[0] and "review" in notes[0]
+
+
+SKEWED = np.random.default_rng(2).choice(5, 900, p=[0.02, 0.04, 0.1, 0.3, 0.54])
+UNBIASED = {
+    "three judges": lambda: rounded(SKEWED, n_workers=3, per_item=3),
+    "one vote": lambda: rounded(SKEWED, per_item=1),
+    "ten noisy votes": lambda: rounded(SKEWED, noise=0.9, n_workers=30, per_item=10),
+    "two votes a worker": lambda: rounded(SKEWED, n_workers=1400, per_item=3),
+    "a rare flag": lambda: rounded(SKEWED < 2, 2, per_item=2),
+    "careless workers": lambda: UNLIKE["40% random clickers"].draw(900),
+    "eleven levels": lambda: UNLIKE["Eleven levels"].draw(900),
+}
+
+
+@pytest.mark.parametrize("crowd", UNBIASED)
+def test_without_gold_it_is_as_close_as_the_plain_average(crowd):
+    data = UNBIASED[crowd]()
+    truth = data.truth.mean()
+    assert abs(overall(engine_of(data))["mean"] - truth) <= abs(data.answer.mean() - truth) + 0.01
+
+
+def test_a_few_gold_items_do_not_bring_in_the_labels_doubt():
+    data = UNBIASED["three judges"]()
+    row = overall(give(engine_of(data), range(3), truth=SKEWED))
+    assert row["mean"] == pytest.approx(data.answer.mean(), abs=0.01)
+
+
+@pytest.mark.parametrize("n_harsh, n_partitions", [(10, 1), (3, 1), (3, 2)])
+def test_without_gold_it_corrects_for_harsh_raters_of_one_group(n_harsh, n_partitions):
+    random, truth = np.random.default_rng(0), np.repeat(np.arange(600) % 3 + 1, 2)
+    group, item = np.arange(1200) % 2, np.repeat(np.arange(1200), 3)
+    odds = np.where((np.arange(30) < n_harsh) == group[:, None], 30, 1)
+    worker = (random.exponential(size=odds.shape) / odds).argsort(axis=1)[:, :3].ravel()
+    answer = np.rint(truth[item] - (worker < n_harsh) + 0.5 * random.normal(size=len(item))).clip(0, 4)
+    data = Dataset(5, item, worker, answer.astype(int), truth).shuffled()
+    engines = [engine_of(data.take(data.item % n_partitions == part)) for part in range(n_partitions)]
+    kindly, harshly = estimate(engines, dict(enumerate(group))).table["mean"]
+    assert answer[group[item] == 0].mean() - answer[group[item] == 1].mean() > 0.55
+    assert abs(kindly - harshly) < 0.1
+    assert overall(*engines)["mean"] == pytest.approx(truth.mean() - n_harsh / 30, abs=0.07)
+
+
+def test_a_real_gap_between_groups_with_raters_of_their_own_stays():
+    data = replace(LENIENT, worker=LENIENT.worker + 12 * (TRUTH[LENIENT.item] > 1))
+    table = estimate([engine_of(data)], dict(enumerate(TRUTH > 1))).table
+    plain = [data.answer[(data.worker >= 12) == (name == "True")].mean() for name in table["group"]]
+    assert table["mean"] == pytest.approx(plain, abs=0.01)
+
+
+def test_banned_workers_do_not_count():
+    engine = job()
+    engine.apply(Events.of([Event(Op.BAN, worker=str(worker), ts=1) for worker in range(6)]))
+    kept = LENIENT.take(LENIENT.worker >= 6)
+    assert overall(engine)["mean"] == pytest.approx(overall(engine_of(kept))["mean"])
+
+
+def test_intervals_hold_when_the_sample_has_fewer_votes_than_the_rest():
+    rows = []
+    for random in map(np.random.default_rng, range(25)):
+        truth = random.permutation(np.tile(SKEWED, 2))
+        sample, n_votes = random.choice(len(truth), 150, replace=False), np.full(len(truth), 6)
+        n_votes[sample] = 2
+        data = rounded(truth, noise=0.6, shift=-1, per_item=6).first(n_votes)
+        engine = engine_of(data.take(np.argsort(data.item, kind="stable")))
+        rows.append(overall(give(engine, sample, truth=truth)))
+    assert sum(holds(row, SKEWED.mean()) for row in rows) >= 22
+    assert np.mean([row["mean"] for row in rows]) == pytest.approx(SKEWED.mean(), abs=0.02)
 
 
 def test_corrections_do_not_move_the_estimate():
@@ -107,4 +178,14 @@ def test_partitions_are_taken_together_and_left_unchanged():
 
 def test_a_job_with_nothing_in_memory():
     assert np.isnan(overall(Engine(Scale("1..3")))["mean"])
-    assert "Frozen items left out: 500." in estimate([freeze_all(job())]).notes
+
+
+def test_only_groups_with_no_frozen_item_get_figures():
+    engine = give(half_frozen(), range(250, 500))
+    row, (note, *_) = overall(engine), estimate([engine]).notes
+    assert (row.pop("group"), row.pop("n_items"), row.pop("n_gold")) == ("all", 500, 0)
+    assert np.isnan(list(row.values())).all() and "250 frozen items" in note
+    table = estimate([engine], {item: item // 200 for item in range(500)}).table
+    assert table["n_items"].tolist() == [200, 200, 100]
+    assert np.isnan([table[name][:2] for name in ("mean", "low", "high", "share_0")]).all()
+    assert table["mean"][2] == pytest.approx(TRUTH[400:].mean())

@@ -114,6 +114,25 @@ def test_jobs_with_next_to_nothing_in_them(opened):
     assert "500 frozen items" in text and "The raters have no names" in text
 
 
+@pytest.mark.parametrize("model", ["robust", "rasch"])
+def test_no_figure_leaves_out_frozen_items(opened, model):
+    facts = findings("", [jobs.half_frozen(model)], {str(item): str(item % 2) for item in range(500)})
+    Path("report.html").write_bytes(document([facts], {}))
+    page, text = opened()
+    items, *others = page.locator(".tiles .figure").all_inner_texts()
+    assert items == "500" and len(others) == 3 and not any(map(str.isdigit, "".join(others)))
+    assert not {"Agreement", "Levels", "Wright map", "Calibration"} & set(headings(page))
+    assert [row["mean"] for row in facts["groups"]["rows"]] == [None, None]
+    assert "250 frozen items" in text and "claim to be right" not in text
+
+
+def test_the_accuracy_is_said_to_be_that_of_the_corrected_labels():
+    facts = findings("", [jobs.give(jobs.job(), jobs.drawn(100))])
+    text = "".join(facts["summary"][0]["parts"])
+    assert f"no expert gave, about {facts['check']['accuracy']:.0%} are right" in text
+    assert "gold has corrected them" in text and "ratings alone" not in text
+
+
 def crowded(items, workers):
     engine = Engine(Scale("1..5"))
     engine.apply(Events.ratings(Ids.of(items), Ids.of(workers), np.arange(len(items)) // 2 % 5))

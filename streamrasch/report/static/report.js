@@ -29,12 +29,12 @@ function opening({ summary, items, workers, alpha, check, overall, model }) {
     h(".summary", summary.map(entry)),
     h(
       "dl.tiles",
-      tile("Items", count(items.n), [plural(items.n_ratings, "rating") + by, items.n_frozen > 0 && `; ${count(items.n_frozen)} frozen items are left out`]),
+      tile("Items", count(items.n), items.n_frozen ? `${count(items.n_frozen)} of them frozen` : plural(items.n_ratings, "rating") + by),
       model === "rasch"
-        ? tile("Reliability of the scores", fixed(items.reliability), `typical error ${fixed(items.se)}`)
-        : tile("Checked accuracy", percent(check.accuracy), interval(check, "no random gold", percent)),
+        ? tile("Reliability of the scores", fixed(items.reliability), items.se != null && `typical error ${fixed(items.se)}`)
+        : tile("Checked accuracy", percent(check.accuracy), interval(check, "not checked", percent)),
       tile("Krippendorff's alpha", fixed(alpha.value), interval(alpha, "no interval")),
-      tile("Mean level", fixed(overall.mean), interval(overall, "not checked by random gold")),
+      tile("Mean level", fixed(overall.mean), interval(overall, items.n_frozen ? "no estimate" : "not checked by random gold")),
     ),
   );
 }
@@ -52,6 +52,7 @@ function agreementSection({ alpha }) {
 }
 
 function levelSection({ levels, values, items, overall, model, target }) {
+  if (items.n_frozen) return null;
   const share = (counts, k) => (total(counts) ? counts[k] / total(counts) : null);
   const rows = levels.map((level, k) => ({ level, k, value: overall.shares[k], low: overall.shares_low[k], high: overall.shares_high[k], mark: share(items.ratings, k) }));
   const axis = axisOver([0, ...rows.flatMap((row) => [row.value, row.high, row.mark])], percent);
@@ -72,7 +73,7 @@ function levelSection({ levels, values, items, overall, model, target }) {
     model !== "rasch" && [
       h("h3", "Where the items stand"),
       stackedBar(STATUSES.map((name) => [name, items.statuses[name] ?? 0])),
-      note(`An item is done once its label has ${+(100 * target).toFixed(2)}% confidence, and needs an expert if it has had all its ratings and is still short of that.`),
+      note(`An item is done once its label has ${+(100 * target).toFixed(2)}% confidence, and needs an expert if it is finished short of that.`),
     ],
   );
 }

@@ -54,7 +54,7 @@ export function severitySection({ workers }) {
 
 export function wrightSection(facts) {
   const { items, workers, model } = facts;
-  if (!items.histogram.counts.some(Boolean)) return null;
+  if (!items.histogram?.counts.some(Boolean)) return null;
   const axis = axisOf(facts);
   const middle = ({ thresholds }) => thresholds.reduce((sum, x) => sum + x);
   const placed = (workers?.rows ?? []).filter((row) => !row.thresholds.includes(null));
