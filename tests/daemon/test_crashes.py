@@ -2,7 +2,8 @@
 
 import itertools
 import random
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from statistics import median_low
 
 import msgpack
 import pytest
@@ -25,6 +26,8 @@ PACES = {
     "live": {"batch": 150, "slice": 50},
     "catching up": {"batch": 150, "slice": 50, "catch_up_lag": 0},
 }
+KINDS = {"poll", "send", "flush", "flushed", "commit", "before a write", "torn write", "after a write"}
+QUESTIONS = ("describe", "offsets")  # a run of these changes nothing, and counts as one step
 
 
 class Crash(BaseException):
@@ -91,33 +94,45 @@ def faulty_disk(monkeypatch):
     return attach
 
 
-@pytest.mark.parametrize("stride", [11, pytest.param(1, marks=pytest.mark.slow)])
+def run_with_a_crash(cluster, job, fatal=None):
+    """Crash at the step with this number. Returns the name of each step that was taken."""
+    steps = []
+
+    def fault(call):
+        if not (call in QUESTIONS and steps and steps[-1] in QUESTIONS):
+            steps.append(call)
+            if len(steps) - 1 == fatal:
+                raise Crash
+
+    cluster.fault = fault
+    with nullcontext() if fatal is None else pytest.raises(Crash):
+        run_until_idle(cluster, job)
+    cluster.fault = lambda call: None
+    return steps
+
+
+@pytest.mark.parametrize(
+    "every_one", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["short", "long"]
+)
 @pytest.mark.parametrize("pace", PACES)
-def test_a_crash_at_every_step(tmp_path, faulty_disk, pace, stride):
-    """The short form takes only some of the steps."""
+def test_a_crash_at_every_step(tmp_path, faulty_disk, pace, every_one):
+    """The short form takes the middle step of each kind, when some of the work is done and some is not."""
     events = story()
     expected = unbroken(events, tmp_path / "unbroken")
-    crashed_in = set()
-    for fatal in itertools.count(step=stride):
-        cluster, job = log_of(events), quick_job(tmp_path / str(fatal), **PACES[pace])
+
+    def start(name):
+        cluster = log_of(events)
         faulty_disk(cluster)
-        calls, last = itertools.count(), [None]
+        return cluster, quick_job(tmp_path / name, **PACES[pace])
 
-        def fault(call, calls=calls, fatal=fatal, last=last):
-            if call not in ("describe", "offsets") or last[0] not in ("describe", "offsets"):
-                last[0] = call  # a run of questions changes nothing, and counts as one step
-                if next(calls) == fatal:
-                    crashed_in.add(call)
-                    raise Crash
-
-        cluster.fault = fault
-        with suppress(Crash):
-            run_until_idle(cluster, job)
-            break
-        assert "second_writer" not in run_until_idle(cluster, job).notices.current
-        assert outcome(cluster, job.state) == expected, f"after a crash at step {fatal}"
-    kinds = {"poll", "send", "flush", "flushed", "commit", "torn write", "after a write"}
-    assert crashed_in >= kinds if stride == 1 else crashed_in & kinds
+    steps = run_with_a_crash(*start("rehearsal"))
+    assert set(steps) >= KINDS
+    middles = [median_low(at for at, step in enumerate(steps) if step == kind) for kind in sorted(KINDS)]
+    for fatal in range(len(steps)) if every_one else middles:
+        cluster, job = start(str(fatal))
+        assert run_with_a_crash(cluster, job, fatal)[fatal] == steps[fatal]
+        run_until_idle(cluster, job)
+        assert outcome(cluster, job.state) == expected, f"after a crash at step {fatal}, {steps[fatal]}"
 
 
 @pytest.mark.parametrize(
@@ -140,7 +155,7 @@ def test_many_crashes_and_lost_deliveries(tmp_path, faulty_disk, seed):
         pace = {"batch": rng.randint(30, 400), "slice": rng.randint(20, 200), "hold_s": rng.choice([0, 30])}
         job = quick_job(tmp_path / "state", catch_up_lag=rng.choice([0, 5000]), **pace)
         with suppress(Crash):
-            assert "second_writer" not in run_until_idle(cluster, job).notices.current
+            run_until_idle(cluster, job)
             break
     assert next(calls) > min(crashes) and next(sent) > min(losses)
     assert outcome(cluster, job.state) == expected

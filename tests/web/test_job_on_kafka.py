@@ -114,9 +114,11 @@ def run_job(broker, folder, panel, n_members, lease_s):
 
 @pytest.mark.parametrize("n_members", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_a_small_job_ends_through_a_restart_and_abandoned_leases(broker, tmp_path, n_members):
-    panel = Panel(SCALE.size, n_items=40, n_workers=12, bad_share=0)
+    panel = Panel(SCALE.size, n_items=120, n_workers=12, bad_share=0)
     job, rated, _ = run_job(broker, tmp_path, panel, n_members, lease_s=0.3)
-    assert len(rated) < job.max_ratings * len(panel.items)
+    # This crowd needs about four ratings an item. A queue that never stopped early would buy ten.
+    assert len(rated) <= 6 * len(panel.items)
+    assert error(panel, load_engines(job.state)) <= 0.1
     again, _ = replayed(broker.settings(), tmp_path / "again", job.topic, out_prefix=f"{job.topic}-again")
     assert column([again], "n_ratings") == column(load_engines(job.state), "n_ratings")
 
