@@ -14,7 +14,7 @@ WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY streamrasch streamrasch
 # hadolint ignore=DL3013
-RUN python -m venv /opt/streamrasch && pip install --no-cache-dir ".[fast,msk]"
+RUN python -m venv /opt/streamrasch && pip install --no-cache-dir ".[avro,fast,msk]"
 
 WORKDIR /
 COPY deploy/compile-kernels.py ./
@@ -23,7 +23,7 @@ RUN NUMBA_CACHE_DIR=/opt/streamrasch/kernels python compile-kernels.py
 FROM base
 COPY --from=build /opt/streamrasch /opt/streamrasch
 COPY deploy/entrypoint /opt/streamrasch/entrypoint
-RUN useradd --uid 10001 --no-create-home streamrasch && install -d -o 10001 -g 10001 /state
+RUN useradd --uid 10001 --no-create-home streamrasch && install -d -m 700 -o 10001 -g 10001 /state
 USER 10001:10001
 ENV STREAMRASCH_STATE=/state \
     STREAMRASCH_LOG_FORMAT=json

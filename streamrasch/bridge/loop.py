@@ -1,7 +1,7 @@
 """The bridge's loop: read, translate, send, and commit the offsets of what the broker has confirmed.
 
 The consumer group's offsets are all that a bridge remembers. After any failure it goes on from them, and so
-may send some events again. That is harmless, since a record always gives the same events with the same times.
+may send some events again. That is harmless, since they come again in the same order, with the same times.
 """
 
 import logging
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 POLL_S = 0.1
 FIRST_BACKOFF_S, MAX_BACKOFF_S = 0.1, 5.0
 PATIENCE_S = 2.5  # after a longer wait for the broker the bridge is not ready, and gives up if told to stop
+MAX_DELIVERIES = 3  # from the same offset. A broker that is down uses up only one, as the next waits for it.
 
 
 class _StartAgain(Exception):
@@ -42,6 +43,7 @@ class Bridge:
         self._n_events, self._skipped = 0, Counter[str]()
         self._has_caught_up = False
         self._last_warning = ""
+        self._failures = Counter[tuple[int, int]]()  # by partition, and the offset from which it was read
 
     def run(self, stop: threading.Event) -> None:
         """Until `stop` is set. Raises where only an operator can help."""
@@ -67,6 +69,7 @@ class Bridge:
         cluster, route = self._cluster, self._route
         self._topic = self._describe()
         self._created: set[str] = set()
+        self._keep_timestamps: set[str] = set()
         self._create(route.rejects)
         for question in () if route.mapping.question else self._translator.questions:
             self._create(question_topic(route.topic, question))
@@ -76,11 +79,26 @@ class Bridge:
             membership = cluster.join(route.from_topic, route.consumer_group, route.session_timeout_s)
             self._membership = stack.enter_context(closing(membership))
             self._sent: Offsets = {}  # how far each of this member's partitions has been given to the sink
+            self._began: Offsets = {}
             self._committed: Offsets = {}
             self._next_commit = self._next_survey = 0.0
-            while not self._stop.is_set():
-                self._step()
-            self._leave()
+            try:
+                while not self._stop.is_set():
+                    self._step()
+                self._leave()
+            except DeliveryFailed as error:
+                self._count_failure(error)
+                raise
+
+    def _count_failure(self, error: DeliveryFailed) -> None:
+        """Stop if the same records keep failing, since each try repeats all the events that did arrive."""
+        stuck = self._began.items() - self._source.positions().items()  # leaves out those that gave no record
+        self._failures = Counter({place: self._failures[place] + 1 for place in stuck})
+        if MAX_DELIVERIES in self._failures.values():
+            raise StreamraschError(
+                f"{error}. That was the last of {MAX_DELIVERIES} tries. Nothing is lost: mend the topic's settings or "
+                "this account's permissions, and start ingest again"
+            )
 
     def _step(self) -> None:
         self._tick()
@@ -122,7 +140,7 @@ class Bridge:
         route = self._route
         starts = self._cluster.start_offsets(route.from_topic)
         known = starts | self._cluster.group_offsets(route.from_topic, route.consumer_group) | self._sent
-        self._sent = {partition: known[partition] for partition in partitions}
+        self._sent = self._began = {partition: known[partition] for partition in partitions}
         self._source.assign(self._sent)
         self._next_survey = 0.0
         log.info(
@@ -193,8 +211,19 @@ class Bridge:
             create_ratings_topic(self._cluster, topic, self._route.partitions)
         self._created.add(topic)
 
+    def _check_keeps_timestamps(self, topic: str) -> None:
+        self._create(topic)
+        if self._cluster.inspect(topic).configs.get("message.timestamp.type") == "LogAppendTime":
+            raise StreamraschError(
+                f"the topic {topic} would give untimed events the time of their copying, so that old ones beat newer "
+                "ones; set its message.timestamp.type=CreateTime"
+            )
+        self._keep_timestamps.add(topic)
+
     def _send(self, translated: Translated) -> None:
         route = self._route
+        for topic in translated.untimed - self._keep_timestamps:
+            self._check_keeps_timestamps(topic)
         for parcel in translated.parcels:
             self._create(parcel.topic)
             self._sink.send(*parcel)

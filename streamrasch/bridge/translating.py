@@ -1,15 +1,13 @@
-"""Turns another tool's records into the records of the ratings topics. The same record always gives the same."""
+"""Turns another tool's records into the records of the ratings topics. Reading a record again does no harm."""
 
 import logging
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from streamrasch.bridge.changes import DELETE, TRUNCATE, UPDATE, Change, change_in, without_schema
+from streamrasch.bridge.debezium import ChangeReader, change_in
 from streamrasch.bridge.route import Route
-from streamrasch.bridge.times import read_time
 from streamrasch.bridge.unpacking import unpacker
 from streamrasch.errors import Rejected, quote
 from streamrasch.events import NO_TS, Event, Op, parse_event
@@ -21,12 +19,14 @@ from streamrasch.records import MAX_QUESTIONS, Mapping, Row, Skipped, question_t
 from streamrasch.records.naming import question_names
 from streamrasch.records.paths import Path, paths_in, split_paths
 from streamrasch.scale import Scale
+from streamrasch.timestamps import parse_time
 
 log = logging.getLogger(__name__)
 
 _OTHER_OPS = [op.name.lower() for op in Op if op is not Op.RATE]
 _MAX_COPY_BYTES = 128 << 10  # half of what any ratings topic must accept
 _PATHS_SHOWN = 20
+_MAX_AHEAD_MS = 30 * 60_000  # By default a broker refuses a record whose timestamp is an hour ahead.
 
 
 class Parcel(NamedTuple):
@@ -35,13 +35,14 @@ class Parcel(NamedTuple):
     topic: str
     keys: list[bytes]
     values: list[bytes]
-    ts: int = 0
+    ts: list[int]
 
 
 class Translated(NamedTuple):
     parcels: list[Parcel]
     rejects: list[tuple[Record, Rejected]]  # at most one for a record, though its other ratings are sent
     skipped: Counter[str]  # by cause
+    untimed: set[str]  # the topics that get an event with no `ts`
 
 
 class _AnyAnswer(Scale):
@@ -70,43 +71,38 @@ class Translator:
         self._topics: dict[str, str] = {}  # by question
         self._passes_through = route.mapping == Mapping()
         self._reads_events = not route.mapping.has_paths  # The records may be the product's own events.
-        self._sent_ts = 0  # the timestamp for what comes of the present record, where 0 means now
         self._is_unnamed = route.mapping.is_unnamed
         self._expects_tombstones = not self._passes_through
         labels = [Path.parse(text) for text in split_paths(route.mapping.label or "label")]
         #: The questions that `--label` names. Where it names only one, that is "".
         self.questions = question_names(labels) if len(labels) > 1 else [""]
-        # This finds who rated what in a row that has no answer, by taking the item for its answer.
-        item = split_paths(route.mapping.item or "item")[0]
-        self._voters = replace(route.mapping, label=item, missing=(), pattern=None)
+        self._changes = ChangeReader(route.mapping, self.questions, self._scales, self._unpack)
 
     def translate(self, records: Records, now_ms: int) -> Translated:
         """Raises `Unavailable` while the schema registry is down."""
-        self._done = Translated([], [], Counter())
-        self._open: dict[str, Parcel] = {}  # the parcel that each question's next event joins
+        self._done = Translated([], [], Counter(), set())
+        self._open: dict[str, Parcel] = {}  # by question
         self._now_ms, self._max_ts = now_ms, now_ms + MAX_FUTURE_MS
-        for record in records:
+        new_keys = records.new_keys()
+        for index, record in enumerate(records):
             try:
-                self._take(record)
+                self._take(record, new_keys.get(index))
             except Rejected as error:
                 # Keep a copy, because the error's traceback would keep the whole decoded value in memory.
                 self._done.rejects.append((record, Rejected(error.reason, error.detail)))
         return self._done
 
-    def _take(self, record: Record) -> None:
+    def _take(self, record: Record, new_key: bytes | None) -> None:
         if record.value is None:
             if not self._expects_tombstones:
                 raise Rejected("tombstone", "the record has no value")
             self._done.skipped["tombstones"] += 1
             return
-        value = without_schema(self._unpack(record.value))
-        if self._reads_events:
-            # A daemon orders events around a `forget` by their records' timestamps, so those are kept. A broker
-            # may refuse one that is still to come.
-            self._sent_ts = min(max(record.timestamp, 0), self._now_ms)
-        if change := change_in(value):
+        unpacked = self._unpack(record.value)
+        value = unpacked.value
+        if change := change_in(unpacked, record):
             self._expects_tombstones = True  # Debezium sends one after each delete.
-            self._take_change(change, record)
+            self._send_all(*self._changes.votes(change, record, new_key), change.new)
         elif self._passes_through:
             self._pass_on(value, record, "")
         elif self._reads_events and type(value) is dict and value.get("op") in _OTHER_OPS:
@@ -119,32 +115,6 @@ class Translator:
                 f"{self._route.from_topic}:{record.partition}:{record.offset}" if self._is_unnamed else ""
             )
             self._send_all(self._mapping.rows(value, origin, self._scales), max(record.timestamp, 0), value)
-
-    def _take_change(self, change: Change, record: Record) -> None:
-        """Retract the votes that only the old row has, and send those of the new one."""
-        if change.op == TRUNCATE:
-            raise Rejected("truncated", "the table was emptied, and its votes stay; `forget` erases an item")
-        ts = max(record.timestamp, 0) if change.time is None else read_time(change.time)
-        # The key is the row's primary key, so an unnamed rater stays the same through the row's changes.
-        origin = repr(record.key or (record.partition, record.offset))
-        new = [] if change.new is None else self._mapping.rows(change.new, origin, self._scales)
-        old = [] if change.old is None else self._mapping.rows(change.old, origin, self._scales)
-        # Many databases log only the primary key of the old row, or nothing.
-        if change.op == UPDATE and change.old is None:
-            old = self._votes_of(change.new, origin)
-        elif change.op == DELETE and not any(type(row) is Row or row is Skipped.LEFT_OUT for row in old):
-            old = self._votes_of(change.old, origin)
-            if not old:
-                advice = "have the database log whole rows (in PostgreSQL, REPLICA IDENTITY FULL)"
-                raise Rejected("incomplete_delete", f"the deleted row has no item or no worker; {advice}")
-        kept = {row[:3] for row in new if type(row) is Row}
-        gone = [_retraction(row) for row in old if type(row) is Row and row[:3] not in kept]
-        self._send_all([*gone, *new] or old, ts, change.new)
-
-    def _votes_of(self, row: Any, origin: str) -> list[Row | Skipped | Rejected]:
-        """The votes that this row would hold if it had its answers."""
-        found = [vote for vote in self._voters.rows(row, origin) if type(vote) is Row]
-        return [vote._replace(question=vote.question or name) for vote in found for name in self.questions]
 
     def _send_all(self, rows: list[Row | Skipped | Rejected], default_ts: int, value: Any) -> None:
         """Send each sound row, and then raise the first fault, if there is one."""
@@ -165,35 +135,54 @@ class Translator:
     def _send(self, row: Row, default_ts: int) -> None:
         """A row with no answer retracts its vote."""
         question, item, worker, answer, time = row
-        ts = default_ts if time is None or time == "" else read_time(time)
+        is_untimed = time is None or time == ""
+        ts = default_ts if is_untimed else parse_time(time, "time at --time")
         if ts > self._max_ts:
             raise Rejected("future_ts", f"the time {quote(time or ts)} is too far in the future")
+        fields: dict[str, Any]
         if answer:
             if not (len(answer) <= MAX_ID_BYTES and answer.isascii()):
                 _check_sendable(answer)
             if self._scales:
                 self._route.scales.get(question, self._scale).code(answer)
-            fields = {"item": item, "worker": worker, "label": answer, "ts": ts}
+            fields = {"item": item, "worker": worker, "label": answer}
         else:
-            fields = {"op": "retract", "item": item, "worker": worker, "ts": ts}
-        parcel = self._parcel(question)
-        parcel.keys.append(item.encode())
-        parcel.values.append(self._pack(fields))
+            fields = {"op": "retract", "item": item, "worker": worker}
+        if not (is_untimed and self._can_keep(ts)):
+            fields["ts"] = ts
+        self._add(question, item, self._pack(fields), default_ts, "ts" not in fields)
 
     def _pass_on(self, fields: Any, record: Record, question: str) -> None:
-        """Send one of the product's own events on, with its key and its `ts`."""
+        """Send one of the product's own events on, with its key."""
         try:
             event = parse_event(fields, self._route.scales.get(question, self._scale), NO_TS, self._max_ts)
         except Rejected as fault:
             raise _explained([fault], fields) from None
         if event.op in (Op.RATE, Op.GOLD) and fields["label"] is not None:
             _check_sendable(str(fields["label"]).strip())
-        # A `forget` with no `ts` erases all that came before it, which it would not if it had one.
-        if event.op is not Op.FORGET or event.ts != NO_TS:
-            fields = fields | {"ts": max(record.timestamp, 0) if event.ts == NO_TS else event.ts}
-        parcel = self._parcel(question)
-        parcel.keys.append((event.item or event.worker).encode())
-        parcel.values.append(self._copy(fields, event))
+        sent_ts = max(record.timestamp, 0)
+        if event.ts != NO_TS:
+            fields = fields | {"ts": event.ts}
+        elif not (
+            self._can_keep(sent_ts) or event.op is Op.FORGET
+        ):  # With a `ts`, a forget would erase less.
+            fields = fields | {"ts": sent_ts}
+        self._add(
+            question, event.item or event.worker, self._copy(fields, event), sent_ts, fields.get("ts") is None
+        )
+
+    def _can_keep(self, sent_ts: int) -> bool:
+        """Whether a new record can have this timestamp. If it cannot, an untimed event takes it as its `ts`."""
+        return 0 < sent_ts <= self._now_ms + _MAX_AHEAD_MS
+
+    def _add(self, question: str, key: str, value: bytes, sent_ts: int, is_untimed: bool) -> None:
+        """A daemon orders untimed events by their records' timestamps, and so the new record keeps the old one's."""
+        parcel = self._open.get(question) or self._new_parcel(question)
+        parcel.keys.append(key.encode())
+        parcel.values.append(value)
+        parcel.ts.append(sent_ts if self._can_keep(sent_ts) else 0)
+        if is_untimed:
+            self._done.untimed.add(parcel.topic)
 
     def _copy(self, fields: dict, event: Event) -> bytes:
         """The event with all its fields or, if the topic could not take those, with the ones that count."""
@@ -212,9 +201,7 @@ class Translator:
         }
         return self._pack(own)
 
-    def _parcel(self, question: str) -> Parcel:
-        if (parcel := self._open.get(question)) and parcel.ts == self._sent_ts:
-            return parcel
+    def _new_parcel(self, question: str) -> Parcel:
         if question not in self._topics:
             if len(self._topics) == MAX_QUESTIONS:
                 raise Rejected(
@@ -225,20 +212,9 @@ class Translator:
             self._topics[question] = topic
             if question:
                 log.info("the question %s goes to %s", quote(question), topic)
-        parcel = self._open[question] = Parcel(self._topics[question], [], [], self._sent_ts)
+        parcel = self._open[question] = Parcel(self._topics[question], [], [], [])
         self._done.parcels.append(parcel)
         return parcel
-
-
-def _retraction(row: Row) -> Row:
-    """It has the vote's own time, so it cannot take back a later vote from another row.
-
-    A column that was not logged may read as the start of 1970. The time of the change then stands in.
-    """
-    with suppress(Rejected):
-        if read_time(row.time) > 0:
-            return row._replace(answer="")
-    return row._replace(answer="", time=None)
 
 
 def _explained(faults: list[Rejected], value: Any) -> Rejected:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
+from streamrasch.bridge.logical_types import Unpacked, without_schema
 from streamrasch.bridge.route import Route
 from streamrasch.errors import InputError, Rejected
 from streamrasch.messages.codec import unpack
@@ -13,7 +13,7 @@ from streamrasch.messages.codec import unpack
 _FRAME_MARK, _FRAME_BYTES = b"\0", 5
 
 
-def unpacker(route: Route) -> Callable[[bytes], Any]:
+def unpacker(route: Route) -> Callable[[bytes], Unpacked]:
     """A function that raises `Rejected` for a bad value, and `Unavailable` while the registry is down."""
     if route.from_format != "avro":
         return partial(_unpack, route.from_format)
@@ -23,7 +23,7 @@ def unpacker(route: Route) -> Callable[[bytes], Any]:
 
     reader = AvroReader(route.schema_registry or "")
 
-    def from_avro(raw: bytes) -> Any:
+    def from_avro(raw: bytes) -> Unpacked:
         if len(raw) < _FRAME_BYTES or not raw.startswith(_FRAME_MARK):
             raise _not_in("Avro in Confluent's framing")
         return reader.read(int.from_bytes(raw[1:_FRAME_BYTES]), raw[_FRAME_BYTES:])
@@ -31,14 +31,15 @@ def unpacker(route: Route) -> Callable[[bytes], Any]:
     return from_avro
 
 
-def _unpack(format: str, raw: bytes) -> Any:
+def _unpack(format: str, raw: bytes) -> Unpacked:
     if format == "json" and raw[:1] == _FRAME_MARK:
         raw = raw[_FRAME_BYTES:]  # JSON is read without its schema.
     try:
-        return unpack(raw, format)
+        value = unpack(raw, format)
     except Rejected as error:
         # The codec's own advice names `--format`, which here is the format of the output.
         raise (_not_in(format) if error.reason == "undecodable" else error) from None
+    return without_schema(value)
 
 
 def _not_in(format: str) -> Rejected:

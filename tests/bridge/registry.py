@@ -30,13 +30,17 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         registry = self.server
         registry.n_reads += 1
-        path = urlsplit(self.path).path
+        _, _, path, query, _ = urlsplit(self.path)
         if status := registry.status or (401 if self.headers["Authorization"] != registry.login else None):
             return self.answer(status, {"error_code": status})
         for entry in registry.entries:
-            if path in (f"/schemas/ids/{entry['id']}", f"/subjects/{entry['subject']}/versions/1"):
+            is_listed = not entry.get("deleted") or query == "deleted=true"
+            if path == f"/schemas/ids/{entry['id']}" or (
+                is_listed and path == f"/subjects/{entry['subject']}/versions/1"
+            ):
                 return self.answer(200, entry)
-        self.answer(404, {"error_code": 40403 if path.startswith("/schemas/ids/") else 404})
+        code = {"schemas": 40403, "subjects": 40401}.get(path.split("/")[1], 404)
+        self.answer(404, {"error_code": code})
 
     def answer(self, status, body):
         self.send_response(status)

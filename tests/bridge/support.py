@@ -18,12 +18,17 @@ def nested(item, worker, score, **more):
     return {"task": {"id": item}, "by": {"email": worker}, "result": {"score": score}} | more
 
 
-def rating(item, worker, label, ts=NOW):
-    return {"item": item, "worker": worker, "label": label, "ts": ts}
+def rating(item, worker, label, ts=None):
+    return {"item": item, "worker": worker, "label": label} | ({} if ts is None else {"ts": ts})
 
 
-def retraction(item, worker, ts=NOW):
-    return {"op": "retract", "item": item, "worker": worker, "ts": ts}
+def retraction(item, worker, ts=None):
+    return {"op": "retract", "item": item, "worker": worker} | ({} if ts is None else {"ts": ts})
+
+
+def change(op, before=None, after=None, ts=NOW - 500):
+    source = {"connector": "postgresql", "ts_ms": ts}
+    return {"before": before, "after": after, "source": source, "op": op, "ts_ms": NOW - 1}
 
 
 def as_bytes(value):
@@ -31,6 +36,8 @@ def as_bytes(value):
 
 
 def batch(values, key=None):
+    if isinstance(values, Records):
+        return values
     return Records.of([(0, offset, NOW, key, as_bytes(value)) for offset, value in enumerate(values)])
 
 
@@ -51,7 +58,7 @@ class Result:
 
     def __init__(self, values, mapping=NESTED, key=None, **settings):
         route = Route("tool", mapping=mapping, **settings)
-        self.parcels, rejects, self.skipped = Translator(route).translate(batch(values, key), NOW)
+        self.parcels, rejects, self.skipped, _ = Translator(route).translate(batch(values, key), NOW)
         self.reasons, self.details = [e.reason for _, e in rejects], [e.detail for _, e in rejects]
         self.events = {}
         for parcel in self.parcels:

@@ -1,11 +1,15 @@
 """Bytes from confluent-kafka's own serializer, with their schemas in a stand-in for the registry."""
 
+import io
 import json
 import random
+from base64 import b64encode
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from uuid import UUID
 
+import fastavro
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
@@ -15,7 +19,7 @@ from streamrasch.errors import InputError, StreamraschError
 from streamrasch.kafka.ports import Unavailable
 from streamrasch.records import Mapping
 from tests.bridge.registry import running_registry
-from tests.bridge.support import NESTED, Result, nested, rating, retraction
+from tests.bridge.support import NESTED, NOW, Result, nested, rating, retraction
 
 
 def record(name, **fields):
@@ -84,9 +88,67 @@ def test_debezium_in_avro(registry):
         write({"before": row, "after": None, "op": "d"}),
     ]
     assert read(registry.url, [*changes, None], Mapping()).ratings == [
-        rating("a", "w", "4"),
-        retraction("a", "w"),
+        rating("a", "w", "4", NOW),
+        retraction("a", "w", NOW),
     ]
+
+
+def framed(registry, schema, value):
+    """Written with no logical types, as a producer in another language could."""
+    stream = io.BytesIO()
+    fastavro.schemaless_writer(stream, json.loads(json.dumps(schema).replace("logicalType", "doc")), value)
+    return b"\0" + registry.add({"schema": json.dumps(schema)})["id"].to_bytes(4) + stream.getvalue()
+
+
+def test_debeziums_decimals_dates_and_defaults(registry):
+    variable = record("VariableScaleDecimal", scale="int", value="bytes")
+    row_type = record(
+        "Value",
+        id="int",
+        item={"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 0},
+        worker=variable | {"connect.name": "io.debezium.data.VariableScaleDecimal"},
+        label="int",
+        ts={"type": "int", "connect.name": "io.debezium.time.Date"},
+    )
+    row_type["fields"][1]["default"], row_type["fields"][3]["default"] = "\5", 3
+    envelope = record("Envelope", before=["null", row_type], after=["null", "Value"], op="string")
+    row = {"id": 1, "item": b"\x11", "worker": {"scale": 1, "value": b"\xd3"}, "label": 4, "ts": 19_000}
+    unlogged = {"id": 1, "item": b"\5", "worker": {"scale": 0, "value": b"\0"}, "label": 3, "ts": 0}
+    changes = [{"before": None, "after": row, "op": "c"}, {"before": unlogged, "after": None, "op": "d"}]
+    result = read(registry.url, [framed(registry, envelope, change) for change in changes], Mapping())
+    assert result.ratings == [rating("17", "-4.5", "4", 19_000 * 86_400_000)]
+    assert result.reasons == ["incomplete_delete"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "bad"),
+    [
+        ({"type": "long", "logicalType": "timestamp-millis"}, 2**63 - 1),
+        ({"type": "int", "logicalType": "date"}, -(2**31)),
+        ({"type": "string", "logicalType": "uuid"}, ""),
+        ("string", "?"),
+    ],
+)
+def test_a_bad_value_matters_only_where_it_is_used(registry, kind, bad):
+    value = framed(registry, annotation(other=kind), nested(7, "w", 4, other=bad))
+    value = value[:-1] + b"\xff" if bad == "?" else value  # not UTF-8
+    assert read(registry.url, [value]).ratings == [rating("7", "w", "4")]
+    assert read(registry.url, [value], replace(NESTED, item="other")).reasons == ["bad_id"]
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_union_of_references_even_if_they_are_soft_deleted(registry, deleted):
+    kinds = [record("Skip", why="string"), annotation()]
+    for kind in kinds:
+        registry.add({"schema": json.dumps(kind), "deleted": deleted}, kind["name"])
+    references = [{"name": kind["name"], "subject": kind["name"], "version": 1} for kind in kinds]
+    union = {"schema": '["Skip", "Annotation"]', "references": references}
+    value = framed(registry, kinds, nested(7, "w", 4))
+    registry.entries[-1] |= union
+    assert read(registry.url, [value]).ratings == [rating("7", "w", "4")]
+    del registry.entries[0]
+    with pytest.raises(StreamraschError, match="/subjects/Skip/"):  # and so no offset is committed
+        read(registry.url, [value])
 
 
 def test_damaged_values_are_rejected(registry):
@@ -132,3 +194,17 @@ def test_a_password_is_sent_and_never_shown(registry):
     with pytest.raises(InputError, match="must be a URL") as mistake:
         read(registry.url.replace("http://", "me:secret@"), values)
     assert "secret" not in f"{refusal.value}{mistake.value}"
+
+
+@pytest.mark.parametrize("secret", ["s3cret/x+y=", "1/s3cret", "s3cret?#@[:"])
+def test_a_password_needs_no_escaping(registry, secret):
+    values, url = (
+        [serializer(registry, annotation())(nested(7, "w", 4))],
+        registry.url.replace("//", f"//me:{secret}@"),
+    )
+    registry.login = f"Basic {b64encode(f'me:{secret}'.encode()).decode()}"
+    assert read(url, values).ratings
+    registry.status = 503
+    with pytest.raises(Unavailable) as error:
+        read(url, values)
+    assert "s3cret" not in str(error.value)

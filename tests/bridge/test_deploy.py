@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import yaml
@@ -15,3 +16,8 @@ def test_the_bridge_takes_its_manifests_settings(tmp_path):
     got = ingest.make_context(command, [*arguments, str(file)]).params
     assert (got["from_topic"], got["item"], got["group"]) == ("annotations", "task.id", None)
     assert got["http"] == ("0.0.0.0", container["ports"][0]["containerPort"])
+
+
+def test_the_image_reads_avro():
+    (extras,) = re.findall(r'pip install .*"\.\[(.*)\]"', (ROOT / "deploy/Dockerfile").read_text())
+    assert "avro" in extras.split(",")

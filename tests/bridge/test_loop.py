@@ -3,7 +3,6 @@
 import itertools
 import random
 import threading
-from contextlib import suppress
 
 import msgpack
 import pytest
@@ -65,10 +64,8 @@ def run_until_idle(bridge):
 
 def sent(cluster):
     """The distinct events, each as its item and its time after the first record's."""
-    events = (
-        [msgpack.unpackb(r.value) for r in cluster.records("ratings")] if "ratings" in cluster._topics else []
-    )
-    return {(int(event["item"]), event["ts"] - NOW) for event in events}
+    records = cluster.records("ratings") if "ratings" in cluster._topics else []
+    return {(int(msgpack.unpackb(record.value)["item"]), record.timestamp - NOW) for record in records}
 
 
 def everything(n=N):
@@ -99,9 +96,25 @@ def test_crashes_and_lost_deliveries_lose_nothing(cluster, seed):
 
     cluster.fault, cluster.delivers = fault, lambda: rng.random() > 0.03
     while cluster.committed.get("g") != dict.fromkeys(range(4), N // 4):
-        with suppress(Crash):
+        try:
             run_until_idle(bridge_on(cluster))
+        except (Crash, StreamraschError) as error:  # By chance, the same batch may fail three times.
+            assert isinstance(error, Crash) or "last of 3 tries" in str(error)
     assert sent(cluster) == everything() and len(cluster.records("ratings")) > N
+
+
+def test_a_delivery_that_keeps_failing_stops_it(cluster):
+    cluster.delivers = itertools.cycle([True] * 9 + [False]).__next__
+    with pytest.raises(StreamraschError, match="last of 3 tries"):
+        run_until_idle(bridge_on(cluster))
+    assert not any(cluster.committed["g"].values())
+
+
+def test_deliveries_that_fail_now_and_then_do_not_stop_it(cluster):
+    calls = itertools.count(1)
+    cluster.delivers = lambda: next(calls) % 25 != 0
+    run_until_idle(bridge_on(cluster))
+    assert sent(cluster) == everything() and next(calls) > N + 40
 
 
 def test_two_bridges_share_the_partitions_and_one_takes_over(cluster):

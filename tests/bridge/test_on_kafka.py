@@ -4,7 +4,10 @@ import random
 import re
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack, closing, suppress
 from urllib.request import urlopen
 
 import msgpack
@@ -12,9 +15,11 @@ import pytest
 
 from streamrasch.bridge.loop import Bridge
 from streamrasch.bridge.route import Route
+from streamrasch.errors import StreamraschError
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.settings import CLIENTS
-from tests.bridge.support import NESTED, NOW, as_bytes, nested, running
+from streamrasch.records import Mapping
+from tests.bridge.support import NESTED, NOW, as_bytes, change, nested, rating, retraction, running
 from tests.broker import patiently, read, until
 from tests.daemon.conftest import compiled  # noqa: F401
 from tests.daemon.site import Site, terminate
@@ -116,9 +121,108 @@ def test_a_topic_is_copied_keyed_by_item_with_the_times_that_order_it(broker):
             source.assign({0: 0})
             copies = read(source, 3)
     assert [copy.key for copy in copies] == [b"7", b"7", b"w"]
-    timed = [events[0] | {"ts": NOW}, events[1], events[2] | {"ts": NOW}]
-    assert [msgpack.unpackb(copy.value) for copy in copies] == timed and copies[1].timestamp == NOW
+    assert [(msgpack.unpackb(copy.value), copy.timestamp) for copy in copies] == [(e, NOW) for e in events]
     assert broker.committed(f"streamrasch-ingest.{old}.{new}") == {0: 3}
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("compiled")
+def test_the_right_votes_stand_on_the_posterior_topic_even_if_all_is_read_twice(broker, tmp_path):
+    from kafka import KafkaProducer
+
+    n, start = 100, int(time.time() * 1000) - 60_000  # a backlog
+    own, tool, table, timed_table = (broker.topic(4) for _ in range(4))
+    wanted = {}  # each item's ratings and answers of "don't know"
+    with closing(KafkaProducer(bootstrap_servers=broker.servers)) as producer:
+
+        def send(topic, key, ms, value, headers=None):
+            producer.send(topic, as_bytes(value), as_bytes(key), headers, timestamp_ms=start + ms)
+
+        for i in range(n):
+            for kind, last in (("retracted", None), ("corrected", "dont_know"), ("rated again", None)):
+                item = f"{kind}:{i}"
+                send(own, item, 0, rating(item, "other", 3))
+                send(own, item, 0, rating(item, "w", 4, start + 5000))
+                send(own, item, 10, rating(item, "w", last) if last else retraction(item, "w"))
+                wanted[item] = 1, bool(last)
+            send(own, item, 10, rating(item, "w", 4, start + 5010))
+            wanted[item] = 2, 0
+            send(tool, i, 0, nested(f"mapped:{i}", "w", "dont_know", at=start + 5000))
+            send(tool, i, 10, nested(f"mapped:{i}", "w", 4))
+            wanted[f"mapped:{i}"] = 1, 0
+            # Without a time column, the header is not needed, as when one row is replaced by another.
+            for topic, kind in ((table, "replaced"), (timed_table, "new key")):
+                old = {"id": i, "item": f"{kind}:{i}", "worker": "w", "label": 4, "at": start - 9}
+                new, new_key = old | {"id": n + i}, {"id": n + i}
+                headers = [("__debezium.newkey", as_bytes(new_key))] if topic == timed_table else None
+                send(topic, {"id": i}, 0, change("c", None, old, start))
+                send(topic, {"id": i}, 10, change("d", old, None, start + 10), headers)
+                send(topic, new_key, 10, change("c", None, new, start + 10))
+                wanted[old["item"]] = 1, 0
+        producer.flush()
+
+    mappings = {own: Mapping(), tool: Mapping("task.id", "by.email", "result.score", "at")}
+    mappings |= {table: Mapping(), timed_table: Mapping(time="at")}
+    with closing(Site(broker, tmp_path, 3)) as site:
+        site.run()
+        for client in CLIENTS:
+            with closing(connect(broker.settings(client))) as cluster:
+                for source, mapping in mappings.items():
+                    route = Route(source, site.topic, mapping, group=source + client, survey_every_s=0.1)
+                    with running(Bridge(cluster, route)) as status:
+                        until(lambda: status.idle, 60)
+                    assert not status.rejects
+            markers = [f"{client}:{i}" for i in range(30)]  # in every partition, behind all the rest
+            site.send([rating(item, "w", 3) for item in markers])
+
+            def wrong(markers=markers):
+                latest = {
+                    r.key.decode(): r.value and msgpack.unpackb(r.value) for r in site.read("posteriors")
+                }
+                got = {item: (v["n_ratings"], v["n_dont_know"]) for item, v in latest.items() if v}
+                kinds = Counter(item.split(":")[0] for item in wanted if got.get(item) != wanted[item])
+                return kinds if got.keys() >= set(markers) else "unfinished"
+
+            until(lambda: wrong() != "unfinished", 120)
+            with suppress(AssertionError):  # The assertion below says what is wrong.
+                until(lambda: not wrong(), 10)
+            assert wrong() == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_delivery_that_fails_for_good_stops_it_and_loses_nothing(broker, client):
+    source, out = broker.topic(), broker.topic(3)
+    rejects = broker.topic(name=f"{out}.rejects", max_message_bytes=200)
+    fill(broker, source, [b"x" * 500] + [rating(n, "w", 4) for n in range(1000)], 1)
+    flags = [
+        "--bootstrap-servers",
+        broker.servers,
+        "--from-topic",
+        source,
+        "--topic",
+        out,
+        "--client",
+        client,
+    ]
+    done = subprocess.run([*COMMAND, "ingest", *flags], capture_output=True, text=True, cwd=ROOT, timeout=90)
+    assert done.returncode == 1 and "last of 3 tries" in done.stderr
+    assert not any(broker.committed(f"streamrasch-ingest.{source}.{out}").values())
+    with closing(connect(broker.settings(client))) as cluster:
+        assert sum(patiently(cluster.end_offsets, out).values()) <= 3000
+        broker.configure(rejects, max_message_bytes=10_000)
+        with running(Bridge(cluster, Route(source, out, survey_every_s=0.1))) as status:
+            until(lambda: status.idle)
+    assert status.records == 1001
+
+
+def test_untimed_events_are_not_sent_to_a_topic_that_would_date_them_anew(broker):
+    source, out = broker.topic(), broker.topic(message_timestamp_type="LogAppendTime")
+    fill(broker, source, [rating("a", "w", 4)], 1)
+    with closing(connect(broker.settings())) as cluster:
+        with pytest.raises(StreamraschError, match="CreateTime"):
+            Bridge(cluster, Route(source, out)).run(threading.Event())
+        assert patiently(cluster.end_offsets, out) == {0: 0}
 
 
 def test_bridges_on_either_client_share_a_group(broker):

@@ -5,8 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamrasch.bridge.route import Route
-from streamrasch.bridge.translating import Translator
 from streamrasch.errors import InputError
 from streamrasch.kafka.batch import Records
 from streamrasch.messages.codec import FORMATS
@@ -19,7 +17,8 @@ TIMED = replace(NESTED, time="at")
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_nested_record_becomes_a_keyed_rating_with_its_records_time(format):
-    assert Result([nested(7, "ann", 4)], format=format).events == {"ratings": [rating("7", "ann", "4")]}
+    result = Result([nested(7, "ann", 4)], format=format)
+    assert result.events == {"ratings": [rating("7", "ann", "4")]} and result.parcels[0].ts == [NOW]
 
 
 def test_msgpack_and_json_in_confluents_framing():
@@ -36,7 +35,7 @@ def test_times_as_tools_write_them():
     times = [at, at / 1000, at * 1000 + 9, at * 10**6, str(at), "2020-09-13T14:26:40.123+02:00"]
     times += ["Sun Sep 13 05:26:40.123 PDT 2020", "13/09/2020 12:26:40.123", None, ""]
     result = Result([nested("a", "w", 4, at=time) for time in times], TIMED)
-    assert [event["ts"] for event in result.ratings] == [at] * 8 + [NOW] * 2
+    assert [event.get("ts") for event in result.ratings] == [at] * 8 + [None] * 2
     bad = ["soon", "01/02/2020", -5, True, [at], float("inf"), 10**400, "2100-01-01T00:00:00Z"]
     assert Result([nested("a", "w", 4, at=time) for time in bad], TIMED).reasons == [
         *["bad_ts"] * 7,
@@ -110,7 +109,20 @@ def test_settings_that_cannot_work_are_refused_at_once(settings):
 
 
 NAMES = st.sampled_from(
-    ["item", "worker", "label", "ts", "op", "before", "after", "source", "ts_ms", "__deleted"]
+    [
+        "item",
+        "worker",
+        "label",
+        "ts",
+        "op",
+        "before",
+        "after",
+        "source",
+        "ts_ms",
+        "__deleted",
+        "schema",
+        "payload",
+    ]
 )
 SCALARS = st.sampled_from(
     [None, True, "c", "u", "d", "t", "ban", "gold", "forget", "\ud800", 4, 2**70, 1e999]
@@ -128,7 +140,7 @@ def test_no_record_stops_the_bridge_or_goes_unaccounted(changes, mapping):
 
 
 class TestWithNoMapping:
-    def test_events_keep_their_fields_and_gain_a_ts(self):
+    def test_events_keep_their_fields_and_gain_no_ts(self):
         events = [
             {"item": 7, "worker": "w", "label": 4, "note": {"by": [1]}},
             {"op": "gold", "item": "a", "label": None, "sample": "random"},
@@ -136,20 +148,20 @@ class TestWithNoMapping:
             {"op": "retract", "item": "a", "worker": "w", "ts": 9},
             {"op": "forget", "item": "a", "ts": 9},
         ]
-        assert Result(events, Mapping()).ratings == [{"ts": NOW} | event for event in events]
+        assert Result(events, Mapping()).ratings == events
 
     def test_a_forget_with_no_ts_stays_so_in_its_place_and_keeps_its_records_time(self):
         events = [rating("a", "w", 4), {"op": "forget", "item": "a"}, rating("a", "v", 4)]
         result = Result(events, Mapping())
         assert result.ratings == events
-        assert [parcel.ts for parcel in result.parcels] == [NOW]
+        assert [parcel.ts for parcel in result.parcels] == [[NOW] * 3]
 
     @pytest.mark.parametrize("mapping", [Mapping(), Mapping(missing=("-1",))])
-    def test_each_record_keeps_its_timestamp_unless_that_is_to_come(self, mapping):
-        value = as_bytes(rating("a", "w", 4))
-        records = Records.of([(0, at, NOW + ms, None, value) for at, ms in enumerate([-9, -9, -5, 7])])
-        parcels = Translator(Route("tool", mapping=mapping)).translate(records, NOW).parcels
-        assert [(parcel.ts - NOW, len(parcel.keys)) for parcel in parcels] == [(-9, 2), (-5, 1), (0, 1)]
+    def test_a_timestamp_that_a_broker_would_refuse_becomes_the_ts(self, mapping):
+        times, value = [NOW - 9, NOW + 5000, NOW + 7_200_000, -1], as_bytes(rating("a", "w", 4))
+        result = Result(Records.of([(0, at, ts, None, value) for at, ts in enumerate(times)]), mapping)
+        assert result.parcels[0].ts == [*times[:2], 0, 0]
+        assert [event.get("ts") for event in result.ratings] == [None, None, times[2], 0]
 
     def test_other_ops_pass_a_mapping_that_has_no_paths(self):
         ops = [retraction("a", "w") | {"label": 3}, {"op": "forget", "item": "a"}]
@@ -169,88 +181,3 @@ class TestWithNoMapping:
         result = Result([nested("a", "w", 4), None, [1], {"op": "drop"}], Mapping())
         assert result.reasons == ["missing_field", "tombstone", "not_a_map", "unknown_op"]
         assert "'task.id'" in result.details[0]
-
-
-class TestDebezium:
-    ROW = {"id": 1, "task": "a", "user": "w", "score": 4, "at": 1_600_000_000_000_000}  # noqa: RUF012
-    MAPPING = Mapping("task", "user", "score")
-    AT = NOW - 500
-
-    def change(self, op, before=None, after=None):
-        source = {"connector": "postgresql", "ts_ms": self.AT}
-        return {"before": before, "after": after, "source": source, "op": op, "ts_ms": NOW - 1}
-
-    @pytest.mark.parametrize(
-        ("prefix", "wrapped"),
-        [("", False), ("after.", False), ("", True), ("after.", True), ("payload.after.", True)],
-    )
-    def test_a_rows_life(self, prefix, wrapped):
-        corrected = self.ROW | {"score": 5}
-        changes = [
-            self.change("c", None, self.ROW),
-            self.change("u", self.ROW, corrected),
-            self.change("d", corrected),
-        ]
-        changes = [
-            {"schema": {"type": "struct"}, "payload": change} if wrapped else change for change in changes
-        ]
-        result = Result([*changes, None], Mapping(*(prefix + name for name in ("task", "user", "score"))))
-        assert result.ratings == [
-            rating("a", "w", "4", self.AT),
-            rating("a", "w", "5", self.AT),
-            retraction("a", "w", self.AT),
-        ]
-        assert not result.reasons
-
-    def test_the_products_own_columns_need_no_mapping(self):
-        row = {"item": "a", "worker": "w", "label": 4}
-        result = Result([self.change("r", None, row), self.change("d", row), None], Mapping())
-        assert result.ratings == [rating("a", "w", "4", self.AT), retraction("a", "w", self.AT)]
-        assert not result.reasons
-
-    @pytest.mark.parametrize("change", [{"score": None}, {"user": "v"}, {"id": 2}])
-    def test_an_update_retracts_the_vote_that_it_ends(self, change):
-        result = Result(
-            [self.change("u", self.ROW, self.ROW | change)], replace(self.MAPPING, where=("id=1",))
-        )
-        assert result.ratings[0] == retraction("a", "w", self.AT)
-        assert len(result.ratings) == 1 + ("user" in change)
-
-    def test_an_update_with_no_old_row(self):
-        changes = [self.change("u", None, self.ROW | {"score": score}) for score in (5, None)]
-        assert Result(changes, self.MAPPING).ratings == [
-            rating("a", "w", "5", self.AT),
-            retraction("a", "w", self.AT),
-        ]
-
-    def test_a_delete_has_the_time_of_its_vote_if_that_was_logged(self):
-        olds = [self.ROW, self.ROW | {"score": 0, "at": 0}, {"task": "a", "user": "w"}]
-        result = Result([self.change("d", old) for old in olds], replace(self.MAPPING, time="at"))
-        assert result.ratings == [retraction("a", "w", ts) for ts in (1_600_000_000_000, self.AT, self.AT)]
-
-    def test_a_delete_by_primary_key_reaches_every_question(self):
-        result = Result(
-            [self.change("d", {"task": "a", "user": "w"})], replace(self.MAPPING, label="tone,pace")
-        )
-        assert result.events == {
-            f"ratings.{name}": [retraction("a", "w", self.AT)] for name in ("tone", "pace")
-        }
-
-    def test_what_cannot_be_retracted_is_rejected(self):
-        changes = [
-            self.change("d", {"id": 1, "task": None, "user": None, "score": None}),
-            self.change("d"),
-            self.change("t"),
-        ]
-        result = Result(changes, self.MAPPING)
-        assert result.reasons == ["incomplete_delete", "incomplete_delete", "truncated"]
-        assert "REPLICA IDENTITY FULL" in result.details[0]
-
-    def test_an_unnamed_rater_is_known_by_the_rows_key(self):
-        changes = [self.change("c", None, self.ROW), self.change("d", self.ROW)]
-        vote, taken_back = Result(changes, replace(self.MAPPING, worker="none"), key=b'{"id":1}').ratings
-        assert taken_back == retraction("a", vote["worker"], self.AT)
-
-    def test_flattened_events(self):
-        result = Result([self.ROW | {"__deleted": word} for word in ("false", "true")], self.MAPPING)
-        assert result.ratings == [rating("a", "w", "4"), retraction("a", "w")]

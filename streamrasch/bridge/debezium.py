@@ -1,0 +1,310 @@
+"""Debezium's change events, each of which tells that a row of a database was added, changed or deleted."""
+
+import json
+import re
+from base64 import b64decode, b64encode
+from collections import OrderedDict
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from streamrasch.bridge.logical_types import Unpacked
+from streamrasch.errors import Rejected, quote
+from streamrasch.kafka.batch import Record
+from streamrasch.records import Mapping, Row, Skipped
+from streamrasch.records.paths import Path, split_paths
+from streamrasch.records.rules import Filter
+from streamrasch.scale import Scale
+from streamrasch.timestamps import parse_time
+
+UPDATE, DELETE, TRUNCATE = "u", "d", "t"
+_ADDS = ("c", "r")  # These create a row, and read one for a snapshot.
+_OPS = (*_ADDS, UPDATE, DELETE, TRUNCATE)
+_LOG_WHOLE_ROWS = "have the database log whole rows (in PostgreSQL, ALTER TABLE ... REPLICA IDENTITY FULL)"
+_ROWS_REMEMBERED = 200_000
+
+# What stands for a large value that an update left alone: as text, as bytes in Avro and JSON, and in arrays.
+_MARK = "__debezium_unavailable_value"
+_UNAVAILABLE = (_MARK, _MARK.encode(), b64encode(_MARK.encode()).decode(), [_MARK], list(_MARK.encode()))
+# What stands for a NOT NULL column that was not logged, if it is not the column's default: a zero of its type.
+_ZERO = re.compile(r"0(\.0*)?\Z|1970-01-01")
+# Up to eight bytes in base64. Without its padding, it cannot be told from a word.
+_BASE64 = re.compile(r"([\w+/]{4}){0,2}([\w+/][AQgw]==|[\w+/]{2}[AEIMQUYcgkosw048]=)", re.ASCII)
+_DAYS = range(10_957, 47_482)  # the years 2000 to 2099
+
+Found = list[Row | Skipped | Rejected]
+
+
+class Change(NamedTuple):
+    """A row is None if there is none, or if the event does not give it."""
+
+    op: Any
+    old: Any
+    new: Any
+    ts: int  # when the database made the change
+    envelope: dict  # empty if the event was flattened
+    defaults: dict[str, Any] | None
+
+
+def change_in(unpacked: Unpacked, record: Record) -> Change | None:
+    """The change that a record tells of, or None if it is no change event."""
+    value, defaults = unpacked
+    if type(value) is not dict:
+        return None
+    if "__deleted" in value or value.get("__op") in _OPS:  # flattened, by Debezium's ExtractNewRecordState
+        # Unless `__op` says otherwise, the row may have held a vote until now.
+        op = DELETE if value.get("__deleted") in ("true", True) else value.get("__op", UPDATE)
+        old, new = (value, None) if op == DELETE else (None, value)
+        time, envelope = value.get("__source_ts_ms") or value.get("__ts_ms"), {}
+    elif value.get("op") in _OPS and ("before" in value or "after" in value or _source(value)):
+        op, old, new = value["op"], value.get("before"), value.get("after")
+        time, envelope = _source(value).get("ts_ms") or value.get("ts_ms"), value
+    else:
+        return None
+    ts = max(record.timestamp, 0) if time is None else parse_time(time, "time of the change")
+    return Change(op, old, new, ts, envelope, defaults)
+
+
+def _source(event: dict) -> dict:
+    source = event.get("source")
+    return source if type(source) is dict and "connector" in source else {}
+
+
+class _Columns(NamedTuple):
+    """Those of a row that the mapping reads."""
+
+    ids: set[str]  # of the item and the worker
+    labels: set[str]
+    time: set[str]
+    filters: set[str]  # of `--question` and `--where`
+
+
+class _Null(dict):
+    """A NULL column, in which every path finds a blank."""
+
+    def get(self, *_: Any) -> Any:
+        return self
+
+
+class Votes(NamedTuple):
+    """What a change comes to. A row with no answer retracts its vote."""
+
+    rows: Found
+    ts: int  # for the rows that have no time
+
+
+class ChangeReader:
+    def __init__(
+        self,
+        mapping: Mapping,
+        questions: list[str],
+        scales: Collection[Scale],
+        unpack: Callable[[bytes], Unpacked],
+    ) -> None:
+        self._mapping, self._questions, self._scales, self._unpack = mapping, questions, scales, unpack
+        # This finds who rated what in a row that has no answer, by taking the item for its answer.
+        self._voters = replace(
+            mapping, label=split_paths(mapping.item or "item")[0], missing=(), pattern=None
+        )
+        self._paths = [
+            _names(mapping.item or "item", None if mapping.is_unnamed else mapping.worker or "worker"),
+            _names(mapping.label or "label"),
+            _names(mapping.time or "ts"),
+            _names(mapping.question, *(condition.path for condition in Filter.parse(mapping.where))),
+        ]
+        self._written = OrderedDict[int, None]()  # a hash of the key and the time of each recent write
+
+    def votes(self, change: Change, record: Record, new_key: bytes | None) -> Votes:
+        """Retractions of the votes that only the old row has, and then the new row's votes. Raises `Rejected`."""
+        if change.op == TRUNCATE:
+            raise Rejected("truncated", "the table was emptied, and its votes stay; `forget` erases an item")
+        if change.op != DELETE and change.new is None:
+            raise Rejected("missing_field", "the change has no new row")
+        # The key is the row's primary key, so an unnamed rater stays the same through the row's changes.
+        origin = repr(record.key or (record.partition, record.offset))
+        row = change.old if change.op == DELETE else change.new
+        columns = self._columns(row, change)
+        if change.defaults is None:
+            _refuse_encoded(row, columns)
+        new = [] if change.op == DELETE else self._read(change.new, change, columns, origin)
+        # Where a part of the new row cannot be read, it may hold the old votes still.
+        may_retract = change.op not in _ADDS and not any(isinstance(row, Rejected) for row in new)
+        old = self._old_votes(change, columns, record.key, origin) if may_retract else []
+        kept = {row[:3] for row in new if type(row) is Row}
+        gone = {row[:3]: row for row in old if type(row) is Row and row[:3] not in kept}
+        moved = self._moved(change, new_key) if new_key and gone else set()
+        retractions = [_retraction(row, change.ts, vote in moved) for vote, row in gone.items()]
+        retraction_ts = self._retraction_ts(change, record.key, bool(kept))
+        if (
+            not columns.time
+        ):  # The database's clock orders all of this table's votes, so none is left untimed.
+            retractions = [_timed(row, retraction_ts) for row in retractions]
+            new = [_timed(row, change.ts) if type(row) is Row else row for row in new]
+        return Votes([*retractions, *new] or old, change.ts if kept else retraction_ts)
+
+    def _retraction_ts(self, change: Change, key: bytes | None, writes_votes: bool) -> int:
+        """Just before the change, since another row may take the vote over at the same time in another partition.
+
+        But a retraction must not lose to what its own row wrote at that time.
+        """
+        write = hash((key, change.ts))
+        ts = change.ts if write in self._written else max(change.ts - 1, 0)
+        if writes_votes:
+            self._written[write] = None
+            if len(self._written) > _ROWS_REMEMBERED:
+                self._written.popitem(last=False)
+        return ts
+
+    def _columns(self, row: Any, change: Change) -> _Columns:
+        names, hidden = (row.keys(), _hidden(row, change)) if type(row) is dict else ((), {})
+        return _Columns(
+            *({n for text, n in paths if n in names and text not in hidden} for paths in self._paths)
+        )
+
+    def _read(self, row: Any, change: Change, columns: _Columns, origin: str) -> Found:
+        """An answer that cannot be read spoils only its own question."""
+        faults: Found = []
+        if type(row) is dict:
+            others = columns.ids | columns.time | columns.filters
+            for name in sorted((others | columns.labels) & row.keys()):
+                if is_missing := row[name] in _UNAVAILABLE:
+                    detail = f"the change leaves out the column {quote(name)}; {_LOG_WHOLE_ROWS}"
+                    faults.append(Rejected("unavailable_value", detail))
+                    if name in others:
+                        return faults
+                if name not in others and (is_missing or row[name] is None):
+                    row = row | {name: _Null()}
+        return faults + self._mapping.rows(_as_record(row, change), origin, self._scales)
+
+    def _old_votes(self, change: Change, columns: _Columns, key: bytes | None, origin: str) -> Found:
+        """Many databases log only the primary key of the old row, or nothing."""
+        row = self._logged(change, columns, key)
+        found = [] if row is None else self._read(row, change, columns, origin)
+        if change.op != DELETE:
+            is_known = found and not any(isinstance(vote, Rejected) for vote in found)
+            return found if is_known else found + self._votes_of(change.new, change, origin)
+        found += [] if row is None else self._votes_of(row, change, origin)
+        if not any(type(vote) is Row or vote is Skipped.LEFT_OUT for vote in found):
+            raise Rejected(
+                "incomplete_delete", f"the deleted row does not say whose vote it was; {_LOG_WHOLE_ROWS}"
+            )
+        return found
+
+    def _logged(self, change: Change, columns: _Columns, key: bytes | None) -> Any:
+        """The old row without the values that Debezium made up, or None if its votes depend on those.
+
+        For a column that was not logged it writes null, a zero or the column's default. So any other value
+        outside the key shows that the row is whole. With no schema the defaults are unknown, and only the
+        columns that seldom have one can show it.
+        """
+        row, defaults = change.old, change.defaults
+        if type(row) is not dict:
+            return row
+        in_key = self._key_columns(key)
+        witnesses = columns.ids | columns.time
+        if defaults is not None or columns.ids <= in_key:
+            witnesses |= columns.labels
+        if defaults is not None:
+            witnesses |= columns.filters
+        for name in witnesses - in_key:
+            value = row.get(name)
+            if value and value != (defaults or {}).get(name) and not _ZERO.match(str(value)):
+                return row
+        if not columns.ids | columns.filters <= in_key:
+            return None
+        return {name: value for name, value in row.items() if name in in_key}
+
+    def _key_columns(self, key: bytes | None) -> set[str]:
+        with suppress(Rejected):
+            if key and type(value := self._unpack(key).value) is dict:
+                return set(value)
+        return set()
+
+    def _votes_of(self, row: Any, change: Change, origin: str) -> Found:
+        """The votes that this row would hold if it had its answers."""
+        found = [vote for vote in self._voters.rows(_as_record(row, change), origin) if type(vote) is Row]
+        return [vote._replace(question=vote.question or name) for vote in found for name in self._questions]
+
+    def _moved(self, change: Change, new_key: bytes) -> set[tuple]:
+        """The votes that a deleted row keeps under its new primary key, which a header gives as JSON."""
+        row = change.old
+        with suppress(ValueError, TypeError, RecursionError):
+            row = row | json.loads(new_key)
+        found = self._mapping.rows(_as_record(row, change), "", self._scales) + self._votes_of(
+            row, change, ""
+        )
+        return {vote[:3] for vote in found if type(vote) is Row}
+
+
+def _names(*flags: str | None) -> list[tuple[str, Any]]:
+    """Each path in these flags, with each name that its column may have."""
+    found: list[tuple[str, Any]] = []
+    for text in (text for flag in flags if flag for text in split_paths(flag)):
+        found.append((text, text))
+        for step in Path.parse(text).steps:
+            found.append((text, step))
+            if step not in ("payload", "after"):
+                break
+    return found
+
+
+def _hidden(row: dict, change: Change) -> dict[str, Any]:
+    """The envelope's values that a column's name would hide, such as `source.table`, under their whole paths."""
+    parts = {
+        name: change.envelope[name]
+        for name in ("source", "transaction")
+        if name in row and name in change.envelope
+    }
+    return {f"{name}.{k}": v for name, part in parts.items() if type(part) is dict for k, v in part.items()}
+
+
+def _as_record(row: Any, change: Change) -> Any:
+    """The event as if this row were its new one. So `score` and `after.score` find it in a deleted row too."""
+    if not change.envelope:
+        return row
+    event, columns = change.envelope | {"after": row}, row if type(row) is dict else {}
+    # The columns are listed first, and win.
+    return columns | event | {"payload": event} | columns | _hidden(columns, change)
+
+
+def _refuse_encoded(row: Any, columns: _Columns) -> None:
+    """Refuse a value that only a schema could explain."""
+    for name in sorted(set().union(*columns)):
+        if _is_encoded_number(value := row[name]):
+            kind, setting = "a NUMERIC in base64", "decimal.handling.mode=string"
+        elif name in columns.time and type(value) is int and value in _DAYS:
+            kind, setting = "a DATE in days", "time.precision.mode=isostring"
+        else:
+            continue
+        raise Rejected(
+            "needs_schema",
+            f"the column {quote(name)} has {quote(value)}, which looks like {kind}; set the connector's {setting}, "
+            "or value.converter.schemas.enable=true",
+        )
+
+
+def _is_encoded_number(value: Any) -> bool:
+    if type(value) is dict:
+        return value.keys() == {"scale", "value"} and type(value["value"]) is str
+    if not (type(value) is str and value.endswith("=") and "_" not in value and _BASE64.fullmatch(value)):
+        return False
+    raw = b64decode(value)
+    return len(raw) < 4 or not (
+        raw.isascii() and raw.decode().isprintable()
+    )  # Some tools' ids are text in base64.
+
+
+def _retraction(vote: Row, change_ts: int, has_moved: bool) -> Row:
+    """It has the vote's own time if there is one, so that it cannot take back a later vote from another row.
+
+    A vote that has moved to a new primary key comes again with that same time, and must then win.
+    """
+    own = 0
+    with suppress(Rejected):
+        own = parse_time(vote.time)
+    return vote._replace(answer="", time=max((own or change_ts) - 1, 0) if has_moved else own or None)
+
+
+def _timed(row: Row, ts: int) -> Row:
+    return row._replace(time=ts) if row.time is None else row
