@@ -3,7 +3,6 @@
 import logging
 import re
 from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +14,16 @@ from streamrasch.daemon.job import Job
 from streamrasch.daemon.replay import Bound, replay_range
 from streamrasch.daemon.status import Status
 from streamrasch.engine import tables
-from streamrasch.errors import InputError, quote
-from streamrasch.events import MAX_TS
+from streamrasch.errors import InputError, Rejected, quote
 from streamrasch.files import check_output, write_table
 from streamrasch.files.progress_bar import progress
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.ports import Offsets
 from streamrasch.kafka.settings import KafkaSettings
 from streamrasch.scale import Scale
+from streamrasch.timestamps import MIN_EPOCH_SECONDS, parse_time
 
 log = logging.getLogger(__name__)
-
-_FIRST_PLAUSIBLE_MS = 10**11  # 1973: a smaller number is more likely seconds, or a date without its dashes
 
 
 def _offsets(_: click.Context, __: click.Parameter, text: str | None) -> int | Offsets | None:
@@ -44,19 +41,13 @@ def _offsets(_: click.Context, __: click.Parameter, text: str | None) -> int | O
 def _time(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
-    if re.fullmatch(r"[0-9]{1,18}", text := text.strip()):
-        if int(text) == 0 or _FIRST_PLAUSIBLE_MS <= int(text) < MAX_TS:
-            return int(text)
-        raise click.BadParameter(
-            f"{text} does not look like milliseconds since 1970; write 2024-05-01T12:00Z"
-        )
     try:
-        moment = datetime.fromisoformat(text.upper())
-    except ValueError:
-        raise click.BadParameter(
-            f"{quote(text)} is not a time such as 2024-05-01T12:00Z, or milliseconds since 1970"
-        ) from None
-    return max(round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000), 0)
+        ts = parse_time(text)
+    except Rejected as error:
+        raise click.BadParameter(str(error)) from None
+    if 0 < ts < MIN_EPOCH_SECONDS:  # a record's timestamp is never a plain order
+        raise click.BadParameter(f"{text} is too small for a time; write 2024-05-01T12:00Z")
+    return ts
 
 
 @click.command()
@@ -68,10 +59,15 @@ def _time(_: click.Context, __: click.Parameter, text: str | None) -> int | None
 @click.option("--from-offset", callback=_offsets, metavar="N|P:N,...", help="The first offset to take.")
 @click.option("--to-offset", callback=_offsets, metavar="N|P:N,...", help="The first offset to leave out.")
 @click.option(
-    "--from-time", callback=_time, metavar="TIME", help="ISO 8601 (UTC by default) or milliseconds."
+    "--from-time", callback=_time, metavar="TIME", help="ISO 8601 (UTC by default), or a number since 1970."
 )
 @click.option("--to-time", callback=_time, metavar="TIME", help="The first time to leave out.")
 @click.option("--no-settle", is_flag=True, help="Leave the labels as they stand after one pass.")
+@click.option(
+    "--resume-from-earliest",
+    is_flag=True,
+    help="Replace the posteriors under --out-prefix even with ones from fewer ratings, or on another scale.",
+)
 @options.message_format
 @options.model
 @gold_option

@@ -54,7 +54,8 @@ gold_option = click.option(
 @click.option(
     "--resume-from-earliest",
     is_flag=True,
-    help="Where unread records have expired or the topic was made again, go on with those that are left.",
+    help="Go on with the records that are left where some are lost, and replace posteriors even with ones from "
+    "fewer ratings, or on another scale.",
 )
 @options.http
 @options.http_write

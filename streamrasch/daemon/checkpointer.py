@@ -59,6 +59,7 @@ class Checkpointer:
         progress: Progress,
         publisher: Publisher,
         destination: Destination,
+        shard: int,
     ) -> None:
         self._context, self._job, self._status, self._clock = (
             context,
@@ -67,12 +68,15 @@ class Checkpointer:
             context.clock,
         )
         self._engine, self._place, self._progress, self._publisher = engine, place, progress, publisher
-        self._destination = destination
+        self._destination, self._shard = destination, shard
         #: The offsets of the last checkpoint that counts.
         self.saved_offsets: Offsets = {}
         #: The partition and offset of each record whose reject went out before a crash, and is not sent again.
         self.sent_rejects: set[tuple[int, int]] = set()
         self.has_changes = True
+        #: Why the last checkpoint could not be written, if so.
+        self.failure: str | None = None
+        self._n_granted = self._status.leases.n_granted  # when the last checkpoint began
         self._last_began, self._rest_s = -math.inf, 0.0
         self._writing: _Writing | None = None
         self._freezer = Freezer(context, engine, place)
@@ -85,10 +89,11 @@ class Checkpointer:
         """The engine has just been given these events."""
         self._freezer.note(taken)
         if (taken.events.op == Op.FORGET).any():
-            self.note_erasure()
+            self._erasures_owed = KEEP
 
-    def note_erasure(self) -> None:
-        self._erasures_owed = KEEP
+    @property
+    def has_new_leases(self) -> bool:
+        return self._n_granted != self._status.leases.n_granted
 
     def is_due(self, at_rest: bool) -> bool:
         wait_s, rest_s = self._job.checkpoint_every_s, self._rest_s
@@ -123,14 +128,14 @@ class Checkpointer:
     def begin(self, output_ends: dict[str, Bookmark], copy: bool = True) -> None:
         """Without `copy`, nothing may touch the engine until the checkpoint is finished."""
         began = self._last_began = self._clock.now()
-        if not self.has_changes and self._place.offsets == self.saved_offsets:
+        if not (self.has_changes or self.has_new_leases) and self._place.offsets == self.saved_offsets:
             self._status.last_checkpoint = began
             return
         # 1. The engine remembers what it has published, so that must be true before the engine is saved.
         self._publisher.confirm()
         # 2. Note where the output topics ended a moment ago. An older bookmark only means more to read back.
         self._bookmark_outputs(output_ends)
-        # 3. Copy the state and its offsets at one instant.
+        # 3. Copy the state, its offsets and its leases at one instant.
         self._progress.input, self._progress.next_version = (
             self._place.bookmark(),
             self._publisher.next_version,
@@ -138,6 +143,11 @@ class Checkpointer:
         with self._status.engines.lock:
             self._freezer.freeze_old_items()
             copying = self._clock.now()  # a longer rest would not make freezing cheaper, so it is not counted
+            leases, self._progress.saved_at = self._status.leases, self._clock.since_1970_ms()
+            self._n_granted, self._progress.leases = (
+                leases.n_granted,
+                leases.to_save(self._shard, self._clock),
+            )
             meta, arrays = capture(self._engine, self._progress)
             contents = meta, self._space.copy(arrays) if copy else arrays
         erases, self._erasures_owed = self._erasures_owed > 0, max(self._erasures_owed - 1, 0)
@@ -179,7 +189,7 @@ class Checkpointer:
         except BaseException:
             self.has_changes = True
             raise
-        self.saved_offsets = writing.offsets
+        self.saved_offsets, self.failure = writing.offsets, None
         self._status.checkpoints += 1
         self._status.last_checkpoint = writing.began
         return_freed_memory()
@@ -190,7 +200,11 @@ class Checkpointer:
             self._writing, self.has_changes = None, True
             self._erasures_owed = min(self._erasures_owed + writing.erases, KEEP)
             self._status.checkpoint_failures += 1
-            log.error("%s; the last checkpoint still stands, and the log covers the rest", error)
+            self.failure = (
+                f"{error}. Until one is written, `export` and a restart have only the last checkpoint, "
+                "and the ratings topic must keep all that came after it"
+            )
+            log.error("%s", error)
         else:
             self._finish(writing)
 
@@ -200,6 +214,10 @@ class Checkpointer:
         for topic, end in ends.items():
             if end.id != bookmarks[topic].id:
                 raise DeliveryFailed(f"the topic {topic} was deleted")
-            # While some of those records are still to be read, another restart must find their rejects again.
-            if topic != self._job.rejects or not self.sent_rejects:
+            # Another restart must find the rejects of records still to be read, and the posteriors still unmatched.
+            needed = {
+                self._job.rejects: self.sent_rejects,
+                self._job.posteriors: self._publisher.guard.unmatched,
+            }
+            if not needed.get(topic):
                 bookmarks[topic] = end

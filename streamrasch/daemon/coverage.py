@@ -42,8 +42,9 @@ class Coverage(Protocol):
     def add_partitions(self, topic: Topic) -> None:
         """The ratings topic has grown."""
 
-    def has_new_rival(self, output_ends: dict[str, Bookmark]) -> bool:
-        """Whether something else has written to the outputs since the last call. Some ends may be missing."""
+    def watch_outputs(self, ends: dict[str, Bookmark]) -> None:
+        """If something else has written there, make everything due again, and raise `Superseded` if its versions
+        are higher. Some ends may be missing."""
 
     def commit(self, offsets: Offsets) -> None:
         """Show these offsets to lag monitors."""

@@ -31,6 +31,7 @@ class Freezer:
         now_ms, lagging = self._clock.since_1970_ms(), [p for p, lag in self._place.lag.items() if lag]
         event_time = min([now_ms, self._engine.latest_ts, *self._place.times_of_lagging()])
         arrival_time = min([now_ms, *(self._sent_times.get(partition, 0) for partition in lagging)])
+        arrival_time = min([arrival_time, *self._place.sent_times_elsewhere()])
         if event_time > self._horizon_ms:
             self._engine.freeze(event_time - self._horizon_ms, arrival_time - self._horizon_ms)
 

@@ -35,9 +35,7 @@ class Handout:
             for offer in engine.offers(count, worker, held, status.engines.borrowed, len(engines))
         ]
         offers.sort(key=lambda offer: -offer.worth)
-        return list(dict.fromkeys(offer.item for offer in offers))[
-            :count
-        ]  # a split item is in several engines
+        return [offer.item for offer in offers[:count]]
 
     def assign(self, count: int, worker: str) -> list[str]:
         """`best`, under a lease. There are none while a restored state may not yet know of a rating or a ban."""
@@ -48,8 +46,9 @@ class Handout:
             revision = self._revision()
             items, now = self.best(count, worker), status.clock.now()
             # A ban enters an engine before it ends leases, so it either shows in this turn or ends these too.
+            # Likewise, a last checkpoint either has these leases, or has ended the handing out.
             with status.engines.borrowed() as engines:
-                if _is_banned(engines, worker):
+                if _is_banned(engines, worker) or not status.has_caught_up:
                     return []
                 status.leases.grant(Ids.of(items), Ids.of([worker] * len(items)), now + self._lease_s)
             self._dry_at = None if items or len(status.leases.held(worker, now)) else revision

@@ -1,8 +1,6 @@
 """Records into the engine: each one becomes an event or a reject."""
 
 import logging
-import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,10 +15,6 @@ from streamrasch.kafka.batch import TIMESTAMP, Record, Records
 from streamrasch.messages.decoding import MAX_FUTURE_MS, Decoded, Decoder
 
 log = logging.getLogger(__name__)
-
-# As milliseconds these are a few months of 1970, and as seconds the years 2001 to 2286.
-_FIRST_IN_SECONDS, _LAST_IN_SECONDS = 10**9, 10**10
-_WARN_OF_SECONDS_FOR_S = 3600.0  # after the last such event
 
 
 class Taken(NamedTuple):
@@ -37,14 +31,12 @@ class Intake:
 
     def __init__(self, context: Context, engine: Engine, live: bool = False) -> None:
         self._most_ahead_ms = 0 if live else MAX_FUTURE_MS
-        self._seconds_seen_at = math.inf
         job = self._job = context.job
         self._engine, self._status, self._clock = engine, context.status, context.clock
         self._decoder = Decoder(job.scale, job.format, keyed=job.group is not None)
         self._replacements = Replacements(context.status.notices)
 
-    def take(self, records: Records, before: Callable[[Events], None] | None = None) -> Taken:
-        """`before` is shown the events just before the engine takes them."""
+    def take(self, records: Records) -> Taken:
         now_ms = self._clock.since_1970_ms()
         events, rows, errors = self._decode_own_times(records, now_ms)
         timestamps, arrivals = records.timestamp[rows], np.zeros(len(rows), ARRIVAL)
@@ -52,14 +44,13 @@ class Intake:
         arrivals["source"] = records.partition[rows] + 1
         arrivals["is_untimed"] = (events.ts == NO_TS) & (timestamps >= 0)
         events = replace(events, ts=np.where(arrivals["is_untimed"], timestamps, events.ts))
-        self._watch_for_seconds(events.ts)
         bans = None
         if self._job.group and (is_ban := (events.op == Op.BAN) | (events.op == Op.UNBAN)).any():
             bans, events, rows = events.take(is_ban), events.take(~is_ban), rows[~is_ban]
             arrivals = arrivals[~is_ban]
-        if before:
-            before(events)
-        outcomes = self.apply(events, arrivals)
+        with self._status.engines.lock:
+            outcomes = self._engine.apply(events, self._status.time_m_step, arrivals)
+        self._count_stale(events.op[(outcomes == Outcome.STALE) | (outcomes == Outcome.OUTLIVED)])
         if len(late := np.flatnonzero(outcomes == Outcome.FROZEN)):
             for row, item in zip(rows[late].tolist(), events.item.take(late).texts(), strict=True):
                 errors.append((row, Rejected("frozen", f"the item {quote(item)} is past the horizon")))
@@ -73,31 +64,11 @@ class Intake:
             self._status.count_rejects(rejects)
         return Taken(events, records.partition[rows], rejects, bans, arrivals)
 
-    def apply(self, events: Events, arrivals: np.ndarray) -> np.ndarray:
-        """Returns each event's `Outcome`, and counts those that lost."""
-        with self._status.engines.lock:
-            outcomes = self._engine.apply(events, self._status.time_m_step, arrivals)
-        self._count_stale(events.op[(outcomes == Outcome.STALE) | (outcomes == Outcome.OUTLIVED)])
-        return outcomes
-
     def _decode_own_times(self, records: Records, now_ms: int) -> Decoded:
         """An event with no `ts` of its own gets NO_TS, since the decoder sees only the timestamps that it rejects."""
         rows = records.rows.copy()
         rows[records.timestamp <= now_ms + MAX_FUTURE_MS, TIMESTAMP] = NO_TS
         return self._decoder.decode(Records(records.data, rows), now_ms)
-
-    def _watch_for_seconds(self, times: np.ndarray) -> None:
-        now, notices = self._clock.now(), self._status.notices
-        if len(suspects := times[(times >= _FIRST_IN_SECONDS) & (times < _LAST_IN_SECONDS)]):
-            self._seconds_seen_at = now
-            notices.put(
-                "ts_in_seconds",
-                f"the ts {suspects[0]} looks like seconds, but a ts counts milliseconds since 1970. Such an event "
-                "loses to any other vote, gold or forget that it conflicts with; multiply its ts by 1000",
-            )
-        elif now - self._seconds_seen_at > _WARN_OF_SECONDS_FOR_S:
-            self._seconds_seen_at = math.inf
-            notices.put("ts_in_seconds", None)
 
     def _count_stale(self, ops: np.ndarray) -> None:
         for op in np.unique(ops).tolist():

@@ -45,7 +45,7 @@ class Job:
     trade_every_s: float = 0.2
 
     def __post_init__(self) -> None:
-        for name in (self.topic, self.posteriors, self.shared):
+        for name in (self.topic, self.posteriors, self.shared, self.strays):
             if not TOPIC_NAME.fullmatch(name):
                 raise InputError(
                     f"{quote(name)} cannot name a topic: --topic, --out-prefix and --group take letters, "
@@ -53,11 +53,6 @@ class Job:
                 )
         if self.topic in self.outputs:
             raise InputError(f"the topic {self.topic} would be both the input and an output")
-        if self.group and self.gold is not None:
-            raise InputError(
-                "--gold cannot go with --group, since only its partition says who owns an item; "
-                "send the gold to the topic as events"
-            )
 
     @property
     def prefix(self) -> str:
@@ -81,5 +76,10 @@ class Job:
 
     @property
     def shared(self) -> str:
-        """The internal topic of a group."""
+        """Through which a group's members learn one model."""
         return f"{self.prefix}.{self.group or ''}.shared"
+
+    @property
+    def strays(self) -> str:
+        """Through which they send records on to their items' partitions."""
+        return f"{self.prefix}.{self.group or ''}.strays"

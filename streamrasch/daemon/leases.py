@@ -1,17 +1,19 @@
 """Leases: an item that was handed to a worker is held for them until their rating is read, or their time is up.
 
-Leases are in memory only. Losing one costs at most a rating too many.
+Each shard saves the leases of its items with its checkpoints. Losing one costs at most a rating too many.
 """
 
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
+from streamrasch.daemon.clock import Clock
 from streamrasch.engine.idtable import hash_ids
 from streamrasch.events import Events, Op
 from streamrasch.ids import Ids
 
-_LEASE = np.dtype([("item", "<u8"), ("worker", "<u8"), ("until", "<f8")])  # ids are kept as hashes
+_LEASE = np.dtype([("item", "<u8"), ("worker", "<u8"), ("until", "<f8"), ("shard", "<i4")])  # ids are hashed
 
 
 def _pairs(items: np.ndarray, workers: np.ndarray) -> np.ndarray:
@@ -24,12 +26,38 @@ class Leases:
     def __init__(self) -> None:
         self._leases = np.zeros(0, _LEASE)  # replaced whole, so that it can be read without the lock
         self._lock = threading.Lock()
+        self.n_granted = 0
+        #: The shard of each item. A single daemon's is 0.
+        self.shards_of: Callable[[Ids], np.ndarray | int] = lambda items: 0
 
     def grant(self, items: Ids, workers: Ids, until: float) -> None:
         new = np.empty(len(items.starts), _LEASE)
         new["item"], new["worker"], new["until"] = hash_ids(items), hash_ids(workers), until
+        new["shard"] = self.shards_of(items)
         with self._lock:
             self._leases = np.concatenate([self._leases, new])
+            self.n_granted += len(new)
+
+    def to_save(self, shard: int, clock: Clock) -> list[list[int]]:
+        """Their ends go by the calendar, since the daemon's clock means nothing to another process."""
+        leases, zero_ms = self._leases, clock.since_1970_ms() - 1000 * clock.now()
+        own = leases[leases["shard"] == shard].tolist()
+        return [[item, worker, round(zero_ms + 1000 * until)] for item, worker, until, _ in own]
+
+    def restore(self, shard: int, saved: list[list[int]], clock: Clock) -> None:
+        """A process that starts again from its checkpoint still has later leases, and keeps them."""
+        zero_ms = clock.since_1970_ms() - 1000 * clock.now()
+        new = np.array(
+            [(item, worker, (until - zero_ms) / 1000, shard) for item, worker, until in saved], _LEASE
+        )
+        with self._lock:
+            leases = self._leases
+            is_here = np.isin(_pairs(new["item"], new["worker"]), _pairs(leases["item"], leases["worker"]))
+            self._leases = np.concatenate([leases, new[~is_here]])
+
+    def drop(self, shard: int) -> None:
+        with self._lock:
+            self._leases = self._leases[self._leases["shard"] != shard]
 
     def held(self, worker: str | None, now: float) -> np.ndarray:
         """The hashes of the items that this worker must not be offered.

@@ -13,8 +13,7 @@ from streamrasch.daemon.context import Context
 from streamrasch.daemon.coverage import Coverage
 from streamrasch.daemon.group.member import Member
 from streamrasch.daemon.job import Job
-from streamrasch.daemon.progress import Bookmark
-from streamrasch.daemon.rivals import Rivals
+from streamrasch.daemon.overwriting import Superseded
 from streamrasch.daemon.segment_closer import SegmentCloser
 from streamrasch.daemon.shard import Shard
 from streamrasch.daemon.single import Single
@@ -65,7 +64,6 @@ class Loop:
         self._writer = background or ThreadPoolExecutor(1, "checkpoint", _give_way)
         context = Context(job, cluster, self.status, self._clock, waiter, self._writer)
         self.coverage: Coverage = Member(context) if job.group else Single(context)
-        self._rivals = Rivals(context, self.coverage)
         self._segments = SegmentCloser(context)
 
     def run(self, stop: threading.Event) -> None:
@@ -103,8 +101,8 @@ class Loop:
             try:
                 while not self._stop.is_set():
                     self._step()
-            except OffsetsLost:
-                self._save_all()  # what was read before the loss cannot be read again
+            except (OffsetsLost, Superseded):
+                self._save_all()  # the leases cannot be read again, nor can what was read before a loss
                 raise
             self._save_all()
             self._commit_saved_offsets()
@@ -132,9 +130,11 @@ class Loop:
             shard.place.move(offsets, ends)
         # 4. Publish, and do chores, as each shard's pacer says.
         self._wait_s = min(coverage.work(), LONGEST_POLL_S)
-        self._pass_milestone(offsets)
+        self._pass_milestone()
 
         status.lag = {p: lag for shard in coverage.shards.values() for p, lag in shard.place.lag.items()}
+        failures = (shard.checkpointer.failure for shard in coverage.shards.values())
+        status.notices.put("checkpoint_failing", next(filter(None, failures), None))
         status.checked_at = min(
             (shard.chores.checked_at for shard in coverage.shards.values()), default=began
         )
@@ -154,9 +154,10 @@ class Loop:
             self._last_record = self._last_poll
         return records
 
-    def _pass_milestone(self, offsets: Offsets) -> None:
+    def _pass_milestone(self) -> None:
         """Leases depend on how far the reading has come in time, which a lag cannot tell while records keep coming."""
-        if self._milestone and all(n >= self._milestone.ends.get(p, 0) for p, n in offsets.items()):
+        shards = self.coverage.shards.values()
+        if self._milestone and all(shard.place.has_reached(self._milestone.ends) for shard in shards):
             self.status.leases.end_abandoned(self._milestone.time)
             self.status.has_caught_up |= self._milestone.time >= self._assigned_at
             self._milestone = None
@@ -192,9 +193,9 @@ class Loop:
             due = [shard for shard in shards if shard.checkpoint_is_due]
             for shard in due:
                 shard.checkpointer.prepare()
-            inspect = now >= self._next_inspection
+            self._is_saving, inspect = bool(due), now >= self._next_inspection
             self._asked_at = self._clock.now()
-            self._survey = self._surveyor.submit(survey, self.cluster, self.job, bool(due), inspect)
+            self._survey = self._surveyor.submit(survey, self.cluster, self.job, inspect)
         if not self._survey:
             return
         if not (self._survey.done() and all(shard.checkpointer.is_prepared for shard in shards)):
@@ -212,26 +213,20 @@ class Loop:
         self._follow_topic(found)
         if found.setups:
             self._check_topics(found.setups)
-        bookmarks = self._safe_bookmarks(found.outputs or {})
+        self.coverage.watch_outputs(found.outputs)  # before a checkpoint passes over another writer's records
 
         def save_if_due(shard: Shard) -> None:
-            if found.outputs is not None and shard.checkpoint_is_due:
-                shard.checkpointer.begin(bookmarks)
+            if self._is_saving and shard.checkpoint_is_due:
+                shard.checkpointer.begin(found.outputs)
 
         # Checkpoints begin only here, just after the broker has told the lag, since freezing depends on that.
         self.coverage.for_each_shard(save_if_due)
-        self._rivals.answer_if_due(self._topic.partitions)
         if self._segments.is_due():
             self.coverage.for_each_shard(self._segments.republish_some)
 
     def _check_topics(self, setups: Setups) -> None:
         check_topics(self.job, setups, self.status.notices)
         self._next_inspection = self._clock.now() + self.job.inspect_every_s
-
-    def _safe_bookmarks(self, output_ends: dict[str, Bookmark]) -> dict[str, Bookmark]:
-        """A checkpoint must not pass over a rival's records, so that a restart still finds and answers them."""
-        self._rivals.look(output_ends)
-        return {} if self._rivals.unanswered else output_ends
 
     def _follow_topic(self, found: Survey) -> None:
         if found.topic.id != self._topic.id:
@@ -258,8 +253,11 @@ class Loop:
     # Waiting and stopping
 
     def _save_all(self) -> None:
+        self.status.has_caught_up = False  # a lease that was granted from now on would not be saved
         self.coverage.for_each_shard(lambda shard: shard.publisher.confirm())
-        ends = self._safe_bookmarks(output_ends(self.cluster, self.job) if self.status.ready else {})
+        ends = output_ends(self.cluster, self.job) if self.status.ready else {}
+        with suppress(Superseded):
+            self.coverage.watch_outputs(ends)
         self.coverage.for_each_shard(lambda shard: shard.checkpointer.save_now(ends))
         log.info("saved the state in %s", self.job.state)
 

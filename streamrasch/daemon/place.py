@@ -8,9 +8,8 @@ import numpy as np
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.job import Job
 from streamrasch.daemon.progress import Bookmark, Progress
-from streamrasch.daemon.read_back import has_posteriors
 from streamrasch.errors import InputError, StreamraschError
-from streamrasch.kafka.ports import Cluster, Offsets, Topic, Unavailable
+from streamrasch.kafka.ports import Offsets, Topic, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +22,11 @@ class Place:
         self.offsets: Offsets = dict(start.offsets)
         self.ends: Offsets = dict(start.offsets)
         self._event_times: dict[int, int] = {}
+        self.topic_ends: Offsets = {}  # of all partitions
+        #: In a group, up to which offset and record timestamp this shard has its strays from each other partition.
+        self.elsewhere: dict[int, tuple[int, int]] = {}
+        #: How far those records are taken, and how far behind that is, both in offsets.
+        self.strays_position = self.strays_lag = 0
 
     @property
     def lag(self) -> dict[int, int]:
@@ -33,9 +37,19 @@ class Place:
 
     def move(self, offsets: Offsets, ends: Offsets) -> None:
         """Take what these say of this shard's partitions."""
+        self.topic_ends |= ends
         for partition, offset in self.offsets.items():
             self.offsets[partition] = offsets.get(partition, offset)
             self.ends[partition] = ends.get(partition, self.ends.get(partition, 0))
+
+    def has_reached(self, ends: Offsets) -> bool:
+        """Whether the shard has taken all that is its own before these ends, from whichever partition."""
+        reached = {p: offset for p, (offset, _) in self.elsewhere.items()} | self.offsets
+        return all(reached.get(partition, 0) >= end for partition, end in ends.items())
+
+    def sent_times_elsewhere(self) -> list[int]:
+        """How far in record time each other partition has come that may yet bring this shard records."""
+        return [ts for p, (offset, ts) in self.elsewhere.items() if offset < self.topic_ends.get(p, 0)]
 
     def note_times(self, partitions: np.ndarray, times: np.ndarray) -> None:
         """Keep each partition's median `ts`, so that one odd time in a backlog cannot freeze other items."""
@@ -82,29 +96,10 @@ def resume(context: Context, topic: Topic, progress: Progress, partitions: Colle
     return place
 
 
-def overwritten_from_less(cluster: Cluster, job: Job) -> str | None:
-    """Why a state that starts afresh would replace posteriors with ones from fewer ratings, if it would."""
-    expired = {partition: n for partition, n in cluster.start_offsets(job.topic).items() if n}
-    if not (expired and has_posteriors(cluster, job)):
-        return None
-    partition = min(expired)
-    return (
-        f"offsets 0 to {expired[partition] - 1} of partition {partition} of {job.topic} have expired, and the "
-        f"state in {job.state} has never read them, so it would replace the posteriors in {job.posteriors} "
-        "with ones from fewer ratings"
-    )
-
-
-def allow_fresh_start(job: Job, loss: str | None) -> None:
-    """`loss` is from `overwritten_from_less`."""
-    if loss:
-        _go_on_or_stop(job, loss, "Bring the old state folder back, or take another --out-prefix. To")
-
-
-def _go_on_or_stop(job: Job, loss: str, ways_on: str = "To keep the state and") -> None:
+def _go_on_or_stop(job: Job, loss: str) -> None:
     """Records that the state never took are gone. Only the operator may decide to do without them."""
     if not job.resume_from_earliest:
         raise StreamraschError(
-            f"{loss}. {ways_on} go on from the earliest record there is, add --resume-from-earliest"
+            f"{loss}. To keep the state and go on from the earliest record there is, add --resume-from-earliest"
         )
     log.warning("%s; going on from the earliest record there is", loss)

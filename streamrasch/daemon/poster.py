@@ -3,10 +3,7 @@
 import threading
 import time
 
-import numpy as np
-
 from streamrasch.daemon.engines import Busy
-from streamrasch.daemon.group.homes import BY_KEY, home_partitions
 from streamrasch.daemon.job import Job
 from streamrasch.daemon.status import Status
 from streamrasch.errors import StreamraschError
@@ -29,18 +26,11 @@ class Poster:
     def post(self, events: Events) -> None:
         """Returns once the broker has them all. Raises `Unavailable` or `Busy`."""
         job, deadline = self._job, time.monotonic() + CONFIRM_WITHIN_S
-        homes = (
-            home_partitions(job, self._status.engines, events.item)
-            if job.group
-            else np.full(len(events), BY_KEY)
-        )
         if not self._lock.acquire(timeout=CONFIRM_WITHIN_S):
             raise Busy("earlier events are waiting for the broker, and these were not sent; try again")
         try:
             self._sink = self._sink or self._cluster.sink()
-            for home in np.unique(homes).tolist():
-                keys, values = encode_events(events.take(homes == home), job.scale, job.format)
-                self._sink.send(job.topic, keys, values, partition=None if home == BY_KEY else home)
+            self._sink.send(job.topic, *encode_events(events, job.scale, job.format))
             if not self._sink.flush(max(deadline - time.monotonic(), 1)):
                 raise Unavailable("the broker has not answered")
         except StreamraschError as error:

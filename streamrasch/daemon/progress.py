@@ -28,6 +28,20 @@ class Bookmark:
 
 
 @dataclass
+class Relay:
+    """How far a group's shard has come with strays, as `group/strays.py` calls them.
+
+    A stray's number is its offset in the ratings topic, plus its sender's `base`.
+    """
+
+    topic_id: str  # of the topic that carries them, in which the shard has read up to `offset`
+    offset: int
+    sent: list[int]  # for each partition, the number after the last stray that was sent to it
+    taken: list[int]  # and after the last that was taken from it
+    base: int = 0
+
+
+@dataclass
 class Progress:
     """Where the log stood when the engine was saved."""
 
@@ -39,21 +53,24 @@ class Progress:
     next_version: int = 1
     format: str = ""
     gold: str = ""  # a hash of the gold file's rows
-    #: Set if the oldest ratings had expired when the state began. It is the one prefix whose posteriors it may
-    #: replace without being told to, or "" for none.
-    partial_for: str | None = None
+    #: The hashes of each lease's item and worker, and its end in milliseconds since 1970.
+    leases: list[list[int]] = field(default_factory=list)
+    saved_at: int = 0  # in milliseconds since 1970
+    relay: Relay | None = None
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "Progress":
         def bookmark(saved: dict[str, Any]) -> Bookmark:  # JSON turns the partitions into text
             return Bookmark(saved["id"], {int(p): int(offset) for p, offset in saved["offsets"].items()})
 
+        fields = {name: value for name, value in fields.items() if name != "partial_for"}  # of format 2
         if unknown := fields.keys() - cls.__dataclass_fields__.keys():
             raise InputError(
                 f"the saved state holds {min(unknown)}, which this release does not know; upgrade streamrasch"
             )
         outputs = {topic: bookmark(saved) for topic, saved in fields["outputs"].items()}
-        return replace(cls(**fields), input=bookmark(fields["input"]), outputs=outputs)
+        relay = Relay(**fields["relay"]) if fields.get("relay") else None
+        return replace(cls(**fields), input=bookmark(fields["input"]), outputs=outputs, relay=relay)
 
 
 def capture(engine: Engine, progress: Progress) -> Contents:
@@ -101,15 +118,28 @@ def other_setting(job: Job, flag: str, saved: object, given: object) -> InputErr
 
 
 def load_engines(path: Path) -> list[Engine]:
-    """A single daemon's engine, or a group's in order of partition. Safe beside a running daemon."""
+    return load_with_time(path)[0]
+
+
+def load_with_time(path: Path) -> tuple[list[Engine], int]:
+    """A single daemon's engine, or a group's in order of partition, and when the oldest of them was saved, in
+    milliseconds since 1970. Safe beside a running daemon."""
     root = StateFolder(path)
     folders = [root.partition(number) for number in root.partitions()] or [root]
-    engines = [_engine(contents) for folder in folders if (contents := folder.load_latest())]
+    engines, times = [], []
+    for folder in folders:
+        if contents := folder.load_latest():
+            engines.append(_engine(contents))
+            # A file's own time does not survive a copy, but a library's checkpoint has no other.
+            saved_at = contents[0].get("stream", {}).get("saved_at")
+            times.append(saved_at or (folder.path / folder.names()[-1]).stat().st_mtime_ns // 10**6)
     if not engines:
         raise InputError(f"there is no checkpoint in {path}")
-    if len(engines) < len(folders):
-        log.warning("%d of the group's partitions have no checkpoint yet", len(folders) - len(engines))
-    return engines
+    if missing := (root.group_settings() or {}).get("partitions", len(folders)) - len(engines):
+        log.warning(
+            "%d of the group's partitions have no checkpoint yet, so their items are missing", missing
+        )
+    return engines, min(times)
 
 
 def _engine(contents: Contents) -> Engine:

@@ -1,9 +1,10 @@
 """Writing to the output topics."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from streamrasch.daemon.context import Context
+from streamrasch.daemon.overwriting import Guard
 from streamrasch.engine import Engine, tables
 from streamrasch.errors import Rejected
 from streamrasch.kafka.batch import Record
@@ -19,25 +20,24 @@ _SLICE_VOTES, _BRIEF_VOTES = 65_536, 2_048  # that are tallied for one slice of 
 class Publisher:
     """Sends one engine's changes in bounded slices, under versions that only rise."""
 
-    def __init__(self, context: Context, sink: Sink, engine: Engine, next_version: int) -> None:
+    def __init__(self, context: Context, sink: Sink, engine: Engine, guard: Guard, next_version: int) -> None:
         self._context, self._job, self._status = context, context.job, context.status
-        self._sink, self._engine = sink, engine
+        self._sink, self._engine, self.guard = sink, engine, guard
         self.next_version = next_version
         #: How many records were sent, by topic.
         self.sent: Counter[str] = Counter()
         #: When the first record was sent that the broker has not yet confirmed.
         self.unconfirmed_since: float | None = None
-        #: Is given this publisher, and the items whose tombstones have just been sent.
-        self.after_tombstones: Callable[[Publisher, list[str]], None] = lambda publisher, items: None
 
     def posteriors(self, limit: int, moved_too: bool = True) -> None:
         """Some of the items whose votes have changed and, if `moved_too`, of those that the fit has moved."""
         with self._status.engines.lock:
             table, forgotten = self._engine.item_feed.take(limit, moved_too)
+        if self.guard.unmatched and (held := self.guard.held_back(table["item"])):
+            # Each is due again with its next vote. If none comes, the guard stops the daemon.
+            table = tables.take(table, [at for at, item in enumerate(table["item"]) if item not in held])
         # Tombstones go first, since an item may have been forgotten and then rated again.
         self.send(self._job.posteriors, [item.encode() for item in forgotten], [None] * len(forgotten))
-        if forgotten:
-            self.after_tombstones(self, forgotten)
         if n := len(table["item"]):
             messages = encode_posteriors(table, self._engine.scale, self.next_version, self._job.format)
             self.next_version += n
@@ -64,14 +64,20 @@ class Publisher:
             messages = [encode_reject(job.topic, record, error, job.format) for record, error in part]
             self.send(job.rejects, [key for key, _ in messages], [value for _, value in messages])
 
-    def send(self, topic: str, keys: Sequence[bytes | None], values: Sequence[bytes | None]) -> None:
+    def send(
+        self,
+        topic: str,
+        keys: Sequence[bytes | None],
+        values: Sequence[bytes | None],
+        partition: int | None = None,
+    ) -> None:
         if keys:
             if self._sink.in_flight() > MAX_IN_FLIGHT:
                 self.confirm()
             if self.unconfirmed_since is None:
                 self.unconfirmed_since = self._context.clock.now()
             self.sent[topic] += len(keys)
-            self._sink.send(topic, keys, values)
+            self._sink.send(topic, keys, values, partition=partition)
 
     def confirm(self) -> None:
         """Wait until the broker has all that was sent. In a group, this commits the transaction."""

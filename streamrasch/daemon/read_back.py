@@ -1,18 +1,21 @@
 """Reading the output topics back, to learn what was published after the last checkpoint."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.job import Job
+from streamrasch.daemon.overwriting import OTHER_SCALE
 from streamrasch.daemon.progress import Bookmark, Progress
 from streamrasch.daemon.topic_checks import lacks
-from streamrasch.errors import Rejected, StreamraschError
+from streamrasch.errors import InputError, Rejected, StreamraschError
 from streamrasch.kafka.batch import Record
 from streamrasch.kafka.ports import READ, Cluster, Offsets, Unavailable
 from streamrasch.kafka.retention import COMPACTION_DEADLINE
 from streamrasch.messages.codec import unpack
+from streamrasch.scale import Scale
 
 MAX_VERSION = 2**62  # anything above was not written by a daemon
 
@@ -26,6 +29,9 @@ class UnsavedOutput:
     workers: set[str] = field(default_factory=set)
     rejects: set[tuple[int, int]] = field(default_factory=set)  # each one's partition and offset
     last_version: int = 0
+    #: The votes of each item's latest posterior that was read, and ends of the ratings topic that cover them all.
+    votes: dict[str, float] = field(default_factory=dict)
+    ratings_ends: Offsets = field(default_factory=dict)
 
     def continues(self, progress: Progress) -> bool:
         """Whether these are the very topics that the state published to, with nothing cut from them."""
@@ -51,16 +57,11 @@ def ensure_outputs(cluster: Cluster, job: Job, partitions: int) -> dict[str, Boo
     return {topic: ensure_topic(cluster, topic, partitions, topic != job.rejects) for topic in job.outputs}
 
 
-def has_posteriors(cluster: Cluster, job: Job) -> bool:
-    topic = job.posteriors
-    return bool(cluster.describe(topic)) and cluster.start_offsets(topic) != cluster.end_offsets(topic)
-
-
 def read_back(context: Context, partitions: int, states: Sequence[Progress]) -> UnsavedOutput:
     """Read the output topics from where the states left them, creating them where absent.
 
-    A state that is new to these topics will publish everything. For it they are read whole, but only to find
-    the highest version.
+    A state that is new to these topics will publish everything. For it they are read whole, to find the
+    highest version, and the posteriors that it would replace.
     """
     job = context.job
     ends = ensure_outputs(context.cluster, job, partitions)
@@ -79,21 +80,38 @@ def read_back(context: Context, partitions: int, states: Sequence[Progress]) -> 
                 if fields.get("topic") == job.topic and type(partition) is int and type(offset) is int:
                     found.rejects.add((partition, offset))
                 continue
-            if type(version := fields.get("version")) is int and version < MAX_VERSION:
-                found.last_version = max(found.last_version, version)
-            if record.key and record.offset >= unknown_from[record.partition]:
-                keys = found.items if topic == job.posteriors else found.workers
-                keys.add(record.key.decode(errors="replace"))
+            found.last_version = max(found.last_version, _version(fields))
+            key = (record.key or b"").decode(errors="replace")
+            if key and topic == job.posteriors:
+                found.votes[key] = _votes(fields, job.scale)
+            if key and record.offset >= unknown_from[record.partition]:
+                (found.items if topic == job.posteriors else found.workers).add(key)
+    found.votes = {item: n for item, n in found.votes.items() if n}
+    found.ratings_ends = context.cluster.end_offsets(job.topic)
     return found
 
 
-def past_markers(context: Context, partitions: int, ends: dict[str, Bookmark]) -> dict[str, Bookmark]:
-    """The ends that `read_back` found, moved on if nothing but markers has come since.
+def last_version(records: Iterable[Record]) -> int:
+    return max((_version(_fields(record.value)) for record in records), default=0)
 
-    It waits for any transaction that a killed member of a group left open, whose marker then lies past those ends.
-    """
-    since = read_back(context, partitions, [Progress(context.job.topic, outputs=ends)])
-    return ends if since.items or since.workers else since.ends
+
+def _version(fields: dict) -> int:
+    return version if type(version := fields.get("version")) is int and version < MAX_VERSION else 0
+
+
+def _votes(posterior: dict, scale: Scale) -> float:
+    """A score has no levels, so any model's posterior may take its place."""
+    if isinstance(levels := posterior.get("levels"), list) and not _are_levels_of(scale, *map(str, levels)):
+        return OTHER_SCALE
+    return sum(n for name in ("n_ratings", "n_dont_know") if type(n := posterior.get(name)) is int)
+
+
+@lru_cache(16)
+def _are_levels_of(scale: Scale, *names: str) -> bool:
+    try:
+        return scale.same_levels(Scale(list(names)))
+    except InputError:
+        return False
 
 
 def posterior_keys(context: Context, unsaved: UnsavedOutput) -> Iterator[str]:

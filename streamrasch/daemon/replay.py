@@ -9,12 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamrasch.daemon.carried import first_state
-from streamrasch.daemon.compaction import CompactionGaps
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.crowd_notices import check_overlap, check_target
 from streamrasch.daemon.intake import Intake
 from streamrasch.daemon.job import Job
-from streamrasch.daemon.place import overwritten_from_less
+from streamrasch.daemon.overwriting import Guard
 from streamrasch.daemon.progress import Bookmark, capture, restore
 from streamrasch.daemon.publisher import Publisher
 from streamrasch.daemon.read_back import ensure_outputs, read_back
@@ -23,17 +22,14 @@ from streamrasch.daemon.topic_checks import check_topics, inspect_topics
 from streamrasch.daemon.waiter import Waiter
 from streamrasch.engine import Engine
 from streamrasch.errors import InputError, StreamraschError
-from streamrasch.events import Events
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Cluster, Offsets, OffsetsLost, Source, Topic
-from streamrasch.kafka.retention import is_compacted
 from streamrasch.kafka.retrying import retry
 from streamrasch.storage.folder import StateFolder
 
 log = logging.getLogger(__name__)
 
 STALL_S = 120.0  # long enough for a broker to restart
-_KEYS_SAMPLED = 100  # of each batch
 
 
 @dataclass(frozen=True)
@@ -69,46 +65,37 @@ def replay_range(
             raise InputError(f"{job.state} already holds a state, and replay needs a new or empty folder")
         engine, progress = restore(first_state(job), job)
         topic, starts, ends, latest = retry(lambda: _find_range(cluster, job.topic, start, stop))
-        if is_partial := start == Bound() and any(starts.values()):
-            _check_expired(cluster, job, starts)
+        if start == Bound() and any(starts.values()):
+            log.warning(
+                "older records of %s have expired, so the replay starts at offsets %s", job.topic, starts
+            )
         if job.out_prefix:
             retry(lambda: ensure_outputs(cluster, job, topic.partitions))
         setups = retry(lambda: inspect_topics(cluster, job, publishes=bool(job.out_prefix)))
         check_topics(job, setups, status.notices)
-        compacted = is_compacted(setups[job.topic].configs)
         clock, publisher = status.clock, None
         context = Context(job, cluster, status, clock, Waiter(clock, _check_stall))
         if job.out_prefix:
             found = retry(lambda: read_back(context, topic.partitions, [progress]))
             # No clock goes into these versions, so that two replays give the same bytes.
             sink = retry(cluster.sink)
-            publisher = Publisher(context, sink, engine, found.last_version + 1)
+            publisher = Publisher(
+                context, sink, engine, Guard(job, engine, found.votes), found.last_version + 1
+            )
             cleanup.callback(publisher.close)
 
         # Timestamps need not rise with offsets, so a range of times is picked out of all that follows.
         resume_at, ends = ends, latest if stop.ts is not None else ends
         intake = Intake(context, engine)
         total = sum(ends.values()) - sum(starts.values())
-        n_read, compaction_drops_votes, gaps = 0, False, CompactionGaps(starts if compacted else {})
         with closing(retry(lambda: cluster.source(job.topic))) as source:
             for records, left in merged(source, starts, ends, job.batch):
-                wanted = _between(records, start.ts, stop.ts)
-                taken = intake.take(wanted)
-                n_read += len(records)
-                gaps.note(records)
-                compaction_drops_votes |= compacted and _votes_share_keys(wanted, taken.events)
+                taken = intake.take(_between(records, start.ts, stop.ts))
                 if publisher:
                     publisher.rejects(taken.rejects)
                 on_progress(1 - left / total)
         if (now := retry(lambda: cluster.describe(job.topic))) is None or now.id != topic.id:
             raise StreamraschError(f"the topic {job.topic} was deleted during the replay")
-        if compaction_drops_votes and gaps.are_found(ends, latest):
-            raise StreamraschError(
-                f"only {n_read} of {total} offsets of {job.topic} still hold a record, and its "
-                "cleanup.policy=compact drops all but the last rating of each key; nothing was saved. "
-                "Send the ratings again to a topic with cleanup.policy=delete, or set that on this one to "
-                "replay what is left. If the gaps are only from transactions, that is all of them"
-            )
 
         if 2 * status.rejects.get("unknown_label", 0) > status.records or (
             sum(status.rejects.values()) > 0.99 * status.records
@@ -119,6 +106,8 @@ def replay_range(
                 "so --levels or --format is probably wrong; nothing was saved"
             )
 
+        if publisher:
+            publisher.guard.end_waiting()
         if settle:
             engine.settle()
         check_overlap(status.notices, engine)
@@ -133,7 +122,6 @@ def replay_range(
             progress.next_version = publisher.next_version
         # With no output marks, a daemon that goes on from here publishes everything to its own topics.
         progress.input = Bookmark(topic.id, resume_at)
-        progress.partial_for = (job.out_prefix or "") if is_partial else None
         folder.save(*capture(engine, progress))
     return engine
 
@@ -196,20 +184,6 @@ def _find_range(
             raise InputError(f"in partition {p} the range ends at {ends[p]}, before its start at {starts[p]}")
         ends[p] = max(min(ends[p], latest[p]), starts[p])
     return topic, starts, ends, latest
-
-
-def _check_expired(cluster: Cluster, job: Job, starts: Offsets) -> None:
-    """For a replay of the whole topic, whose oldest records are gone."""
-    if job.out_prefix and (loss := retry(lambda: overwritten_from_less(cluster, job))):
-        raise StreamraschError(f"{loss}. Take another --out-prefix, or accept that with --from-time 0")
-    log.warning("older records of %s have expired, so the replay starts at offsets %s", job.topic, starts)
-
-
-def _votes_share_keys(records: Records, events: Events) -> bool:
-    """Whether the key is the item or the worker. Compaction does no harm where it is both together."""
-    sample = slice(_KEYS_SAMPLED)
-    ids = {name.encode() for column in (events.item, events.worker) for name in column.take(sample).texts()}
-    return any(record.key in ids for record in records.take(sample))
 
 
 def _between(records: Records, from_ts: int | None, to_ts: int | None) -> Records:

@@ -4,7 +4,6 @@ A single daemon has one shard, over all partitions. A group has one for each par
 """
 
 import math
-from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,13 +12,13 @@ from streamrasch.daemon.chores import Chores
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.crowd_notices import check_target
 from streamrasch.daemon.intake import Intake, Taken
+from streamrasch.daemon.overwriting import Guard
 from streamrasch.daemon.pacing import MOST_OWED_S, Chore, Mode, Pacer, Situation
 from streamrasch.daemon.place import Place
-from streamrasch.daemon.progress import Progress
+from streamrasch.daemon.progress import Bookmark, Progress
 from streamrasch.daemon.publisher import Publisher
 from streamrasch.daemon.read_back import UnsavedOutput, posterior_keys
 from streamrasch.engine import Engine
-from streamrasch.events import Events
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Sink
 
@@ -37,12 +36,15 @@ def _take_up_publishing(
 ) -> Publisher:
     """Make all that the topics may have wrong due again, and return a publisher whose versions outrank them."""
     engine, progress, _ = restored
+    guard = Guard(context.job, engine, unsaved.votes)
     if unsaved.continues(progress):
         engine.item_feed.republish(unsaved.items)
         engine.worker_feed.republish(unsaved.workers)
     else:
         engine.item_feed.republish_all()
         progress.outputs = dict(unsaved.ends)
+        if guard.unmatched:
+            progress.outputs[context.job.posteriors] = Bookmark(unsaved.ends[context.job.posteriors].id, {})
     if engine.item_feed.lacks_ids:  # a checkpoint has no forgotten item's id, but the topic may
         keys = posterior_keys(context, unsaved)
         while some := list(islice(keys, context.job.batch)):
@@ -50,7 +52,7 @@ def _take_up_publishing(
     # Versions start at the clock in microseconds, which outruns any publisher. So they rise even where
     # tombstones or a deleted topic have hidden the old ones.
     version = max(progress.next_version, unsaved.last_version + 1, context.clock.since_1970_us())
-    return Publisher(context, sink, engine, version)
+    return Publisher(context, sink, engine, guard, version)
 
 
 class Shard:
@@ -61,21 +63,22 @@ class Shard:
         unsaved: UnsavedOutput,
         sink: Sink,
         destination: Destination,
-        reports_workers: bool = True,
+        number: int = 0,
     ) -> None:
         self._job, self._clock = context.job, context.clock
         self.engine, progress, self.place = restored
+        context.status.leases.restore(number, progress.leases, context.clock)
         continues = unsaved.continues(progress)
-        #: Where the output topics ended when the shard started.
-        self.first_output_ends = unsaved.ends
+        self._ratings_ends, self._lock = unsaved.ratings_ends, context.status.engines.lock
         self.publisher = _take_up_publishing(context, sink, restored, unsaved)
         self.checkpointer = Checkpointer(
-            context, self.engine, self.place, progress, self.publisher, destination
+            context, self.engine, self.place, progress, self.publisher, destination, number
         )
         if continues:
             self.checkpointer.sent_rejects = {(p, n) for p, n in unsaved.rejects if p in self.place.offsets}
         self.pacer = Pacer(self._job, context.traffic, self._clock.now())
-        self.chores = Chores(context, self.engine, self.publisher, self.pacer, reports_workers)
+        # Every engine knows every worker, so the reports are left to one of them.
+        self.chores = Chores(context, self.engine, self.publisher, self.pacer, reports_workers=number == 0)
         self.intake = Intake(context, self.engine, live=True)
         #: Quiet, settled, and with nothing left to publish.
         self.idle = False
@@ -90,9 +93,9 @@ class Shard:
         """False while overdue posteriors are being published, so that fast input cannot delay them for ever."""
         return self.pacer.mode is not Mode.FLUSHING
 
-    def consume(self, records: Records, before: Callable[[Events], None] | None = None) -> Taken:
+    def consume(self, records: Records) -> Taken:
         began = self._clock.now()
-        taken, sent = self.intake.take(records, before), self.checkpointer.sent_rejects
+        taken, sent = self.intake.take(records), self.checkpointer.sent_rejects
         self.publisher.rejects([(r, why) for r, why in taken.rejects if (r.partition, r.offset) not in sent])
         self.checkpointer.note(taken)
         for events in filter(None, (taken.events, taken.bans)):
@@ -109,12 +112,24 @@ class Shard:
         self.chores.note_change()
         self.checkpointer.has_changes = True
 
+    def publish_again(self, their_version: int) -> None:
+        """Another writer has been at the output topics, so none of what they hold can be trusted."""
+        engine, publisher = self.engine, self.publisher
+        publisher.next_version = max(publisher.next_version, their_version + 1, self._clock.since_1970_us())
+        with self._lock:
+            engine.item_feed.republish_all()
+            engine.worker_feed.republish(engine.state.worker_ids.texts(engine.worker_rows()))
+        self.note_change()
+
     def work(self) -> float:
         """One turn: publish what was just rated, then do some chores. Returns the seconds until there is more."""
         self.checkpointer.finish_if_written()
+        if self.publisher.guard.is_waiting and self.place.has_reached(self._ratings_ends):
+            self.publisher.guard.end_waiting()
         engine, feed, pacer, began = self.engine, self.engine.item_feed, self.pacer, self._clock.now()
-        lag = sum(self.place.lag.values())
-        seen = Situation(sum(self.place.offsets.values()), lag, engine.settled, feed.has_changed)
+        lag = sum(self.place.lag.values()) + self.place.strays_lag
+        position = sum(self.place.offsets.values()) + self.place.strays_position
+        seen = Situation(position, lag, engine.settled, feed.has_changed)
         # A lag may be records that cannot be read yet: in an open transaction, or on a broker that is down.
         more_to_read, self._has_read = bool(lag) and (self._has_read or not self.takes_input), False
         mode = pacer.decide_mode(began, seen)

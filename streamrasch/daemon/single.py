@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager, ExitStack
 
 from streamrasch.daemon.carried import first_state, say_if_unused
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.place import allow_fresh_start, overwritten_from_less, resume
+from streamrasch.daemon.overwriting import give_way_or_go_on
+from streamrasch.daemon.place import resume
 from streamrasch.daemon.progress import Bookmark, Progress, restore
 from streamrasch.daemon.publisher import Publisher
-from streamrasch.daemon.read_back import past_markers, read_back
+from streamrasch.daemon.read_back import read_back
 from streamrasch.daemon.shard import Restored, Shard
 from streamrasch.engine import Engine
 from streamrasch.kafka.batch import Records
@@ -61,23 +62,16 @@ class Single:
         context, job, cluster = self._context, self._job, self._context.cluster
         assert self._loaded is not None
         (engine, progress), self._loaded = self._loaded, None
-        is_fresh, is_partial = progress.input is None, progress.partial_for not in (None, job.prefix)
-        if is_fresh or is_partial:
-            allow_fresh_start(job, overwritten_from_less(cluster, job))
         place = resume(context, topic, progress, range(topic.partitions))
         unsaved = read_back(context, topic.partitions, [progress])
-        ends = past_markers(context, topic.partitions, unsaved.ends)
         self._source = context.waiter.retry(lambda: cluster.source(job.topic, f"streamrasch.{job.prefix}"))
         cleanup.callback(self._source.close)
         sink, restored = context.waiter.retry(cluster.sink), Restored(engine, progress, place)
         self.shards[None] = Shard(context, restored, unsaved, sink, _OwnFolder(self._folder))
+        self._output_ends = unsaved.ends
         self._not_sent_from_here = {
-            name: sum(ends[name].offsets.values()) for name in (job.posteriors, job.workers)
+            name: sum(unsaved.ends[name].offsets.values()) for name in (job.posteriors, job.workers)
         }
-        if is_partial or (is_fresh and any(place.offsets.values())):
-            progress.partial_for = job.prefix
-            # Otherwise a crash before the first checkpoint would look like the loss of the folder.
-            self._shard.checkpointer.save_now({})
         log.info(
             "reading %s into %s, with %d ratings in the state and %d records to catch up on",
             *(job.topic, job.posteriors, engine.n_ratings, sum(place.lag.values())),
@@ -101,12 +95,19 @@ class Single:
         for partition in range(topic.partitions):
             self._shard.place.offsets.setdefault(partition, 0)
 
-    def has_new_rival(self, output_ends: dict[str, Bookmark]) -> bool:
+    def watch_outputs(self, ends: dict[str, Bookmark]) -> None:
         """With no transactions, each record that is sent takes exactly one offset."""
-        before, sent = self._not_sent_from_here, self._shard.publisher.sent
-        now = {name: sum(end.offsets.values()) - sent[name] for name, end in output_ends.items()}
+        shard, before, since = self._shard, self._not_sent_from_here, self._output_ends
+        now = {name: sum(end.offsets.values()) - shard.publisher.sent[name] for name, end in ends.items()}
         self._not_sent_from_here = {name: max(n, now.get(name, 0)) for name, n in before.items()}
-        return self._not_sent_from_here != before
+        self._output_ends = since | ends
+        if self._not_sent_from_here != before:
+            found = read_back(
+                self._context, len(shard.place.offsets), [Progress(self._job.topic, outputs=since)]
+            )
+            is_superseded = found.last_version >= shard.publisher.next_version
+            shard.publish_again(found.last_version)
+            give_way_or_go_on(self._job, is_superseded)
 
     def commit(self, offsets: Offsets) -> None:
         self._source.commit(offsets)

@@ -12,8 +12,8 @@ from streamrasch.kafka.ports import Cluster, DeliveryFailed, Offsets, Topic, Una
 class Survey(NamedTuple):
     topic: Topic
     ends: Offsets
-    #: Where the output topics end, if a checkpoint was due.
-    outputs: dict[str, Bookmark] | None
+    #: Where the output topics end.
+    outputs: dict[str, Bookmark]
     #: How the topics are set up, if it was time to look again.
     setups: Setups | None = None
 
@@ -24,9 +24,9 @@ def describe_ratings(cluster: Cluster, job: Job) -> Topic:
     raise Unavailable(f"there is no topic {job.topic}")
 
 
-def survey(cluster: Cluster, job: Job, for_checkpoint: bool, inspect: bool = False) -> Survey:
+def survey(cluster: Cluster, job: Job, inspect: bool = False) -> Survey:
     setups = inspect_topics(cluster, job) if inspect else None
-    outputs = output_ends(cluster, job) if for_checkpoint else None
+    outputs = output_ends(cluster, job)
     return Survey(describe_ratings(cluster, job), cluster.end_offsets(job.topic), outputs, setups)
 
 

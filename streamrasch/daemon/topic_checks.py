@@ -17,7 +17,7 @@ _WAY_ON = "docs/operations.md lists the ACLs to grant"
 
 
 def inspect_topics(cluster: Cluster, job: Job, publishes: bool = True) -> Setups:
-    outputs = [*job.outputs, *([job.shared] if job.group else [])] if publishes else []
+    outputs = [*job.outputs, *([job.shared, job.strays] if job.group else [])] if publishes else []
     return {topic: cluster.inspect(topic) for topic in (job.topic, *outputs)}
 
 
@@ -31,7 +31,7 @@ def check_topics(job: Job, setups: Setups, notices: Notices) -> None:
         return _joined(check(topic, setups[topic].configs) for topic in topics if topic in setups)
 
     results = job.posteriors, job.workers, job.shared
-    for operation, needed in ((READ, (job.topic, job.shared)), (WRITE, results)):
+    for operation, needed in ((READ, (job.topic, job.shared, job.strays)), (WRITE, (*results, job.strays))):
         if topics := denied(operation, *needed):
             raise StreamraschError(f"{lacks(operation, topics)}; {_WAY_ON}")
 
@@ -41,6 +41,10 @@ def check_topics(job: Job, setups: Setups, notices: Notices) -> None:
         f"{lacks(WRITE, unwritten)}, so the first bad record will stop it; {_WAY_ON}" if unwritten else None,
     ]
     notices.put("permissions", _joined(troubles))
+    if job.strays in setups and retention.is_compacted(setups[job.strays].configs):
+        raise StreamraschError(
+            f"the topic {job.strays} is compacted, which loses ratings; set cleanup.policy=delete"
+        )
     notices.put("ratings_compacted", faults(retention.compacted_ratings, job.topic))
     notices.put("ratings_expire", faults(retention.expiring_ratings, job.topic))
     notices.put("outputs_not_compacted", faults(retention.uncompacted_results, *results))

@@ -17,6 +17,14 @@ WIDTH = 10  # the number of columns
 # The only header that is kept. Debezium puts it on the delete of a row that lives on under another key.
 NEW_KEY = "__debezium.newkey"
 
+_BUNDLED = [PARTITION, OFFSET, TIMESTAMP, KEY_SIZE, VALUE_SIZE]  # the columns that a bundle keeps
+_NUMBER = np.dtype("<i8")
+
+
+def gather(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> bytes:
+    """These pieces of `data`, end to end."""
+    return data[np.repeat(starts + sizes - np.cumsum(sizes), sizes) + np.arange(sizes.sum())].tobytes()
+
 
 class Record(NamedTuple):
     partition: int
@@ -90,6 +98,35 @@ class Records:
             value_at += size - low
             row, size = row + len(batch), size + high - low
         return cls(np.frombuffer(b"".join(parts), np.uint8), rows)
+
+    def bundles(self, n_bytes: int) -> Iterator[bytes]:
+        """The records as values of about this size, and at most one record more.
+
+        A bundle is the number of its records, their `_BUNDLED` columns, and then each one's key and value.
+
+        >>> (bundle,) = Records.of([Record(2, 7, 1000, b"k", None), Record(2, 9, -1, None, b"v")]).bundles(99)
+        >>> [tuple(record) for record in Records.of_bundle(bundle)]
+        [(2, 7, 1000, b'k', None), (2, 9, -1, None, b'v')]
+        """
+        sizes = self.rows[:, [KEY_SIZE, VALUE_SIZE]].clip(0)
+        numbers = np.cumsum(sizes.sum(axis=1) + len(_BUNDLED) * _NUMBER.itemsize) // n_bytes
+        for part in np.split(np.arange(len(self)), np.flatnonzero(np.diff(numbers)) + 1):
+            rows = self.rows[part]
+            head = np.append(len(rows), rows[:, _BUNDLED]).astype(_NUMBER).tobytes()
+            yield head + gather(self.data, rows[:, [KEY_START, VALUE_START]].ravel(), sizes[part].ravel())
+
+    @classmethod
+    def of_bundle(cls, bundle: bytes) -> "Records":
+        """Raises `ValueError` unless the sizes fit the bytes, since kernels check no bounds."""
+        n = int(np.frombuffer(bundle, _NUMBER, 1)[0])
+        head = np.frombuffer(bundle, _NUMBER, 1 + n * len(_BUNDLED))
+        data, rows = np.frombuffer(bundle, np.uint8, offset=head.nbytes), np.zeros((n, WIDTH), np.int64)
+        rows[:, _BUNDLED] = head[1:].reshape(n, len(_BUNDLED))
+        sizes = rows[:, [KEY_SIZE, VALUE_SIZE]].ravel()
+        if not NULL <= sizes.min() <= sizes.max() <= len(data) or sizes.clip(0).sum() != len(data):
+            raise ValueError("the sizes in a bundle do not fit its bytes")
+        rows[:, [KEY_START, VALUE_START]] = (np.cumsum(sizes.clip(0)) - sizes.clip(0)).reshape(n, 2)
+        return cls(data, rows)
 
     @property
     def partition(self) -> np.ndarray:

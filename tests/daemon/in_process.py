@@ -22,6 +22,10 @@ class Daemon:
     def warnings(self):
         return self.status.notices.current
 
+    @property
+    def has_stopped(self):
+        return self._running.done()
+
     def until(self, condition):
         """Raises what the daemon did, if it stops first."""
         return wait_for(lambda: (self._running.done() and self._running.result()) or condition(), 40)
@@ -31,10 +35,10 @@ class Daemon:
 
 
 @contextmanager
-def running(settings, state, topic, **changes):
+def running(settings, state, topic, scale=SCALE, **changes):
     stop = threading.Event()
     with closing(connect(settings)) as cluster, ThreadPoolExecutor(1) as thread:
-        loop = Loop(cluster, Job(SCALE, state, topic, **PACE | changes))
+        loop = Loop(cluster, Job(scale, state, topic, **PACE | changes))
         future = thread.submit(loop.run, stop)
         try:
             yield Daemon(loop.status, future)
@@ -48,8 +52,8 @@ def run_until_it_fails(settings, state, topic, **changes):
         daemon.until(lambda: False)
 
 
-def replayed(settings, state, topic, from_ts=None, **changes):
+def replayed(settings, state, topic, **changes):
     """The engine, and the warnings."""
     status, job = Status(), Job(SCALE, state, topic, **changes)
     with closing(connect(settings)) as cluster:
-        return replay_range(cluster, job, Bound(ts=from_ts), Bound(), status), status.notices.current
+        return replay_range(cluster, job, Bound(), Bound(), status), status.notices.current

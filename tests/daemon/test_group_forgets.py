@@ -2,10 +2,8 @@
 
 import time
 
-import numpy as np
 import pytest
 
-from streamrasch.daemon.group.by_hash import ByHash
 from streamrasch.daemon.progress import load_engines
 from tests.daemon.support import T0, column, crowd, feed, latest, log_of, quick_job, run_until_idle
 
@@ -38,7 +36,7 @@ def test_an_untimed_forget_erases_a_ts_that_is_ahead_whichever_is_read_first(tmp
     assert status.stale["forget"] == 0
 
 
-def test_a_rating_that_is_sent_later_stays_when_a_new_owner_meets_the_forgets_again(tmp_path):
+def test_a_rating_that_is_sent_later_stays_through_a_restart(tmp_path):
     cluster = log_of([], partitions=2)
     forgets = [sending(cluster, FORGET, 1, NOW + n) for n in range(2)]
     for steps in ([*forgets, sending(cluster, AHEAD, 0, NOW + 2)], []):
@@ -55,28 +53,12 @@ def test_a_forget_that_loses_in_another_partition_is_counted_once(tmp_path):
 
 
 @pytest.mark.parametrize("forgetter", [0, 1])
-def test_a_tombstone_that_is_published_again_hides_no_live_item(tmp_path, forgetter):
+def test_a_tombstone_that_is_published_again_hides_no_live_item(tmp_path, caplog, forgetter):
     cluster = log_of(crowd(5), partitions=2)
     feed(cluster, [FORGET | {"ts": T0}], partition=forgetter)
     feed(cluster, [RATING | {"ts": T0 + 10}], partition=1 - forgetter)
-    status = run(cluster, tmp_path, lambda: cluster.append("ratings.workers", b"rival", None))
-    assert "second_writer" in status.notices.current and "x" in published(cluster)
-
-
-def test_records_are_found_by_hash_and_from_a_number_on():
-    table = ByHash(np.dtype([("hash", "<u8"), ("ts", "<i8")]))
-    for records in ([(2**64 - 1, 1), (5, 2), (5, 3)], [(7, 4), (5, 3)]):
-        for record in records:
-            table.add(*record)
-        table.sort()
-
-    def found(first_number):
-        which, records = table.find(np.array([7, 6, 2**64 - 1, 5], np.uint64), first_number)
-        return list(zip(which.tolist(), records["ts"].tolist(), strict=True))
-
-    assert found(0) == [(0, 4), (2, 1), (3, 2), (3, 3)]
-    assert found(3) == [(0, 4), (3, 3)]
-    assert found(5) == []
+    run(cluster, tmp_path, lambda: cluster.append("ratings.workers", b"rival", None))
+    assert "publishing everything again" in caplog.text and "x" in published(cluster)
 
 
 def test_a_forget_on_another_partition_ends_a_registration(tmp_path):

@@ -11,15 +11,18 @@ from contextlib import ExitStack, contextmanager, suppress
 import msgpack
 import numpy as np
 import pytest
+from confluent_kafka import Producer
 
 from streamrasch.daemon.group.shared_topic import SharedView
 from streamrasch.daemon.progress import load_engines
 from streamrasch.daemon.waiter import Waiter
 from streamrasch.errors import InputError, StreamraschError
+from streamrasch.kafka.clients.kafka_python import partitions_of
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.kafka.ports import Fenced
 from streamrasch.scale import Scale
 from streamrasch.storage.folder import StateFolder
+from tests.daemon import in_process
 from tests.daemon.site import real_set, terminate
 from tests.daemon.support import (
     T0,
@@ -29,6 +32,8 @@ from tests.daemon.support import (
     column,
     counts,
     crowd,
+    encode,
+    events_of,
     feed,
     fit,
     latest,
@@ -41,7 +46,7 @@ from tests.daemon.support import (
 from tests.support import streamrasch
 
 EVENTS = crowd(300)
-SHARED = "ratings.g.shared"
+SHARED, STRAYS = "ratings.g.shared", "ratings.g.strays"
 
 
 class Crash(BaseException):
@@ -56,7 +61,7 @@ def run_alone(cluster, state, *actions, **changes):
     """A group of one. It rests a few more times, for its last counts to come round."""
     loop = member(cluster, state, **changes)
     loop.run(Script(loop, [*actions, *[lambda: None] * 3]))
-    assert "second_writer" not in loop.status.notices.current
+    return loop.status
 
 
 @contextmanager
@@ -97,6 +102,34 @@ def test_a_ban_reaches_every_member_and_reports_cover_all(tmp_path):
         wait_for(lambda: published_counts(cluster) == counts(EVENTS))
 
 
+def every_kind(ratings):
+    """Each later event undoes or overrules an earlier one, so any that is lost or out of order shows."""
+    pairs, late = [{"item": event["item"], "worker": event["worker"]} for event in ratings], T0 + 10**6
+    return [
+        *({"op": "register", "item": f"{name}{n}", "ts": T0} for name in "ir" for n in range(30)),
+        *ratings,
+        *(pair | {"op": "retract", "ts": late} for pair in pairs[:30]),
+        *(pair | {"label": 1, "ts": late + 1} for pair in pairs[20:50]),
+        *gold_for({f"i{n}": 1 + n % 5 for n in range(40)}, 10**6 + 2),
+        *({"op": "forget", "item": f"{name}{n}", "ts": late + 3} for name in "ir" for n in range(10)),
+        *({"item": f"i{n}", "worker": "w1", "label": 2, "ts": late + 4} for n in range(5)),
+        {"op": "ban", "worker": "w3", "ts": late + 5},
+    ]
+
+
+def assert_counted_once(engines, events):
+    """As in one engine that took the events in their true order."""
+
+    def said(engines):
+        votes = sorted(row for engine in engines for row in zip(*engine.vote_table().values(), strict=True))
+        labels, status = column(engines, "label"), column(engines, "status")
+        gold = {item: label for item, label in labels.items() if status[item] == "gold"}
+        waiting = sorted(item for engine in engines for item in engine.state.registry.waiting().texts())
+        return votes, gold, waiting, sum(engine.n_items for engine in engines)
+
+    assert said(engines) == said([fit(events, settle=False)])
+
+
 class TestOneMember:
     def test_a_rating_under_another_key_is_rejected(self, tmp_path):
         cluster = log_of(EVENTS)
@@ -108,7 +141,7 @@ class TestOneMember:
         assert cluster.committed["g"] == cluster.end_offsets("ratings")
 
     @pytest.mark.parametrize("forget_first", [False, True])
-    def test_a_forget_erases_an_item_s_share_in_another_partition_and_spares_newer_ratings(
+    def test_a_forget_erases_ratings_in_another_partition_and_spares_newer_ratings(
         self, tmp_path, forget_first
     ):
         cluster, rating = log_of([], partitions=2), {"worker": "w1", "label": 3}
@@ -119,20 +152,60 @@ class TestOneMember:
         steps = [lambda: feed(cluster, old, partition=0), lambda: feed(cluster, new, partition=1)]
         first, second = reversed(steps) if forget_first else steps
         run_alone(cluster, tmp_path, first, *[lambda: None] * 3, second, *[lambda: None] * 3)
-        assert [engine.item_table()["item"] for engine in load_engines(tmp_path)] == [[], ["rated again"]]
+        assert column(load_engines(tmp_path), "n_ratings") == {"rated again": 1}
         last = {record.key: record.value for record in cluster.records("ratings.posteriors")}
         assert [key for key, value in last.items() if value] == [b"rated again"]
         assert not any(b"alice" in record.key + record.value for record in cluster.records(SHARED))
 
-    def test_an_item_that_moved_when_partitions_were_added_is_reported_after_each_start(self, tmp_path):
-        cluster = log_of(EVENTS, partitions=1)
-        cluster.add_partition("ratings")
-        feed(cluster, [EVENTS[0] | {"worker": "new"}], partition=1)
+    def test_a_large_stray_counts_and_a_bad_one_is_rejected_once(self, tmp_path):
+        cluster, notes = log_of([]), {"notes": "x" * 10**6}
+        for n in range(3):
+            rating = {"item": "x", "worker": f"w{n}", "label": 2}
+            bad = rating | {"label": 9}
+            feed(cluster, [rating | notes, bad | notes, bad], partition=n)
+        assert run_alone(cluster, tmp_path).rejects == {"unknown_label": 6}
+        assert published_counts(cluster) == {"x": 3}
+        assert max(len(record.value) for record in cluster.records(STRAYS)) < 1000
+        rejects = [msgpack.unpackb(record.value) for record in cluster.records("ratings.rejects")]
+        assert sorted((r["partition"], r["offset"]) for r in rejects) == [
+            *itertools.product(range(3), (1, 2))
+        ]
+
+    def test_strays_count_on_a_ratings_topic_that_was_made_again(self, tmp_path):
+        cluster, more = (
+            log_of(EVENTS),
+            [EVENTS[0] | {"item": item, "worker": "new"} for item in counts(EVENTS)],
+        )
+        run_alone(cluster, tmp_path)
+        cluster.delete_topic("ratings")
+        cluster.create_topic("ratings", 3)
+        feed(cluster, more)
+        run_alone(cluster, tmp_path, resume_from_earliest=True)
+        assert published_counts(cluster) == counts(EVENTS + more)
+
+    def test_strays_that_are_sent_again_are_skipped(self, tmp_path):
+        cluster = log_of(EVENTS)
+        run_alone(cluster, tmp_path)
+        for bundle in cluster.records(STRAYS):
+            cluster.append(STRAYS, bundle.key, bundle.value, bundle.partition)
+        assert cluster.records(STRAYS) and run_alone(cluster, tmp_path).records == 0
+
+    def test_lost_strays_stop_it(self, tmp_path):
+        cluster = log_of(EVENTS)
+        run_alone(cluster, tmp_path)
+        cluster.append(STRAYS, b"", b"", partition=1)
+        cluster.expire(STRAYS, 1, cluster.end_offsets(STRAYS)[1])
         for _ in range(2):
-            loop, seen = member(cluster, tmp_path), {}
-            look = lambda loop=loop, seen=seen: seen.update(loop.status.notices.current)  # noqa: E731
-            loop.run(Script(loop, [look] * 4))
-            assert f"at least 1, such as {EVENTS[0]['item']!r}" in seen["split_items"]
+            with pytest.raises(StreamraschError, match="has lost records"):
+                run_alone(cluster, tmp_path)
+            cluster.delete_topic(STRAYS)
+        run_alone(cluster, tmp_path, resume_from_earliest=True)
+
+    def test_each_shard_takes_its_part_of_a_gold_file(self, tmp_path):
+        cluster, gold = log_of(EVENTS), events_of(gold_for({f"i{n}": 2 for n in range(9)}, 0))
+        run_alone(cluster, tmp_path, gold=gold)
+        assert sum(engine.n_items for engine in load_engines(tmp_path)) == 300
+        assert sum(message["status"] == "gold" for message in posteriors(cluster).values()) == 9
 
     def test_added_partitions_stop_it(self, tmp_path):
         cluster = log_of(EVENTS)
@@ -200,7 +273,7 @@ class TestOneMember:
         more = [event | {"worker": "new"} for event in EVENTS[:1]]
         cluster.fault = join_at_the_second_fence
         loop.run(Script(loop, [the_other_leaves, lambda: None]))
-        assert covered == [[0, 2]] and "second_writer" not in loop.status.notices.current
+        assert covered == [[0, 2]]
         assert column(load_engines(tmp_path), "n_ratings") == counts(EVENTS + more)
 
     @pytest.mark.parametrize(
@@ -208,12 +281,9 @@ class TestOneMember:
     )
     def test_seeded_crashes_and_lost_deliveries(self, tmp_path, monkeypatch, seed):
         monkeypatch.setattr("os.fsync", lambda descriptor: None)
-        undo = [
-            {"op": "ban", "worker": "w3", "ts": T0 + 10**6},
-            {"op": "forget", "item": "i5", "ts": T0 + 10**6},
-        ]
-        events = EVENTS[:700] + undo + EVENTS[700:]
-        rng, cluster = random.Random(seed), log_of(events)
+        events, rng, cluster = every_kind(EVENTS), random.Random(seed), log_of([])
+        for event in events:
+            feed(cluster, [event], partition=rng.randrange(3))
         crashes, losses = [rng.randrange(1, 90) for _ in range(8)], set(rng.sample(range(2000), 5))
         sent = itertools.count()
 
@@ -230,7 +300,7 @@ class TestOneMember:
                 run_alone(cluster, tmp_path, batch=200)
                 break
         engines = load_engines(tmp_path)
-        assert column(engines, "n_ratings") == column([fit(events)], "n_ratings")
+        assert_counted_once(engines, events)
         assert_published(posteriors(cluster), engines)
 
 
@@ -267,7 +337,7 @@ class TestGold:
     RATINGS, TRUTH = one_level_high()
 
     def partitions(self, cluster):
-        return {record.key.decode(): record.partition for record in cluster.records("ratings")}
+        return dict(zip(self.TRUTH, partitions_of([item.encode() for item in self.TRUTH], 3), strict=True))
 
     def right_by_partition(self, cluster, gold):
         """On the topic, among the items that are not gold."""
@@ -437,7 +507,56 @@ def test_members_join_leave_die_and_freeze(site_with, client):
     wait_for(lambda: site.broker.committed(site.topic) == site.cluster.end_offsets(site.topic))
     terminate(joiner)
     terminate(sleeper)
-    assert not any("second daemon" in process.log() for process in (leaver, victim, sleeper, joiner))
+    assert not any("something else has" in process.log() for process in (leaver, victim, sleeper, joiner))
+    assert not site.read(f"{site.topic}.strays")
+
+
+def produce_with_crc32(site, events):
+    producer = Producer({"bootstrap.servers": site.broker.servers})
+    for key, value in zip(*encode(events), strict=True):
+        producer.produce(site.topic, value, key)
+    assert producer.flush(30) == 0
+
+
+def send_with_both_partitioners(site, events):
+    produce_with_crc32(site, events[::2])
+    site.send(events[1::2])
+
+
+def test_every_event_counts_whichever_partitioner_sent_it(site_with):
+    site, events = site_with(3), every_kind(EVENTS)
+    where = site.broker.settings(), site.state, site.topic
+    send_with_both_partitioners(site, events[:1000])
+    with (
+        in_process.running(*where, group=site.topic) as one,
+        in_process.running(*where, group=site.topic) as other,
+    ):
+        send_with_both_partitioners(site, events[1000:])
+        expected = column([fit(events, settle=False)], "n_ratings")
+        one.until(lambda: {i: m["n_ratings"] for i, m in latest(site.read("posteriors")).items()} == expected)
+        one.until(lambda: one.status.idle and other.status.idle)
+    assert_counted_once(site.engines(), events)
+    assert sum(site.cluster.end_offsets(site.topic).values()) == len(events)
+    assert_counted_once([in_process.replayed(where[0], site.folder / "replay", site.topic)[0]], events)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("client", ["kafka-python", "confluent-kafka"])
+def test_strays_count_once_while_members_are_killed(site_with, client):
+    site, events = site_with(4), every_kind(crowd(1_000))
+    site.where += ["--client", client]
+    members = start_members(site, 2, every="2s")
+    for step, start in enumerate(range(0, len(events), 100)):
+        send_with_both_partitioners(site, events[start : start + 100])
+        time.sleep(0.15)
+        if step % 20 == 15:
+            members.pop(0).kill()
+            members += start_members(site, 1, every="2s")
+    engines = come_to_rest(site, column([fit(events, settle=False)], "n_ratings"))
+    assert_counted_once(engines, events)
+    assert_published(latest(site.read("posteriors")), engines)
+    for process in members:
+        terminate(process)
 
 
 @pytest.mark.slow

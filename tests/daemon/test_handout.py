@@ -1,12 +1,27 @@
 """Handing out work, and the job's progress, beside the real loop."""
 
+from contextlib import ExitStack, suppress
+
 import pytest
 
 from streamrasch.daemon.group.shared_topic import ban_messages
 from streamrasch.daemon.handout import Handout
 from streamrasch.daemon.poster import Poster
 from streamrasch.web import actions, overview
-from tests.daemon.support import T0, Script, events_of, log_of, loop_on, quick_job
+from tests.daemon.in_process import running
+from tests.daemon.support import (
+    T0,
+    Script,
+    crowd,
+    events_of,
+    feed,
+    log_of,
+    loop_on,
+    quick_job,
+    run_until_idle,
+    wait_for,
+)
+from tests.support import read_rows, streamrasch
 
 REGISTERED = [{"op": "register", "item": f"r{n}"} for n in range(30)]
 BAN = {"op": "ban", "worker": "bad", "ts": T0}
@@ -58,3 +73,63 @@ def test_a_job_is_not_complete_until_what_was_posted_has_been_read(tmp_path):
     nothing = posting(b"[]")
     loop.run(Script(loop, [nothing, posting(b'{"op": "gold", "item": "b", "label": 3}'), nothing, nothing]))
     assert seen[:2] == [True, False] and seen[-1]
+
+
+@pytest.mark.parametrize("group", [None, "g"])
+def test_a_crash_keeps_the_leases_of_the_last_checkpoint_and_a_rating_still_ends_one(tmp_path, group):
+    cluster, job, rests, leased = log_of(REGISTERED), quick_job(tmp_path, group=group), [lambda: None] * 4, []
+    loop = loop_on(cluster, job)
+
+    def crash():
+        raise KeyboardInterrupt
+
+    with suppress(KeyboardInterrupt):
+        loop.run(
+            Script(
+                loop, [*rests, lambda: leased.extend(Handout(loop.status, 600).assign(9, "w")), *rests, crash]
+            )
+        )
+    feed(cluster, [{"item": leased[0], "worker": "w", "label": 1}])
+    leases = run_until_idle(cluster, job, *rests).leases
+    assert [leases.count(cluster.clock.now() + seconds) for seconds in (0, 500, 700)] == [8, 8, 0]
+
+
+@pytest.mark.parametrize("n_members", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_leases_survive_a_clean_restart_on_kafka(site_with, n_members):
+    site, handed_out = site_with(3), []
+    site.send([{"op": "register", "item": f"r{n}"} for n in range(400)])
+    job = {"group": site.topic if n_members > 1 else None, "checkpoint_every_s": 3600, "survey_every_s": 0.1}
+    for worker, count in (("first", 200 // n_members), ("second", 400)):
+        with ExitStack() as stack:
+            start = lambda: running(site.broker.settings(), site.state, site.topic, **job)  # noqa: E731
+            statuses = [stack.enter_context(start()).status for _ in range(n_members)]
+            wait_for(
+                lambda statuses=statuses: (
+                    all(s.has_caught_up and s.lag for s in statuses)
+                    and sum(len(s.lag) for s in statuses) == 3
+                )
+            )
+            handed_out += [item for status in statuses for item in Handout(status, 600).assign(count, worker)]
+    assert sorted(handed_out) == sorted(f"r{n}" for n in range(400))
+
+
+def test_export_gives_the_votes_that_count(site_with):
+    site, ratings = site_with(2), crowd(20)
+    undo = [
+        ratings[0] | {"op": "retract"},
+        ratings[1] | {"label": "dont_know"},
+        {"op": "ban", "worker": "w3"},
+    ]
+    site.send(ratings + undo)
+    with running(site.broker.settings(), site.state, site.topic, group=site.topic) as daemon:
+        daemon.has_read(len(ratings + undo))
+        wait_for(
+            lambda: all(engine.is_banned("w3") for engine in daemon.status.engines.by_partition.values())
+        )
+    assert (
+        streamrasch("export", "--state", site.state, "--votes-out", site.folder / "votes.csv").returncode == 0
+    )
+    expected = [
+        {name: str(x) for name, x in e.items()} for e in [undo[1], *ratings[2:]] if e["worker"] != "w3"
+    ]
+    assert sorted(read_rows(site.folder / "votes.csv"), key=lambda row: row["ts"]) == expected

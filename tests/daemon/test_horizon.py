@@ -14,6 +14,7 @@ from tests.daemon.support import (
     crowd,
     events_of,
     feed,
+    latest,
     log_of,
     quick_job,
     run_until_idle,
@@ -37,12 +38,38 @@ def test_a_ts_in_seconds_and_the_documented_backfill_lose_nothing_on_kafka(site_
         send_events(site.cluster, site.topic, 3, [events_of(events)], SCALE, "msgpack")
         return run_until_idle(site.cluster, quick_job(site.state, topic=site.topic, horizon_ms=30 * DAY))
 
-    status = run_after_sending(first + old[:400])
-    assert "looks like seconds" in status.notices.current["ts_in_seconds"]
+    run_after_sending(first + old[:400])
     status = run_after_sending(later + old[400:])
-    assert not status.rejects and "ts_in_seconds" not in status.notices.current
+    assert not status.rejects
     assert column(site.engines(), "n_ratings") == counts(old) | {"seconds": 2, "live": 1}
     assert column(site.engines(), "status")["seconds"] == "gold"
+
+
+def test_times_in_any_unit_take_effect_on_kafka(site_with):
+    site = site_with(1)
+    site.send([rating(item, worker, NOW * 1000) for item in "ab" for worker in ("w1", "w2", "w3")])
+    site.send(
+        [
+            {"op": "retract", "item": "a", "worker": "w1", "ts": NOW // 1000 + 1},
+            {"op": "forget", "item": "b", "ts": NOW // 1000 + 1},
+            {"op": "ban", "worker": "w2", "since": (NOW - 1) * 1000},
+        ]
+    )
+    assert not run_until_idle(site.cluster, quick_job(site.state, topic=site.topic)).rejects
+    assert column(site.engines(), "n_ratings") == {"a": 1}
+
+
+def test_a_group_freezes_nothing_for_which_a_lagging_partition_may_hold_ratings(tmp_path):
+    cluster, items = log_of([], partitions=2), [f"i{n}" for n in range(20)]
+    feed(cluster, [rating(item, "w1", NOW - 60 * DAY) for item in [*items, "over"]], partition=0)
+    feed(cluster, [rating(f"new{n}", "w1", NOW) for n in range(100)], partition=0)
+    feed(cluster, [rating(item, "w2", NOW - 60 * DAY) for item in items], partition=1)
+    job = quick_job(tmp_path, group="g", horizon_ms=30 * DAY, batch=10, hold_s=0)
+    rests, more = [lambda: None] * 3, [rating(item, "w1", NOW) for item in "abcdef"]
+    assert not run_until_idle(cluster, job, *rests, lambda: feed(cluster, more), *rests).rejects
+    published = latest(cluster.records("ratings.posteriors"))
+    assert {published[item]["n_ratings"] for item in items} == {2}
+    assert sum(engine.size().frozen_items for engine in load_engines(tmp_path)) == 1
 
 
 def test_a_backfill_stays_open_when_a_daemon_goes_on_from_its_replay(tmp_path):

@@ -4,11 +4,13 @@ import shutil
 import threading
 import time
 from collections import Counter
+from contextlib import nullcontext
 
 import msgpack
 import pytest
 
 from streamrasch.daemon.loop import Loop
+from streamrasch.daemon.overwriting import Superseded
 from streamrasch.daemon.progress import load_engines
 from streamrasch.errors import InputError, StreamraschError
 from streamrasch.events import Event, Events, Op, Sample
@@ -111,15 +113,31 @@ def test_a_fresh_state_takes_over_with_higher_versions(tmp_path):
     assert_published(now, load_engines(tmp_path / "new"))
 
 
-def test_a_rival_whose_clock_is_ahead_is_outranked(tmp_path):
-    cluster = log_of(EVENTS)
+@pytest.mark.parametrize("group", [None, "g"])
+@pytest.mark.parametrize("version", [1, 2**60])
+def test_another_writer_s_records_are_replaced_at_once_or_at_the_next_start(tmp_path, version, group):
+    cluster, job, rests = log_of(EVENTS), quick_job(tmp_path, group=group), [lambda: None] * 4
 
     def rival():
-        cluster.append("ratings.posteriors", b"i0", msgpack.packb({"version": 2**60}))
+        cluster.append("ratings.posteriors", b"i0", msgpack.packb({"version": version}))
+        cluster.append("ratings.workers", b"w0", msgpack.packb({"version": version}))
 
-    status = run_until_idle(cluster, quick_job(tmp_path), rival, *[lambda: None] * 3)
-    assert "second_writer" in status.notices.current
-    assert_published(posteriors(cluster), load_engines(tmp_path))
+    with pytest.raises(Superseded) if version > 1 else nullcontext():
+        run_until_idle(cluster, job, *rests, rival, *rests)
+    if version > 1:
+        run_until_idle(cluster, job, *rests)
+    last = {record.key: msgpack.unpackb(record.value) for record in cluster.records("ratings.posteriors")}
+    assert last[b"i0"]["version"] > version and last[b"i0"]["n_ratings"] == 5
+
+
+def test_a_long_catch_up_publishes_no_item_with_clearly_fewer_ratings(tmp_path):
+    cluster = log_of(EVENTS)
+    run_until_idle(cluster, quick_job(tmp_path / "old"))
+    before = len(cluster.records("ratings.posteriors"))
+    run_until_idle(cluster, quick_job(tmp_path / "new", batch=100, slice=30, catch_up_lag=0, hold_s=0))
+    since = cluster.records("ratings.posteriors")[before:]
+    assert {msgpack.unpackb(record.value)["n_ratings"] for record in since} == {4, 5}
+    assert_published(posteriors(cluster), load_engines(tmp_path / "new"))
 
 
 def test_a_first_start_on_an_expired_topic_survives_an_early_crash(tmp_path):

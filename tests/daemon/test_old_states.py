@@ -17,14 +17,17 @@ import numpy as np
 import pytest
 
 from streamrasch import Labeler
-from streamrasch.daemon.progress import load_engines
+from streamrasch.daemon.progress import capture, load_engines, restore
 from streamrasch.engine import MODELS
+from streamrasch.errors import StreamraschError
+from streamrasch.storage.folder import StateFolder
 from streamrasch.storage.migrations import FORMAT
 from tests.daemon.support import (
     T0,
     assert_published,
     column,
     crowd,
+    events_of,
     feed,
     fit,
     latest,
@@ -71,6 +74,17 @@ def test_it_opens_and_a_daemon_goes_on(tmp_path, archive, layout):
     go_on(cluster, folder, layout)
     published = {item: m["n_ratings"] for item, m in latest(cluster.records("ratings.posteriors")).items()}
     assert published == column([fit(saved["events"] + more)], "n_ratings")
+
+
+def test_a_group_s_folder_with_split_items_stops_it(tmp_path):
+    shutil.unpack_archive(STATES / "format-2.zip", tmp_path)
+    saved, folder = json.loads((tmp_path / "saved.json").read_text()), StateFolder(tmp_path / "group")
+    engine, progress = restore(folder.partition(0).load_latest(), quick_job(folder.path))
+    theirs = load_engines(folder.path)[1].item_table()["item"][0]
+    engine.apply(events_of([{"item": theirs, "worker": "new", "label": 2}]))
+    folder.partition(0).save(*capture(engine, progress))
+    with pytest.raises(StreamraschError, match=r"1 items .* are split.*Start a new --group"):
+        run_alone(log_with(saved["events"]), folder.path)
 
 
 class TestGoldBeforeCases:

@@ -1,29 +1,35 @@
 """Ways for good posteriors to be replaced by worse ones, on Apache Kafka."""
 
-import csv
-import shutil
+from contextlib import ExitStack
 
 import msgpack
 import pytest
-from confluent_kafka import Producer
 from kafka import TopicPartition
 
+from streamrasch.daemon.overwriting import Superseded
 from streamrasch.errors import StreamraschError
+from streamrasch.scale import Scale
+from tests.broker import patiently
 from tests.daemon.in_process import replayed, run_until_it_fails, running
-from tests.daemon.support import T0, column, counts, crowd, encode, latest
-from tests.support import streamrasch
+from tests.daemon.support import T0, counts, crowd, latest, wait_for
 
 EVENTS = crowd(50, per_item=6)
 LATE = {"item": "i0", "worker": "late", "label": 1, "ts": T0 + 10**6}
+REFUSED = r"would replace \d+ of the posteriors.*--resume-from-earliest"
 
 
-def daemon_on(site, state="state", grouped=False, **changes):
+def where(site, state, grouped=False, **changes):
     group = f"{site.topic}-{state}" if grouped else None
-    return running(site.broker.settings(), site.folder / state, site.topic, group=group, **changes)
+    given = {"settings": site.broker.settings(), "state": site.folder / state, "topic": site.topic}
+    return given | {"group": group} | changes
 
 
-def published_counts(site, suffix="posteriors"):
-    return {item: message["n_ratings"] for item, message in latest(site.read(suffix)).items()}
+def published_counts(site):
+    return {item: message["n_ratings"] for item, message in latest(site.read("posteriors")).items()}
+
+
+def outputs(site):
+    return site.read("posteriors"), site.read("workers")
 
 
 def expire_all(site):
@@ -32,97 +38,111 @@ def expire_all(site):
         admin.delete_records({TopicPartition(site.topic, p): end for p, end in ends.items()})
 
 
-@pytest.mark.parametrize("grouped", [False, True])
-def test_a_lost_folder_stops_it_if_old_ratings_have_expired(site_with, grouped):
-    site, again = site_with(1), {"group": "again"} if grouped else {}
-    where = site.broker.settings(), site.state, site.topic
-    site.send(EVENTS)
-    with daemon_on(site, grouped=grouped) as daemon:
-        daemon.has_read(len(EVENTS))
-    expire_all(site)
-    site.send([LATE])
-    shutil.rmtree(site.state)
-    for _ in range(2):
-        with pytest.raises(StreamraschError, match=r"have expired.*--resume-from-earliest"):
-            run_until_it_fails(*where, **again)
-    with pytest.raises(StreamraschError, match=r"have expired.*--from-time 0"):
-        replayed(*where, out_prefix=site.topic)
-    assert published_counts(site) == counts(EVENTS)
-
-    with daemon_on(site, "elsewhere", grouped, out_prefix=f"{site.topic}.new") as daemon:
-        daemon.has_read(1)
-    assert (
-        replayed(where[0], site.folder / "replayed", site.topic, 0, out_prefix=site.topic)[0].n_ratings == 1
-    )
-    with running(*where, resume_from_earliest=True, **again) as daemon:
-        daemon.has_read(1)
-    assert published_counts(site)["i0"] == 1
-
-
-def versions_have_recovered(site):
-    """The last message of each key has the highest version, and is the first daemon's."""
-    for suffix in ("posteriors", "workers"):
-        messages = [(record.key, msgpack.unpackb(record.value)) for record in site.read(suffix)]
-        last = dict(messages)
-        if any(last[key]["version"] < message["version"] for key, message in messages):
-            return False
-        if suffix == "posteriors" and any("score" in message for message in last.values()):
-            return False
-    return True
-
-
-def test_a_replay_of_what_is_left_does_not_replace_posteriors_unless_told_to(site_with):
-    site = site_with(1)
-    site.send(EVENTS)
-    with daemon_on(site) as daemon:
-        daemon.has_read(len(EVENTS))
-    expire_all(site)
-    site.send([LATE])
-    where = site.broker.settings(), site.folder / "replayed", site.topic
-    replayed(*where)
-    with pytest.raises(StreamraschError, match="fewer ratings"):
-        run_until_it_fails(*where)
-    assert published_counts(site)["i0"] == 6
-
-
-@pytest.mark.parametrize("grouped", [False, True])
-def test_a_second_daemon_is_noticed_and_versions_recover(site_with, grouped):
+@pytest.fixture
+def site(site_with):
+    """Its posteriors have six ratings each, and its daemon has stopped."""
     site = site_with(2)
     site.send(EVENTS)
-    with daemon_on(site, grouped=grouped) as first:
-        first.has_read(len(EVENTS))
-        assert "second_writer" not in first.warnings
-        with daemon_on(site, "second", model="rasch") as second:
-            second.has_read(len(EVENTS))
-            first.until(lambda: "second daemon" in first.warnings.get("second_writer", ""))
-        site.send([LATE])
-        first.has_read(len(EVENTS) + 1)
-        first.until(lambda: versions_have_recovered(site))
-
-
-def produce_with_crc32(site, events):
-    producer = Producer({"bootstrap.servers": site.broker.servers})
-    for key, value in zip(*encode(events), strict=True):
-        producer.produce(site.topic, value, key)
-    assert producer.flush(30) == 0
-
-
-def test_mixed_partitioners_are_reported_and_a_forget_reaches_every_share(site_with):
-    site, later = site_with(3), [LATE | {"item": item} for item in counts(EVENTS)]
-    produce_with_crc32(site, EVENTS)
-    with daemon_on(site, grouped=True) as daemon:
+    with running(**where(site, "old")) as daemon:
         daemon.has_read(len(EVENTS))
-        daemon.until(lambda: column(site.engines(), "n_ratings") == counts(EVENTS))
-        assert not {"split_items", "second_writer"} & daemon.warnings.keys()
+    return site
 
-        site.send(later)
-        daemon.until(lambda: "different partitioners" in daemon.warnings.get("split_items", ""))
-        daemon.until(lambda: sum(engine.n_ratings for engine in site.engines()) == len(EVENTS + later))
-        n_split = sum(engine.n_items for engine in site.engines()) - 50
-        exported = streamrasch("export", "--state", site.state)
-        assert f"50 items; {n_split} of them" in exported.stderr
-        assert {row["n_ratings"] for row in csv.DictReader(exported.stdout.splitlines())} == {"6", "7"}
 
-        site.send([{"op": "forget", "item": item} for item in counts(EVENTS)])
-        daemon.until(lambda: not column(site.engines(), "n_ratings") and "split_items" not in daemon.warnings)
-        daemon.until(lambda: not any({r.key: r.value for r in site.read("posteriors")}.values()))
+@pytest.mark.parametrize("grouped", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_new_state_stops_if_old_ratings_have_expired(site, grouped):
+    expire_all(site)
+    site.send([LATE | {"item": item} for item in counts(EVENTS)])
+    before = outputs(site)
+    for _ in range(2):  # the first may have left a checkpoint
+        with pytest.raises(StreamraschError, match=REFUSED):
+            run_until_it_fails(**where(site, "new", grouped))
+    assert outputs(site) == before
+    for accepts in (True, False):  # once is enough
+        with running(**where(site, "new", grouped, resume_from_earliest=accepts)) as daemon:
+            daemon.until(lambda: daemon.status.idle and set(published_counts(site).values()) == {1})
+
+
+def test_a_replay_of_what_is_left_replaces_posteriors_only_if_told_to(site):
+    expire_all(site)
+    site.send([LATE])
+    with pytest.raises(StreamraschError, match=r"'i0' has 6 there, and 1 here"):
+        replayed(**where(site, "replayed", out_prefix=site.topic))
+    replayed(**where(site, "replayed"))
+    with pytest.raises(StreamraschError, match=REFUSED):
+        run_until_it_fails(**where(site, "replayed"))
+    assert published_counts(site) == counts(EVENTS)
+    replayed(**where(site, "accepted", out_prefix=site.topic, resume_from_earliest=True))
+    assert published_counts(site) == counts(EVENTS) | {"i0": 1}
+
+
+def test_on_a_topic_made_again_it_stops_only_when_an_old_item_is_rated(site):
+    with site.broker.admin() as admin:
+        admin.delete_topics([site.topic])
+    wait_for(lambda: not patiently(site.cluster.describe, site.topic))
+    site.broker.topic(2, site.topic)
+    site.send([LATE | {"item": "new"}])
+    with running(**where(site, "new")) as daemon:
+        daemon.has_read(1)
+    with pytest.raises(StreamraschError, match=REFUSED), running(**where(site, "new")) as daemon:
+        daemon.has_read(0)
+        site.send([LATE])
+        daemon.until(lambda: False)
+    assert published_counts(site) == counts(EVENTS) | {"new": 1}
+
+    site.send(EVENTS)
+    with running(**where(site, "new")) as daemon:
+        daemon.until(lambda: published_counts(site) == counts([*EVENTS, LATE]) | {"new": 1})
+
+
+def test_another_job_s_prefix_ends_the_command_with_status_1(site, site_with):
+    other, before = site_with(1), outputs(site)
+    other.send(EVENTS[:100])
+    process = other.run("--out-prefix", site.topic)
+    assert process.wait(90) == 1 and "from fewer ratings" in process.log()
+    with pytest.raises(StreamraschError, match="is on another scale there"):
+        run_until_it_fails(**where(site, "wider", scale=Scale("0..5")))
+    assert outputs(site) == before
+
+
+def test_the_backfill_goes_through_though_bans_and_forgets_leave_fewer_ratings(site):
+    undo = [{"op": "ban", "worker": f"w{n}"} for n in range(15)]
+    undo += [{"op": "forget", "item": "i0", "ts": T0 + 1000}, LATE]
+    replayed(**where(site, "new", model="ordinal"))
+    site.send(undo)
+    with running(**where(site, "new", model="ordinal")) as daemon:
+        daemon.has_read(len(undo))
+    left = counts(event for event in EVENTS if int(event["worker"][1:]) >= 15)
+    assert published_counts(site) == dict.fromkeys(counts(EVENTS), 0) | left | {"i0": 1}
+    with running(**where(site, "old")) as daemon:  # and so does going back
+        daemon.has_read(len(undo))
+
+
+@pytest.mark.parametrize(
+    ("first_is_a_group", "second_is_a_group"),
+    [(False, False), *(pytest.param(*pair, marks=pytest.mark.slow) for pair in [(1, 0), (0, 1), (1, 1)])],
+)
+def test_of_two_daemons_on_a_prefix_the_earlier_stops(site_with, first_is_a_group, second_is_a_group):
+    site, events = site_with(2), crowd(200)
+    site.send(events[:200])
+    with ExitStack() as stack:
+        stops = pytest.raises(Superseded, match="another daemon")
+        with site.trickling(events[200:], seconds=10), stops, ExitStack() as firsts:
+            members = [
+                firsts.enter_context(running(**where(site, "first", first_is_a_group)))
+                for _ in range(1 + first_is_a_group)
+            ]
+            wait_for(lambda: all(member.status.posteriors for member in members))
+            second = stack.enter_context(running(**where(site, "second", second_is_a_group, model="rasch")))
+            wait_for(lambda: all(member.has_stopped for member in members))
+        second.has_read(len(events))
+
+        def the_second_s_results_stand():
+            for suffix in ("workers", "posteriors"):
+                messages = [(record.key, msgpack.unpackb(record.value)) for record in site.read(suffix)]
+                last = dict(messages)
+                if any(last[key]["version"] < message["version"] for key, message in messages):
+                    return False
+            return {m["item"]: m["n_ratings"] for m in last.values() if "score" in m} == counts(events)
+
+        second.until(the_second_s_results_stand)
+        second.has_read(len(events))

@@ -11,13 +11,12 @@ from confluent_kafka import Producer
 from streamrasch.daemon.progress import load_engines
 from streamrasch.daemon.replay import Bound, merged, replay_range
 from streamrasch.daemon.status import Status
-from streamrasch.errors import InputError, StreamraschError
+from streamrasch.errors import InputError
 from streamrasch.records.naming import UNNAMED
 from streamrasch.scale import Scale
 from tests.broker import free_port
 from tests.daemon.support import (
     T0,
-    InstantLog,
     assert_published,
     column,
     counts,
@@ -39,20 +38,6 @@ ALL = Bound()
 
 def replay(cluster, state, start=ALL, stop=ALL, settle=True, **changes):
     return replay_range(cluster, quick_job(state, **changes), start, stop, Status(), settle)
-
-
-@pytest.mark.parametrize("per_transaction", [50, 25])
-def test_markers_in_a_compacted_topic_are_not_taken_for_lost_ratings(tmp_path, per_transaction):
-    cluster, events = InstantLog(), crowd(10)
-    cluster.create_topic("ratings", 1, compacted=True)
-    sink = cluster.sink("producer")
-    for start in range(0, len(events), per_transaction):
-        sink.send("ratings", *encode(events[start : start + per_transaction]))
-        sink.flush(1)
-    assert replay(cluster, tmp_path / "whole").n_ratings == len(events)
-    cluster._topics["ratings"][0].entries[0] = None  # as compaction would
-    with pytest.raises(StreamraschError, match="still hold a record"):
-        replay(cluster, tmp_path / "compacted")
 
 
 class Erratic:
@@ -154,7 +139,7 @@ def test_a_replay_reopens_frozen_items(tmp_path):
     [
         ([], 2, "needs --out"),
         (["--out", "-", "--from-offset", "1:2,1:3"], 2, "each partition once"),
-        (["--out", "-", "--from-time", "1700000000"], 2, "milliseconds"),
+        (["--out", "-", "--from-time", "20240501"], 2, "too small"),
         (["--out", "-", "--to-time", "2024-01-01", "--to-offset", "3"], 2, "not both"),
         pytest.param(["--out", "-"], 1, "cannot reach Kafka", marks=pytest.mark.slow),
     ],

@@ -2,9 +2,12 @@
 
 import csv
 import json
+import os
 import random
+import re
 import time
 from collections import Counter
+from datetime import datetime
 from urllib.request import urlopen
 
 import msgpack
@@ -13,6 +16,7 @@ from confluent_kafka import Producer
 from kafka import KafkaProducer, TopicPartition
 
 from tests.broker import free_port, patiently
+from tests.daemon.in_process import running
 from tests.daemon.site import real_set, terminate
 from tests.daemon.support import (
     agreement,
@@ -214,3 +218,25 @@ def test_transactions_new_partitions_and_lost_records(site_with):
     daemon = site.run()
     assert daemon.wait(60) == 1 and "expired unread" in daemon.log()
     assert site.run(levels="1..4").wait(60) == 2
+
+
+def test_a_failing_checkpoint_is_a_warning_and_export_says_how_old_the_last_one_is(site_with, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left")
+
+    site, events = site_with(1), crowd(40)
+    site.send(events[:100])
+    began = int(time.time())
+    with running(site.broker.settings(), site.state, site.topic) as daemon:
+        site.at_rest(counts(events[:100]))
+        with monkeypatch.context() as patch:
+            patch.setattr("os.fsync", full_disk)
+            failed = time.time()
+            site.send(events[100:])
+            daemon.until(lambda: "No space left" in daemon.warnings.get("checkpoint_failing", ""))
+            for path in site.state.glob("*.ckpt"):
+                os.utime(path, (0, 0))  # a copy or a restore gives a file any time
+            said = re.search(r"checkpoint of (.*) UTC", streamrasch("export", "--state", site.state).stderr)
+            assert began <= datetime.fromisoformat(said[1] + "Z").timestamp() <= failed
+        daemon.until(lambda: "checkpoint_failing" not in daemon.warnings)
+        site.at_rest(counts(events))

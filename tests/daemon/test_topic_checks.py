@@ -18,7 +18,7 @@ from streamrasch.messages.sending import send_events
 from tests.broker import Broker, free_port, patiently, read, until
 from tests.daemon.in_process import replayed, run_until_it_fails, running
 from tests.daemon.site import Site
-from tests.daemon.support import SCALE, crowd, encode, events_of, latest
+from tests.daemon.support import SCALE, crowd, events_of, latest
 from tests.daemon.test_docs import program
 
 EVENTS = crowd(20)
@@ -74,6 +74,7 @@ def guarded(tmp_path_factory):
 def site(guarded, compiled, tmp_path):
     with closing(Site(guarded, tmp_path, 1)) as site:
         site.outputs = [f"{site.topic}.{name}" for name in OUTPUTS]
+        site.group_topics = [f"{site.topic}.g.{name}" for name in ("shared", "strays")]
         yield site
 
 
@@ -150,21 +151,15 @@ class TestSettings:
 
             daemon.until(is_erased)
 
-    def test_replay_refuses_a_topic_once_compaction_has_dropped_ratings(self, site):
-        site.broker.configure(site.topic, cleanup_policy="compact")
+    def test_a_new_state_keeps_off_the_posteriors_once_compaction_has_dropped_ratings(self, site):
         site.send(EVENTS)
-        engine, warnings = replayed(site.broker.settings(), site.folder / "whole", site.topic)
-        assert engine.n_ratings == len(EVENTS) and "cleanup.policy=compact" in warnings["ratings_compacted"]
+        replayed(site.broker.settings(), site.folder / "whole", site.topic, out_prefix=site.topic)
+        before = site.read("posteriors")
         compact(site, site.topic)
-        with pytest.raises(StreamraschError, match=r"cleanup\.policy=compact.*nothing was saved"):
-            replayed(site.broker.settings(), site.state, site.topic)
-        assert not site.engines()
-
-    def test_replay_takes_a_compacted_topic_that_has_a_key_for_each_vote(self, site):
-        keys = [f"{event['item']}/{event['worker']}".encode() for event in EVENTS]
-        site.send_raw(2 * keys, 2 * encode(EVENTS)[1])
-        compact(site, site.topic)
-        assert replayed(site.broker.settings(), site.state, site.topic)[0].n_ratings == len(EVENTS)
+        for start in (replayed, run_until_it_fails):
+            with pytest.raises(StreamraschError, match="from fewer ratings"):
+                start(site.broker.settings(), site.state, site.topic, out_prefix=site.topic)
+        assert site.read("posteriors") == before
 
     def test_send_makes_a_topic_that_keeps_everything_and_warns_of_one_that_does_not(self, site, caplog):
         topic = uuid.uuid4().hex
@@ -185,7 +180,7 @@ class TestPermissions:
     @pytest.mark.parametrize("group", [None, "g"])
     def test_the_documented_acls_are_enough_without_describe_configs(self, site, group):
         site.broker.grant("READ", site.topic)
-        site.broker.grant("READ WRITE CREATE", *site.outputs, f"{site.topic}.g.shared")
+        site.broker.grant("READ WRITE CREATE", *site.outputs, *site.group_topics)
         site.broker.grant("READ", group or f"streamrasch.{site.topic}", kind="GROUP")
         site.broker.grant("WRITE", f"{site.topic}.g.shared.0", kind="TRANSACTIONAL_ID")
         site.send(EVENTS)
@@ -212,7 +207,7 @@ class TestPermissions:
     @pytest.mark.parametrize("client", CLIENTS)
     @pytest.mark.parametrize("group", [None, "g"])
     def test_a_delivery_that_is_forbidden_stops_it(self, site, client, group):
-        site.broker.grant("ALL", site.topic, *site.outputs, f"{site.topic}.g.shared")
+        site.broker.grant("ALL", site.topic, *site.outputs, *site.group_topics)
         site.broker.grant("WRITE", site.outputs[2], permission="DENY")
         site.broker.grant("READ", site.topic, "g", kind="GROUP")
         site.broker.grant("WRITE", f"{site.topic}.g.shared.0", kind="TRANSACTIONAL_ID")

@@ -100,8 +100,6 @@ def run_job(broker, folder, panel, n_members, lease_s):
         return all(site.get("status")["complete"] for site in sites)
 
     with members() as sites:
-        if job.group:  # from then on, each member can tell where the others' items are
-            wait_for(lambda: len(list(job.state.glob("partition-*/items"))) == PARTITIONS)
         wait_for(lambda: force.work(sites) or len(force.rated) > 2.5 * n_items, 300)
     with members() as sites:
         forecast = len(force.rated) + total(sites, "ratings_needed")

@@ -1,9 +1,9 @@
 """A group's state folder: the settings that all members must have in common, and each partition's checkpoints."""
 
 import logging
+import secrets
 
 from streamrasch.daemon.group.shared_topic import checkpoint_messages
-from streamrasch.daemon.group.splits import Split, compare_items, remove_unfinished_lists
 from streamrasch.daemon.job import Job
 from streamrasch.daemon.progress import other_setting
 from streamrasch.daemon.publisher import Publisher
@@ -25,7 +25,8 @@ def check_settings(job: Job, n_partitions: int | None) -> None:
         )
     mine = {"group": job.group, "topic": job.topic, "out-prefix": job.prefix, "model": job.model}
     if n_partitions is not None:
-        folder.claim_for_group(mine | {"levels": job.scale.names, "partitions": n_partitions})
+        rest = {"levels": job.scale.names, "partitions": n_partitions, "id": secrets.token_hex(8)}
+        folder.claim_for_group(mine | rest)
     if (saved := folder.group_settings()) is None:
         return
     for name, value in mine.items():
@@ -36,9 +37,8 @@ def check_settings(job: Job, n_partitions: int | None) -> None:
     if n_partitions not in (None, saved["partitions"]):
         raise StreamraschError(
             f"the topic {job.topic} now has {n_partitions} partitions, and the group's state has "
-            f"{saved['partitions']}, so an item's ratings would be split. Copy the topic by key into a "
-            "new one, and replay that: start a new --group on it, with an empty --state and "
-            f"--out-prefix {job.prefix} (docs/groups.md has the steps)"
+            f"{saved['partitions']}. Start a new --group with an empty --state and --out-prefix {job.prefix}, "
+            "which replays the topic"
         )
 
 
@@ -52,10 +52,7 @@ class PartitionFolder:
         self._job, self._partition, self._committed = job, partition, committed
         self._folder = StateFolder(job.state).partition(partition)
         self._epoch = self._folder.last_epoch() + 1
-        remove_unfinished_lists(self._folder)
         self.time_fraction = 0.1 / min(n_partitions, 4)  # the partitions all save to one disk
-        #: The items that the last checkpoint has in common with other partitions, if any.
-        self.split: Split | None = None
 
     def load(self) -> Contents | None:
         """Any whole checkpoint is a true state at its offsets, so another can stand in for a lost one."""
@@ -72,9 +69,7 @@ class PartitionFolder:
         return self._folder.load_latest()
 
     def write(self, contents: Contents) -> str:
-        name = self._folder.save(*contents, epoch=self._epoch, prune=False)
-        self.split = compare_items(StateFolder(self._job.state), self._partition, contents)
-        return name
+        return self._folder.save(*contents, epoch=self._epoch, prune=False)
 
     def commit(self, name: str, publisher: Publisher) -> None:
         publisher.send(self._job.shared, *checkpoint_messages(self._partition, name))

@@ -1,56 +1,63 @@
-"""An item's home is the partition that holds it. An event that went to any other would split the item."""
+"""An item's home is the partition whose shard holds it: the one that murmur2, Kafka's own partitioner, gives its id."""
 
-import zlib
+from dataclasses import replace
 
 import numpy as np
 
-from streamrasch.daemon.engines import Engines
-from streamrasch.daemon.group.splits import are_among, read_list
 from streamrasch.daemon.job import Job
-from streamrasch.engine import Engine
+from streamrasch.daemon.progress import restore
 from streamrasch.engine.idtable import hash_ids
+from streamrasch.errors import StreamraschError
 from streamrasch.ids import Ids
+from streamrasch.kafka.batch import gather
+from streamrasch.kafka.clients.wire_scan import hash_keys
+from streamrasch.storage import checkpoint
 from streamrasch.storage.folder import StateFolder
 
-BY_KEY = -1  # in place of a partition, where the sink's own choice will do
-_ITEMS_TRIED, _ENOUGH_TRIED = 32, 12  # of each partition's, and in all, to tell the producers' partitioner
+
+class Homes:
+    """Items that the folder held before it had the file `homes` stay where they were, and that file lists them."""
+
+    def __init__(self, job: Job, n_partitions: int) -> None:
+        self.n_partitions, path = n_partitions, job.state / "homes"
+        if not path.exists():
+            held = _held_items(job, n_partitions)
+            if not path.exists():  # or another member was first, and may have taken new items since
+                checkpoint.write(path, {}, held)
+        _, held = checkpoint.read(path)
+        self._hashes, self._partitions = held["hashes"], held["partitions"]
+
+    def of(self, items: Ids) -> np.ndarray:
+        sizes, homes = items.stops - items.starts, np.empty(len(items.starts), np.int64)
+        hash_keys(np.frombuffer(gather(items.data, items.starts, sizes), np.uint8), sizes, homes)
+        homes %= self.n_partitions
+        if len(self._hashes):
+            at = self._hashes.searchsorted(hashes := hash_ids(items)).clip(max=len(self._hashes) - 1)
+            homes = np.where(self._hashes[at] == hashes, self._partitions[at], homes)
+        return homes
 
 
-def home_partitions(job: Job, engines: Engines, items: Ids) -> np.ndarray:
-    """Where each item's events belong, whatever partitioner its producers use.
-
-    This member knows its own items, and the other partitions list theirs with each checkpoint.
-    """
-    homes, hashes = np.full(len(items.starts), BY_KEY), hash_ids(items)
-    with engines.borrowed():
-        own = {
-            partition: engine for partition, engine in engines.by_partition.items() if partition is not None
-        }
-        for partition, engine in own.items():
-            homes[engine.holds(items)] = partition
-        examples = [(item, partition) for partition, engine in own.items() for item in _some_items(engine)]
-
-    root, is_item = StateFolder(job.state), items.stops > items.starts
-    for partition in set(root.partitions()) - own.keys():
-        if (is_item & (homes == BY_KEY)).any():
-            for listed in read_list(root, partition).values():
-                homes[(homes == BY_KEY) & are_among(hashes, listed)] = partition
-
-    # A new item should go where its ratings will. The usual other partitioner is librdkafka's default, CRC32.
-    n_partitions = (root.group_settings() or {}).get("partitions", 1)
-    if len(examples) >= _ENOUGH_TRIED and all(
-        _by_crc32(item, n_partitions) == home for item, home in examples
-    ):
-        new = np.flatnonzero(is_item & (homes == BY_KEY))
-        homes[new] = [_by_crc32(item, n_partitions) for item in items.take(new).texts()]
-    return homes
-
-
-def _some_items(engine: Engine) -> list[str]:
-    state = engine.state
-    rows = state.spread_rows(_ITEMS_TRIED)
-    return state.item_ids.texts(rows[state.items["listed"][rows] != 0])
-
-
-def _by_crc32(item: str, n_partitions: int) -> int:
-    return zlib.crc32(item.encode()) % n_partitions
+def _held_items(job: Job, n_partitions: int) -> dict[str, np.ndarray]:
+    """They go by hash, since a frozen or forgotten item has no id left."""
+    nothing = np.empty(0, np.uint64)
+    held, live = [nothing] * n_partitions, [nothing]
+    for partition in range(n_partitions):
+        if saved := StateFolder(job.state).partition(partition).load_latest():
+            engine, _ = restore(saved, replace(job, gold=None))
+            state = engine.state
+            rows, waiting = (
+                state.item_ids.hashes(np.arange(len(state.items))),
+                hash_ids(state.registry.waiting()),
+            )
+            held[partition] = np.unique(
+                np.concatenate([rows, waiting, state.frozen.hashes if state.frozen else nothing])
+            )
+            live += [rows[engine.item_rows()], waiting]
+    hashes, first, n_holders = np.unique(np.concatenate(held), return_index=True, return_counts=True)
+    if n_split := np.count_nonzero(np.isin(hashes[n_holders > 1], np.concatenate(live))):
+        raise StreamraschError(
+            f"{n_split:,} items in {job.state} are split between partitions, so their labels miss some ratings. "
+            f"Start a new --group with an empty --state and --out-prefix {job.prefix}, and it counts them all"
+        )
+    partitions = np.repeat(np.arange(n_partitions, dtype=np.int32), list(map(len, held)))
+    return {"hashes": hashes, "partitions": partitions[first]}

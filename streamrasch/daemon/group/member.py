@@ -6,21 +6,25 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from streamrasch.daemon.carried import first_state, say_if_unused
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.group.folder import PartitionFolder, check_settings
+from streamrasch.daemon.group.homes import Homes
 from streamrasch.daemon.group.shared_topic import SharedView, rival_messages
-from streamrasch.daemon.group.splits import describe_splits
+from streamrasch.daemon.group.strays import Route, Strays, ensure_strays, note_rewind, resume_relay
 from streamrasch.daemon.group.trader import Trader
-from streamrasch.daemon.place import allow_fresh_start, overwritten_from_less, resume
+from streamrasch.daemon.overwriting import give_way_or_go_on
+from streamrasch.daemon.place import resume
 from streamrasch.daemon.progress import Bookmark, restore
-from streamrasch.daemon.read_back import ensure_outputs, read_back
+from streamrasch.daemon.read_back import ensure_outputs, last_version, read_back
 from streamrasch.daemon.shard import Restored, Shard
 from streamrasch.daemon.topic_checks import stop_if_forbidden
 from streamrasch.daemon.waiter import Waiter
+from streamrasch.ids import Ids
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import READ, DeliveryFailed, Membership, Offsets, Source, Topic
 from streamrasch.storage.checkpoint import Contents
@@ -29,6 +33,7 @@ from streamrasch.storage.folder import StateFolder
 log = logging.getLogger(__name__)
 
 READ_SHARED_EVERY_S = 0.1
+BUNDLES_AT_ONCE = 500
 RETAKE_AFTER_S = 2.0  # a member that was fenced has most likely lost the partition, and will soon be told
 
 
@@ -46,7 +51,6 @@ class Member:
     def __init__(self, context: Context) -> None:
         self._context, self._job, self._clock = context, context.job, context.clock
         self._traders: dict[int, Trader] = {}
-        self._folders: dict[int, PartitionFolder] = {}
         self._membership: Membership | None = None
         self._assignment: set[int] | None = None
         self._counts_reports, self._reports_read = False, 0
@@ -60,7 +64,9 @@ class Member:
 
     @property
     def idle(self) -> bool:
-        return self._traders.keys() == self._assignment and all(shard.idle for shard in self.shards.values())
+        return self._traders.keys() == self._assignment and all(
+            shard.idle and shard.place.has_reached(shard.place.topic_ends) for shard in self.shards.values()
+        )
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -80,21 +86,23 @@ class Member:
     def open(self, topic: Topic, cleanup: ExitStack) -> Source:
         job, cluster, waiter = self._job, self._context.cluster, self._context.waiter
         assert job.group is not None
-        # A member claims the folder before it publishes, so posteriors seen before the claim are another job's.
-        loss = overwritten_from_less(cluster, job)
-        if StateFolder(job.state).group_settings() is None:
-            allow_fresh_start(job, loss)
-            if (
-                self._first_state
-            ):  # before the claim, since others may take partitions as soon as they see that
-                self._carried.save(*self._first_state)
+        # Before the claim, since others may take partitions as soon as they see that.
+        if self._first_state and StateFolder(job.state).group_settings() is None:
+            self._carried.save(*self._first_state)
         self._first_state = None
         check_settings(job, topic.partitions)
-        self._topic = topic
+        self._topic, self._homes = topic, Homes(job, topic.partitions)
+        self._route = Route(
+            self._homes, (StateFolder(job.state).group_settings() or {}).get("id", "-").encode()
+        )
+        self._context.status.leases.shards_of = self._homes.of
+        ensure_strays(cluster, job, topic.partitions)
         ensure_outputs(cluster, job, topic.partitions)
         self._view = cleanup.enter_context(closing(SharedView(cluster, job.shared, waiter)))
         source = cleanup.enter_context(closing(waiter.retry(lambda: cluster.source(job.topic))))
         self._reports = cleanup.enter_context(closing(waiter.retry(lambda: cluster.source(job.workers))))
+        self._bundles = cleanup.enter_context(closing(waiter.retry(lambda: cluster.source(job.strays))))
+        self._bundles_for: set[int] | None = None  # the partitions that this source is pointed at
         join = partial(cluster.join, job.topic, job.group, job.session_timeout_s)
         self._membership = self._membership or waiter.retry(join)
         self._retake_at = self._read_shared_at = self._clock.now()
@@ -103,13 +111,19 @@ class Member:
 
     def before_step(self) -> bool:
         self._rebalance()
-        return self._clock.now() >= self._read_shared_at and self._read_shared_topic()
+        has_news = self._clock.now() >= self._read_shared_at and self._read_shared_topic()
+        # At once, since a shard that was just taken over has new versions, and would stop the other writer too.
+        if (version := self._view.rival_version) is not None:
+            self._view.rival_version = None
+            self.for_each_shard(lambda shard: shard.publish_again(version))
+            give_way_or_go_on(self._job, self._view.is_superseded)
+        return has_news
 
     def consume(self, records: Records) -> None:
         for partition in np.unique(records.partition).tolist():
             if trader := self._traders.get(partition):
                 with self._dropping_on_failure(partition):
-                    trader.consume(records.take(records.partition == partition))
+                    trader.consume(trader.strays.send_on(records.take(records.partition == partition)))
 
     def work(self) -> float:
         wait_s = math.inf
@@ -119,8 +133,6 @@ class Member:
         ):
             with self._dropping_on_failure(partition):
                 wait_s = min(wait_s, trader.work())
-        splits = [folder.split for folder in self._folders.values() if folder.split]
-        self._context.status.notices.put("split_items", describe_splits(self._job, splits))
         return wait_s
 
     def for_each_shard(self, action: Callable[[Shard], None]) -> None:
@@ -131,10 +143,8 @@ class Member:
     def add_partitions(self, topic: Topic) -> None:
         check_settings(self._job, topic.partitions)  # which refuses them
 
-    def has_new_rival(self, output_ends: dict[str, Bookmark]) -> bool:
-        """The ends say nothing here, since other members and transactions move them too."""
-        has_rival, self._view.has_rival = self._view.has_rival, False
-        return has_rival
+    def watch_outputs(self, ends: dict[str, Bookmark]) -> None:
+        """The ends say nothing here, since other members and transactions move them too. See `_count_reports`."""
 
     def commit(self, offsets: Offsets) -> None:
         assert self._membership is not None
@@ -146,24 +156,44 @@ class Member:
 
     def _read_shared_topic(self) -> bool:
         self._count_reports()
-        has_news = self._view.read()
+        has_news = self._view.read() | self._read_strays()
         rest_s = 0 if has_news else min(READ_SHARED_EVERY_S, self._job.trade_every_s)
         self._read_shared_at = self._clock.now() + rest_s
+        for trader in self._traders.values() if has_news else ():
+            trader.strays.follow_watermarks()
         for sender, workers in self._view.take_changed().items():
             for trader in self._traders.values():
                 trader.note_news(sender, workers)
         return has_news
+
+    def _read_strays(self) -> bool:
+        traders = dict(self._traders)
+        if traders.keys() != self._bundles_for:
+            self._bundles.assign({p: trader.strays.relay.offset for p, trader in traders.items()})
+            self._bundles_for = set(traders)
+        if not all(trader.shard.takes_input for trader in traders.values()):
+            return False
+        bundles = self._bundles.poll(0, BUNDLES_AT_ONCE)
+        for partition, position in self._bundles.positions().items():
+            if position != (trader := traders[partition]).strays.relay.offset:
+                with self._dropping_on_failure(partition):
+                    trader.consume(
+                        trader.strays.receive(bundles.take(bundles.partition == partition), position)
+                    )
+        return bool(bundles)
 
     def _count_reports(self) -> None:
         """In a group only partition 0's owner writes worker reports. So it can tell the others of a rival."""
         if not (self._counts_reports and (trader := self._traders.get(0))):
             return
         publisher = trader.shard.publisher
-        self._reports_read += len(self._reports.poll(0, self._job.batch))
+        self._reports_read += len(reports := self._reports.poll(0, self._job.batch))
         if self._reports_read > (sent := publisher.sent[self._job.workers]):
             self._reports_read = sent
             with self._dropping_on_failure(0):
-                publisher.send(self._job.shared, *rival_messages())
+                version = last_version(reports)
+                publisher.send(self._job.shared, *rival_messages(version, version >= publisher.next_version))
+                publisher.confirm()
 
     # Partitions come and go
 
@@ -173,9 +203,7 @@ class Member:
         if assignment is None:
             return  # the shards go on meanwhile, since fencing keeps them from doing harm
         for partition in self._traders.keys() - assignment:
-            with self._dropping_on_failure(partition):
-                self._traders[partition].shard.publisher.confirm()
-            self._drop(partition)
+            self._give_up(partition)
             log.info("gave up %d; covering partitions %s", partition, _listed(self._traders) or "none")
         if (gained := assignment - self._traders.keys()) and self._clock.now() >= self._retake_at:
             if max(gained) >= self._topic.partitions:
@@ -186,6 +214,17 @@ class Member:
                 self._take_over(sorted(gained))
             except _Rebalanced:
                 log.info("the assignment changed during a restore")
+
+    def _give_up(self, partition: int) -> None:
+        """The next owner can read the ratings again, but has the leases only from a checkpoint."""
+        shard, status = self._traders[partition].shard, self._context.status
+        status.has_caught_up = False
+        with self._dropping_on_failure(partition):
+            shard.publisher.confirm()
+            if shard.checkpointer.has_new_leases:
+                shard.checkpointer.save_now({})
+        status.leases.drop(partition)
+        self._drop(partition)
 
     def _take_over(self, partitions: list[int]) -> None:
         job, topic, began = self._job, self._topic, self._clock.now()
@@ -199,14 +238,17 @@ class Member:
                 undo.callback(sinks[-1].close)
             # 2. Only now is it certain which checkpoints count.
             self._view.read_to_end(waiter)
-            folders, states = [], []
+            folders, states, strays_start = (
+                [],
+                [],
+                ensure_strays(self._context.cluster, job, topic.partitions),
+            )
             for partition in partitions:
                 waiter.check(self._clock.now() - began)
                 folders.append(
                     PartitionFolder(job, partition, topic.partitions, self._view.checkpoints.get(partition))
                 )
-                engine, progress = restore(folders[-1].load() or self._carried.load_latest(), job)
-                states.append(Restored(engine, progress, resume(self._context, topic, progress, [partition])))
+                states.append(self._restore(partition, folders[-1], strays_start))
             # 3. See what was published after them.
             unsaved = read_back(
                 replace(self._context, waiter=waiter), topic.partitions, [state.progress for state in states]
@@ -216,12 +258,27 @@ class Member:
                 self._reports.assign(unsaved.ends[job.workers].offsets if self._counts_reports else {})
                 self._reports_read = 0
             undo.pop_all()
+        homes = self._homes.of(Ids.of(list(unsaved.votes)))
         for partition, state, sink, folder in zip(partitions, states, sinks, folders, strict=True):
-            # Every engine knows every worker, so the reports are left to one of them.
-            shard = Shard(self._context, state, unsaved, sink, folder, reports_workers=partition == 0)
-            self._traders[partition] = Trader(self._context, partition, topic.partitions, shard, self._view)
-            self._folders[partition] = folder
+            own = replace(unsaved, votes=dict(compress(unsaved.votes.items(), homes == partition)))
+            shard = Shard(self._context, state, own, sink, folder, partition)
+            assert state.progress.relay is not None
+            strays = Strays(self._context, partition, shard, state.progress.relay, self._route, self._view)
+            self._traders[partition] = Trader(
+                self._context, partition, topic.partitions, shard, self._view, strays
+            )
         log.info("took over %s; covering partitions %s", _listed(partitions), _listed(self._traders))
+
+    def _restore(self, partition: int, folder: PartitionFolder, strays_start: Bookmark) -> Restored:
+        job, topic = self._job, self._topic
+        if job.gold is not None:
+            job = replace(job, gold=job.gold.take(self._homes.of(job.gold.item) == partition))
+        engine, progress = restore(folder.load() or self._carried.load_latest(), job)
+        place, saved = resume(self._context, topic, progress, [partition]), progress.input
+        progress.relay = resume_relay(job, progress.relay, strays_start, partition, topic)
+        if saved and (saved.id != topic.id or place.offsets[partition] < saved.offsets[partition]):
+            note_rewind(progress.relay)
+        return Restored(engine, progress, place)
 
     def _while_taking_over(self, waited_s: float) -> None:
         assert self._membership is not None
@@ -242,5 +299,5 @@ class Member:
 
     def _drop(self, partition: int) -> None:
         if trader := self._traders.pop(partition, None):
-            del self._folders[partition]
+            self._bundles_for = None
             trader.shard.close()

@@ -1,4 +1,4 @@
-"""A group's internal topic: workers' counts, gold, bans, forgets, echoes, and each partition's checkpoint's name.
+"""A group's internal topic: workers' counts, gold, bans, and each partition's watermark and checkpoint's name.
 
 It has one partition, so every member sees one order. Each record replaces the last with its key, so
 a repeat is harmless and compaction loses nothing. docs/groups.md lists the keys.
@@ -6,25 +6,36 @@ a repeat is harmless and compaction loses nothing. docs/groups.md lists the keys
 
 import logging
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from streamrasch.daemon.group.by_hash import ByHash
 from streamrasch.daemon.read_back import ensure_topic
 from streamrasch.daemon.waiter import Waiter
 from streamrasch.engine.exchange import CROWD
-from streamrasch.engine.idtable import hash_ids
-from streamrasch.events import ARRIVAL, Event, Events, Op
-from streamrasch.ids import Ids
+from streamrasch.events import Event, Events, Op
 from streamrasch.kafka.ports import Cluster
+from streamrasch.timestamps import from_number
 
 log = logging.getLogger(__name__)
 
 Messages = tuple[list[bytes], list[bytes]]
 _COUNT = np.dtype("<f4")
-_RIVAL = b"rival:"
-_FORGET = np.dtype([("hash", "<u8"), ("ts", "<i8"), ("arrival", ARRIVAL)])
-_ECHO = np.dtype([("hash", "<u8")])
+_RIVAL, _SUPERSEDED = b"rival:", b"superseded:"
+
+
+class Watermark(NamedTuple):
+    """A partition has been read up to `offset`, and every stray before that has been sent on."""
+
+    offset: int
+    sent_ts: int  # about the timestamp of the records there
+    sent: list[int]  # as in `Relay`
+
+
+def watermark_messages(partition: int, mark: Watermark) -> Messages:
+    return [f"read:{partition}".encode()], [
+        np.array([mark.offset, mark.sent_ts, *mark.sent], "<i8").tobytes()
+    ]
 
 
 def count_messages(partition: int, workers: Sequence[str], counts: np.ndarray) -> Messages:
@@ -42,22 +53,8 @@ def ban_messages(bans: Events) -> Messages:
     return keys, [b"1"] * len(keys)
 
 
-def forget_messages(partition: int, forgets: Events, arrivals: np.ndarray) -> Messages:
-    columns = forgets.ts, arrivals["sent_ts"], arrivals["is_untimed"], hash_ids(forgets.item)
-    keys = [
-        f"forget:{partition}:{ts}:{sent_ts}:{is_untimed:d}:{item_hash:016x}".encode()
-        for ts, sent_ts, is_untimed, item_hash in zip(*(column.tolist() for column in columns), strict=True)
-    ]
-    return keys, [b"1"] * len(keys)
-
-
-def echo_messages(items: Ids) -> Messages:
-    keys = [f"echo:{item_hash:016x}".encode() for item_hash in hash_ids(items).tolist()]
-    return keys, [b"1"] * len(keys)
-
-
-def rival_messages() -> Messages:
-    return [_RIVAL], [b"1"]
+def rival_messages(version: int, is_superseded: bool) -> Messages:
+    return [_SUPERSEDED if is_superseded else _RIVAL], [str(version).encode()]
 
 
 def checkpoint_messages(partition: int, name: str) -> Messages:
@@ -76,9 +73,10 @@ class SharedView:
         self.counts: dict[str, dict[int, bytes]] = {}  # by worker, then partition
         self._gold: dict[int, bytes] = {}  # by partition
         self.bans: list[Event] = []
-        self.forgets, self.echoes = ByHash(_FORGET), ByHash(_ECHO)
-        #: A member has seen a rival since this view was opened. Whoever acts on that resets it.
-        self.has_rival = False
+        #: The version of another writer that a member has seen since this view was opened. Whoever acts resets it.
+        self.rival_version: int | None = None
+        self.is_superseded = False  # that version is above the group's
+        self.watermarks: dict[int, Watermark] = {}
         self.checkpoints: dict[int, str] = {}
         self._changed: dict[int, set[str]] = {}  # workers, by the partition that counted them
 
@@ -87,8 +85,12 @@ class SharedView:
         for record in records:
             try:
                 self._take((record.key or b"").decode(), record.value or b"")
-                if record.key == _RIVAL and record.offset >= self._ends_at_opening[record.partition]:
-                    self.has_rival = True
+                if (
+                    record.key in (_RIVAL, _SUPERSEDED)
+                    and record.offset >= self._ends_at_opening[record.partition]
+                ):
+                    self.rival_version = max(int(record.value or 0), self.rival_version or 0)
+                    self.is_superseded |= record.key == _SUPERSEDED
             except (ValueError, OverflowError):
                 log.warning("skipped offset %d of %s, which no member wrote", record.offset, self._topic)
         return bool(records)
@@ -146,14 +148,12 @@ class SharedView:
         elif kind == "gold":
             self._gold[int(rest)] = value
         elif kind in ("ban", "unban"):
-            ts, since, worker = rest.split(":", 2)
-            self.bans.append(Event(Op[kind.upper()], worker=worker, ts=int(ts), since=int(since)))
-        elif kind == "forget":
-            partition, ts, sent_ts, is_untimed, item_hash = rest.split(":")
-            arrival = int(sent_ts), int(partition) + 1, is_untimed == "1"
-            self.forgets.add(int(item_hash, 16), int(ts), arrival)
-        elif kind == "echo":
-            self.echoes.add(int(rest, 16))
+            *times, worker = rest.split(":", 2)
+            ts, since = (int(from_number(float(time))) for time in times)  # old keys have them in any unit
+            self.bans.append(Event(Op[kind.upper()], worker=worker, ts=ts, since=since))
+        elif kind == "read":
+            offset, sent_ts, *sent = np.frombuffer(value, "<i8").tolist()
+            self.watermarks[int(rest)] = Watermark(offset, sent_ts, sent)
         elif kind == "checkpoint":
             self.checkpoints[int(rest)] = value.decode()
 

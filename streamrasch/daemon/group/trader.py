@@ -1,12 +1,12 @@
-"""How one partition's shard trades counts, gold, bans and forgets with the others, through the shared topic."""
+"""How one partition's shard trades counts, gold, bans and strays with the others."""
 
 import logging
 
 import numpy as np
 
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.group.forgets import Forgets
 from streamrasch.daemon.group.shared_topic import SharedView, ban_messages, count_messages, gold_messages
+from streamrasch.daemon.group.strays import Strays
 from streamrasch.daemon.pacing import Mode
 from streamrasch.daemon.shard import Shard
 from streamrasch.engine.exchange import CROWD
@@ -26,13 +26,19 @@ class Trader:
     """Stands between a member and one of its shards, and adds the trading to each of the shard's turns."""
 
     def __init__(
-        self, context: Context, partition: int, n_partitions: int, shard: Shard, view: SharedView
+        self,
+        context: Context,
+        partition: int,
+        n_partitions: int,
+        shard: Shard,
+        view: SharedView,
+        strays: Strays,
     ) -> None:
         self._job, self._clock, self._lock = context.job, context.clock, context.status.engines.lock
         self.partition, self._n_partitions, self.shard, self._view = partition, n_partitions, shard, view
+        self.strays = strays
         shard.engine.exchange.divide_among(n_partitions)
         self._bans_applied, self._leases = 0, context.status.leases
-        self._forgets = Forgets(context, partition, shard, view)
         self._gold_taken_in: dict[int, bytes] = {}
 
         # Workers whose counts other partitions have changed: those being taken in, and those that wait.
@@ -58,11 +64,12 @@ class Trader:
 
         This shard also applies it at once, so that its member hands the worker nothing in the meantime.
         """
-        taken = self.shard.consume(records, before=self._forgets.apply_before)
+        if not records:
+            return
+        taken = self.shard.consume(records)
         if taken.bans:
             self._apply_bans(taken.bans)
             self.shard.publisher.send(self._job.shared, *ban_messages(taken.bans))
-        self._forgets.pass_on(taken)
 
     def note_news(self, sender: int, workers: set[str]) -> None:
         """Another partition has sent counts for these workers.
@@ -85,10 +92,10 @@ class Trader:
     def work(self) -> float:
         shard = self.shard
         self._take_in_bans()
-        self._forgets.apply_news()
         self._take_in_gold()
         self._take_in_counts()
         wait_s = shard.work()
+        self.strays.tell_watermark()
         now = self._clock.now()
         if (
             self._may_have_counts
@@ -99,7 +106,7 @@ class Trader:
         since = shard.publisher.unconfirmed_since
         if since is not None and (shard.idle or now - since >= COMMIT_EVERY_S):
             shard.publisher.confirm()
-        shard.idle &= not (self._may_have_counts or self._waiting or self._incoming or self._forgets.has_news)
+        shard.idle &= not (self._may_have_counts or self._waiting or self._incoming or self.strays.has_news)
         return 0 if self._incoming else wait_s if shard.idle else min(wait_s, TIMER_S)
 
     def _take_in_bans(self) -> None:
