@@ -157,7 +157,7 @@ def test_one_bad_event_stops_them_all(site):
     for events, cause in [
         ([BAN, rate("a", "ann", "superb")], "position 1"),
         ([BAN, 7], "must be a map"),
-        (BAN | {"ts": 2**50}, "future"),
+        (BAN | {"ts": 2**62}, "future"),
         ([{}] * (actions.MAX_EVENTS + 1), "limit"),
     ]:
         code, answer = site.post(events)

@@ -44,7 +44,7 @@ def daemon(broker, job, lease_s):
 
 
 def register(broker, job, items):
-    """With a partitioner of its own, which the events that the daemon posts must follow."""
+    """With a partitioner of its own, so that most are strays."""
     with closing(connect(broker.settings())) as cluster, closing(patiently(cluster.sink)) as sink:
         for partition in range(PARTITIONS):
             events = Events.registrations(Ids.of(items[partition::PARTITIONS]))
@@ -106,7 +106,7 @@ def run_job(broker, folder, panel, n_members, lease_s):
         wait_for(is_complete, 600)
         assert (total(sites, "finished"), total(sites, "ratings_needed")) == (n_items, 0)
         assert total(sites, "ratings") == len(force.rated) == len(set(force.rated))
-        assert not any("split_items" in site.status.notices.current or site.status.rejects for site in sites)
+        assert not any(site.status.rejects for site in sites)
     return job, force.rated, forecast
 
 
