@@ -124,9 +124,10 @@ def review():
 def checked():
     """The accuracy that 100 random gold items show, beside that of the other items."""
 
-    def draw(data, plain, random):
+    def draw(data, _, random):
+        data = data.take(np.isin(data.item, data.scored_items()))  # or the gold is no sample of the job
         gold, rest = np.split(random.permutation(data.scored_items()), [100])
-        engine = with_gold(plain, data, gold)
+        engine = with_gold(fit(data), data, gold)
         found, truth = experts.check([engine]), 1 - data.scores(predict(data, engine), rest)[ERROR]
         return found.accuracy, truth, found.low <= truth <= found.high
 
