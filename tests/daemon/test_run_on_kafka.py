@@ -86,7 +86,7 @@ def bad_value(rng, good):
             msgpack.packb(
                 rating | {rng.choice(["item", "worker", "label", "ts"]): rng.choice([[], {}, -0.5])}
             ),
-            msgpack.packb(rating | {"ts": 2**60}),
+            msgpack.packb(rating | {"ts": 2**62}),
             msgpack.packb(rating | {"op": "dance"}),
             None,
         ]
