@@ -63,11 +63,11 @@ class Aggregator:
     Attributes
     ----------
     labels_ : pandas.Series
-        Each task's most probable level.
+        Each task's most probable level. It is missing for a task that is off the scale, or has only "don't know".
     probas_ : pandas.DataFrame
-        A row for each task, with the probability of each level, lowest first.
+        A row for each task, with the probability of each level, lowest first, given that one of them fits.
     priors_ : pandas.Series
-        The fraction of the tasks at each level.
+        The fraction of the labelled tasks at each level.
     errors_ : pandas.DataFrame
         `errors_.loc[(worker, label), level]` is how often the worker gave that label to tasks at that level.
     loss_history_ : list of float
@@ -232,6 +232,7 @@ class Aggregator:
             table = engine.item_table()
             probs = table["probs"].astype(np.float64)
             index = self._tasks.index(table["item"], "task")
+            self._results["has_label"] = pd.notna(np.array(table["label"], object))
             self._results["probas"] = pd.DataFrame(
                 probs / probs.sum(axis=1, keepdims=True), index, self._levels
             )
@@ -239,7 +240,7 @@ class Aggregator:
 
     @property
     def labels_(self) -> pd.Series:
-        """Each task's most probable level."""
+        """Each task's most probable level, which is missing for one that is off the scale or unrated."""
         import pandas as pd
 
         probas = self.probas_
@@ -248,13 +249,15 @@ class Aggregator:
             kind = self._label_type
             if isinstance(kind, pd.CategoricalDtype) and self._levels.isin(kind.categories).all():
                 labels = labels.astype(kind)
+            if not (has_label := self._results["has_label"]).all():
+                labels = labels.convert_dtypes().where(has_label)  # or integers would become floats
             self._results["labels"] = labels
         return self._results["labels"]
 
     @property
     def priors_(self) -> pd.Series:
-        """The fraction of the tasks at each level."""
-        return self.probas_.mean().rename("prior")
+        """The fraction of the labelled tasks at each level."""
+        return self.probas_[self.labels_.notna().to_numpy()].mean().rename("prior")
 
     @property
     def errors_(self) -> pd.DataFrame:

@@ -23,6 +23,7 @@ from streamrasch.ids import clean_id
 from streamrasch.scale import Level, Scale
 from streamrasch.storage.folder import StateFolder
 from streamrasch.storage.replacing_state import replace_state
+from streamrasch.timestamps import Time
 
 Id = str | int
 _MOST_WAITING = 4096
@@ -34,8 +35,8 @@ class Posterior:
 
     Attributes:
         item: The item's id, as text.
-        label: The most probable level.
-        confidence: The probability of that level.
+        label: The most probable level, or None for an item that is off the scale or unrated.
+        confidence: The probability of that level, or NaN where there is none.
         expected: The mean level under `probs`; in positions from 0, where the levels are not numbers.
         difficulty: Above 0 for an item that is harder to rate than a typical one.
         n_ratings: The votes in force that give a level.
@@ -54,7 +55,7 @@ class Posterior:
     """
 
     item: str
-    label: Level
+    label: Level | None
     confidence: float
     expected: float
     difficulty: float
@@ -127,15 +128,15 @@ class Labeler:
         model: `robust` and `ordinal` give each item a level, and `rasch` gives it a score.
         dont_know: More words for an answer off the scale, beside `dont_know` and its everyday spellings.
         target: The confidence at which an item is `done`.
-        max_ratings: The votes after which an item that is still unsure `needs_expert`.
+        max_ratings: The votes after which an item is finished, however unsure it is.
 
     >>> labeler = Labeler(levels=["child", "teen", "adult"])
     >>> labeler.update(["photo-17"] * 3, ["w1", "w2", "w3"], ["teen", "teen", "adult"])
     >>> labeler.posterior("photo-17").label
     'teen'
 
-    Every call that changes a label takes `ts`, a time in milliseconds since 1970. Where two calls conflict,
-    the one with the later `ts` wins; if they tie, the later call does.
+    Every call that changes a label takes `ts`: seconds to nanoseconds since 1970, a datetime, or ISO 8601 text.
+    Where two calls conflict, the one with the later `ts` wins; if they tie, the later call does.
     """
 
     _has_warned = False
@@ -190,7 +191,7 @@ class Labeler:
     def levels(self) -> tuple[Level, ...]:
         return self._core.scale.levels
 
-    def add(self, item: Id, worker: Id, label: Level, *, ts: int | None = None) -> None:
+    def add(self, item: Id, worker: Id, label: Level, *, ts: Time | None = None) -> None:
         """One rating. It replaces this worker's earlier one on this item."""
         self._send(item=item, worker=worker, label=label, ts=ts)
 
@@ -209,27 +210,28 @@ class Labeler:
             engine.apply(registrations)
 
     def gold(
-        self, item: Id, label: Level | None, *, ts: int | None = None, sample: str | None = None
+        self, item: Id, label: Level | None, *, ts: Time | None = None, sample: str | None = None
     ) -> None:
         """Pin an item's level. None takes that back.
 
         `sample` is "random" for an item drawn by chance, and "picked" for one that looked doubtful or wrong.
+        A random item goes on being offered as it would without gold, since it has to stand for the others.
         """
         self._send(op="gold", item=item, label=label, ts=ts, sample=parse_sample(sample).name)
 
-    def retract(self, item: Id, worker: Id, *, ts: int | None = None) -> None:
+    def retract(self, item: Id, worker: Id, *, ts: Time | None = None) -> None:
         """Take back this worker's rating of this item."""
         self._send(op="retract", item=item, worker=worker, ts=ts)
 
-    def ban(self, worker: Id, since: int | None = None, *, ts: int | None = None) -> None:
+    def ban(self, worker: Id, since: Time | None = None, *, ts: Time | None = None) -> None:
         """Leave out the worker's ratings from `since` on, later ones too; by default, all of them."""
         self._send(op="ban", worker=worker, since=since, ts=ts)
 
-    def unban(self, worker: Id, *, ts: int | None = None) -> None:
+    def unban(self, worker: Id, *, ts: Time | None = None) -> None:
         """Bring back the ratings that a ban left out."""
         self._send(op="unban", worker=worker, ts=ts)
 
-    def forget(self, item: Id, *, ts: int | None = None) -> None:
+    def forget(self, item: Id, *, ts: Time | None = None) -> None:
         """Erase the item's ratings, its gold and its registration."""
         with self._lock:
             self._send(op="forget", item=item, ts=ts)
@@ -246,7 +248,7 @@ class Labeler:
     def posterior(self, item: Id) -> Any:
         """The item's `Posterior`, or its `Score` under `rasch`. Raises `NotFound`."""
         with self._turn() as engine:
-            table = engine.report_items([engine.item_row(clean_id(item, "item"))])
+            table = engine.item_table([engine.item_row(clean_id(item, "item"))])
         row = {name: _python_value(column[0]) for name, column in table.items()}
         if "probs" not in row:
             return Score(**row)
@@ -297,7 +299,7 @@ class Labeler:
     def labels(self) -> dict[str, Any]:
         """The label table as columns, ready for `pandas.DataFrame`."""
         with self._turn() as engine:
-            table = flat(engine.report_items(), self._core.scale)
+            table = flat(engine.item_table(), self._core.scale)
         return table | {"label": self._declared(table["label"])} if "label" in table else table
 
     def workers(self) -> dict[str, Any]:

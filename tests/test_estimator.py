@@ -233,3 +233,15 @@ def test_what_is_not_a_frame_or_a_series_is_named():
         Aggregator().fit(columns)
     with pytest.raises(InputError, match="Series indexed by task, not DataFrame"):
         Aggregator().fit(pd.DataFrame(columns), pd.DataFrame(columns))
+
+
+@pytest.mark.parametrize("levels", [[1, 2, 3], ["low", "mid", "high"]])
+def test_a_task_off_the_scale_has_no_label(levels):
+    answers = [levels[0]] * 4 + ["dont_know"] * 4 + [levels[2]] * 4
+    frame = pd.DataFrame(
+        {"task": np.repeat(["a", "b", "c"], 4), "worker": list("wxyz") * 3, "label": answers}
+    )
+    model = Aggregator(levels).fit(frame, pd.Series({"c": "dont_know"}))
+    assert model.labels_.isna().tolist() == [False, True, True]
+    assert str(model.labels_["a"]) == str(levels[0])
+    assert model.priors_.tolist() == pytest.approx(model.probas_.loc["a"].tolist())

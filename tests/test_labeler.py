@@ -317,3 +317,16 @@ def test_saving_after_a_forget_leaves_the_id_in_no_file(tmp_path):
     labeler.forget("alice@example.com")
     labeler.save(tmp_path)
     assert [b"alice" in path.read_bytes() for path in tmp_path.glob("*.ckpt")] == [False, False]
+
+
+def test_an_item_off_the_scale_or_unrated_has_no_label():
+    labeler = trained()
+    labeler.update(["skipped"] * 10, [f"w{n}" for n in range(10)], ["dont_know"] * 10)
+    labeler.gold("i0", "dont_know")
+    labeler.add("emptied", "w1", 2)
+    labeler.retract("emptied", "w1")
+    table = pd.DataFrame(labeler.labels()).set_index("item")
+    without = {"i0": "gold", "skipped": "off_scale", "emptied": "unrated"}
+    assert table["status"][table["label"].isna()].to_dict() == without
+    assert table["confidence"].isna().equals(table["label"].isna())
+    assert [labeler.posterior(item).label for item in without] == [None] * 3

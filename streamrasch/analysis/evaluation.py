@@ -48,13 +48,15 @@ def compare(
     )
     probs = table["probs"].astype(np.float64)
     # The baselines are given the same gold as the engine had, to keep the comparison fair.
+    has_label = np.array([label is not None for label in table["label"]])
     gold = {
         at: int(probs[at].argmax())
         for at, status in enumerate(table["status"])
-        if status == "gold" and table["p_off_scale"][at] < 0.5
+        if status == "gold" and has_label[at]
     }
+    ours = f"streamrasch {engine.model_name}"
     predictions = {
-        f"streamrasch {engine.model_name}": Prediction(np.eye(size)[probs.argmax(axis=1)], probs),
+        ours: Prediction(np.eye(size)[probs.argmax(axis=1)], probs),
         "majority vote": baselines.majority(votes),
         "smoothed vote": baselines.smoothed(votes),
         "mean": baselines.mean(votes),
@@ -65,7 +67,11 @@ def compare(
         predictions["regression"] = baselines.regression(votes, gold)
     items, levels = np.array(sorted(scored.items())).T
     methods = {
-        name: Scored(Prediction(choice[items], None if given is None else given[items]), levels)
+        name: Scored(
+            Prediction(choice[items], None if given is None else given[items]),
+            levels,
+            has_label[items] | (name != ours),
+        )
         for name, (choice, given) in predictions.items()
     }
     return methods, unscored

@@ -14,12 +14,17 @@ _LEAST_PROBABILITY = 1e-6  # so that one label that was called impossible does n
 
 
 class Scored:
-    """A prediction compared with the truth, item by item, so that any weighting of the items can be scored."""
+    """A prediction compared with the truth, item by item, so that any weighting of the items can be scored.
 
-    def __init__(self, prediction: Prediction, truth: np.ndarray) -> None:
+    An item with no label is an error. The other scores go by its most probable level.
+    """
+
+    def __init__(
+        self, prediction: Prediction, truth: np.ndarray, has_label: np.ndarray | bool = True
+    ) -> None:
         choice, probs = prediction
         rows = np.arange(len(truth))
-        self.right = choice[rows, truth]
+        self.right, self.has_label = choice[rows, truth], has_label
         self.distance = (choice * np.abs(np.arange(choice.shape[1]) - truth[:, None])).sum(axis=1)
         self.has_probs = probs is not None
         if probs is not None:
@@ -29,7 +34,7 @@ class Scored:
 
     def scores(self, weights: np.ndarray) -> list[float]:
         """The SCORES, under item weights that sum to 1. Without probabilities, the last two are NaN."""
-        of_labels = [max(0.0, 1 - weights @ self.right), weights @ self.distance]
+        of_labels = [max(0.0, 1 - weights @ (self.right * self.has_label)), weights @ self.distance]
         if not self.has_probs:
             return [*of_labels, np.nan, np.nan]
         gaps = np.bincount(self.bin, weights * (self.confidence - self.right))

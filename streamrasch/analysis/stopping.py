@@ -40,7 +40,7 @@ def stop_early(data: Dataset, target: float = defaults.TARGET) -> Stopped:
         arrivals = np.arange(start, min(start + _LOOK_EVERY, len(events)))
         items = np.union1d(last, data.item[arrivals])  # those that have just been rated, or are about to be
         items = items[rows[items] != _NONE]
-        table = engine.report_items(rows[items])
+        table = engine.item_table(rows[items])
         newly_done = (np.array(table["status"], str) == "done") & (first_label[items] == _NONE)
         first_label[items[newly_done]] = table["probs"][newly_done].argmax(axis=1)
         ever_finished[items] |= table["finished"]

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import click
 
-from streamrasch import defaults
+from streamrasch import defaults, experts
 from streamrasch.analysis.simulate import Panel
 from streamrasch.cli import options
 from streamrasch.cli.demo_view import Board, showing
@@ -25,7 +25,7 @@ from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.poster import Poster
 from streamrasch.daemon.read_back import ensure_outputs
 from streamrasch.engine.warm_up import warm_up
-from streamrasch.events import Events
+from streamrasch.events import Event, Events, Op, Sample
 from streamrasch.ids import Ids
 from streamrasch.jit import on_first_compile
 from streamrasch.kafka.memory import MemoryCluster
@@ -40,11 +40,12 @@ WARM_UP_FRACTION = 0.02
 FRAME_S = 0.1
 PARTITIONS = 3
 BATCH = 25  # the most items that a worker takes at once
+GOLD = 60  # the items of the random sample that the expert labels
 PATIENCE_S = 600.0  # the loop may be compiling
 
 
 class _Run:
-    """The workers, and the downstream reader, of a daemon that runs on another thread."""
+    """The workers, the expert and the downstream reader of a daemon that runs on another thread."""
 
     def __init__(self, loop: Loop, running: Future, poster: Poster, panel: Panel) -> None:
         self._loop, self._running, self._poster, self._panel = loop, running, poster, panel
@@ -71,7 +72,20 @@ class _Run:
                 board.see_ratings(items, answers)
             if board.sent >= due:
                 break
+        if not board.gold and board.sent >= 2 * len(self._panel.items):
+            self._ask_the_expert()
         return board.sent > before
+
+    def _ask_the_expert(self) -> None:
+        with self._loop.status.engines.borrowed(PATIENCE_S) as engines:
+            items = experts.review(engines, GOLD, "random")["item"]
+        truth = self._panel.truth[self._panel.rows_of(items)].tolist()
+        gold = [
+            Event(Op.GOLD, item, answer=level, sample=Sample.RANDOM)
+            for item, level in zip(items, truth, strict=True)
+        ]
+        self._poster.post(Events.of(gold))
+        self.board.gold = set(items)
 
     def read(self) -> None:
         if self._running.done():
@@ -85,7 +99,9 @@ class _Run:
         status, caught_up_at = self._loop.status, None
         # `idle` is set at the end of a step, so it counts only from a step that had read everything.
         while not (caught_up_at and status.last_tick > caught_up_at and status.idle):
-            if not caught_up_at and status.records >= len(self._panel.items) + self.board.sent:
+            if not caught_up_at and status.records >= len(self._panel.items) + self.board.sent + len(
+                self.board.gold
+            ):
                 caught_up_at = time.monotonic()
             time.sleep(FRAME_S)
             self.read()

@@ -25,6 +25,7 @@ class Board:
     def __init__(self, crowd: Panel, scale: Scale) -> None:
         self.sent = 0
         self.total = 1  # the ratings that the whole job is expected to take
+        self.gold: set[str] = set()  # the items that the expert has labelled
         self._crowd, self._scale, self._item_ids = crowd, scale, crowd.items
         self._kinds = {worker: KINDS[kind] for worker, kind in zip(crowd.workers, crowd.kind, strict=True)}
         self._votes = np.zeros((len(crowd.items), scale.size), int)
@@ -42,13 +43,19 @@ class Board:
         self._verdicts[message["worker"]] = message["verdict"]
 
     def _errors(self) -> tuple[float, float]:
-        """Ours and majority vote's, on the items published so far. A tie scores as a fair draw would."""
-        rows = [row for row, item in enumerate(self._item_ids) if item in self._posteriors]
+        """Ours and majority vote's, on the items without gold that are published. A tie scores as a fair draw would."""
+        rows = [
+            row
+            for row, item in enumerate(self._item_ids)
+            if item in self._posteriors and item not in self.gold
+        ]
         truth, votes = self._crowd.truth[rows], self._votes[rows]
-        labels = [self._scale.code(self._posteriors[self._item_ids[row]]["label"]) for row in rows]
+        labels = [self._posteriors[self._item_ids[row]]["label"] for row in rows]
         leading = votes == votes.max(axis=1, keepdims=True)
         majority_right = leading[np.arange(len(rows)), truth] / leading.sum(axis=1)
-        return float(np.mean(labels != truth)), float(1 - majority_right.mean())
+        return float(np.mean(labels != np.array(self._scale.names, object)[truth])), float(
+            1 - majority_right.mean()
+        )
 
     def _finished(self) -> int:
         return sum(message["finished"] for message in self._posteriors.values())
@@ -66,11 +73,14 @@ class Board:
             f"{len(self._kinds)} simulated workers take {len(self._item_ids):,} items from a queue, and rate them from "
             f"{self._scale.names[0]} to {self._scale.names[-1]}.\n"
             f"{np.count_nonzero(self._crowd.kind)} of them are bad, and the daemon is not told which.\n"
+            "Early on, a simulated expert labels a random sample, which shows how far to trust the crowd.\n"
         )
 
     def line(self) -> str:
         ours, majority = self._errors()
-        confidence = np.mean([message["confidence"] for message in self._posteriors.values()])
+        confidence = np.mean(
+            [message["confidence"] for message in self._posteriors.values() if message["label"]]
+        )
         return (
             f"{self.sent:6,} ratings: mean confidence {confidence:.0%}, {self._finished():5,} items finished, "
             f"{len(self._flagged()):2} workers flagged, error {ours:5.1%} (majority vote {majority:5.1%})"
@@ -84,6 +94,7 @@ class Board:
         return (
             f"\nFinished {self._finished():,} of {len(self._item_ids):,} items with "
             f"{self.sent / len(self._item_ids):.1f} ratings each. {self._for_an_expert():,} of them need an expert.\n"
+            f"The expert labelled {len(self.gold)} at random, and the errors below leave those out.\n"
             f"Flagged {caught} of the {n_bad} bad workers, "
             f"and {len(flagged) - caught} of the {len(self._kinds) - n_bad} good ones.\n"
             f"Error against the truth: streamrasch {ours:.1%}, majority vote {majority:.1%}."
@@ -95,7 +106,7 @@ class Board:
         for row, item in enumerate(self._item_ids[:WATCHED]):
             truth = self._scale.names[self._crowd.truth[row]]
             counts = Text(" ").join(Text(str(n)) if n else Text("·", "dim") for n in self._votes[row])
-            if not (message := self._posteriors.get(item)):
+            if not (message := self._posteriors.get(item)) or message["label"] is None:
                 table.add_row(item, counts, Text("▁▁" * self._scale.size, "dim"), " " * 5, " " * 4, truth)
                 continue
             bars = Text()

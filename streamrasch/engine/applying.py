@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from streamrasch.engine import fitting
+from streamrasch.engine import fitting, labels
 from streamrasch.engine.idtable import hash_ids
 from streamrasch.engine.kernels.ingest import apply_events
 from streamrasch.engine.state import State
@@ -26,6 +26,8 @@ def apply(
     """Returns each event's `Outcome`."""
     if state.ledger.n_votes + len(events) > MAX_VOTES:
         raise StreamraschError(f"one state holds at most {MAX_VOTES} votes; set a horizon, or use a group")
+    if (events.op == Op.BAN).any():
+        labels.note_if_complete(state)
     outcomes = np.zeros(len(events), np.uint8)
     arrivals = np.zeros(len(events), ARRIVAL) if arrivals is None else arrivals
     for chunk in _chunks(events.op):
@@ -92,12 +94,10 @@ def _apply_chunk(
                 fitting.m_step(state)
         elif done < len(events):  # the kernel's other reason to stop is a full hash table
             state.rebuild_lookup(4 * len(state.ledger.lookup))
-    # Before the feed sees a forgotten item, it may be saved, or be rated again and have to start afresh.
+    # Before the feed sees a forgotten item, it may be saved.
     published, forgotten = state.published, items[(ops == Op.FORGET) & (outcomes != Outcome.STALE)]
     for column in (published.values, published.label, published.doubt, published.finished):
         column[forgotten] = 0
-    lost_gold = items[(ops == Op.GOLD) & (answers == NO_ANSWER) & (outcomes == Outcome.APPLIED)]
-    published.finished[lost_gold] = False  # their gold may be all that had finished them
     if state.registry.n_waiting:
         _stop_waiting(state, events, arrivals, outcomes)
 

@@ -105,7 +105,7 @@ def _carry_bans(state: State, olds: list[State]) -> None:
     rows = state.worker_ids.add(Ids.of([worker for worker, (_, banned) in latest.items() if banned]))
     state.reserve("workers", state.worker_ids.size)
     state.ledger.n_workers = state.worker_ids.size
-    state.workers["banned"][rows] = True
+    state.workers["banned"][rows] = state.workers["listed"][rows] = True
 
 
 def _carry_families(state: State, old: State, rows: np.ndarray, places: np.ndarray) -> None:

@@ -113,7 +113,7 @@ class Engine:
     @stopping.setter
     def stopping(self, stopping: Stopping) -> None:
         if stopping != self.state.stopping:
-            self.state.stopping = stopping
+            self.state.stopping, self.state.schedule.complete_with = stopping, 0
             self.state.published.fit_has_moved = True
 
     # Results
@@ -181,16 +181,6 @@ class Engine:
             for part in np.split(rows, range(_ITEMS_AT_ONCE, len(rows), _ITEMS_AT_ONCE))
         ]
         return parts[0] if len(parts) == 1 else tables.concat(parts)
-
-    def report_items(self, rows: Any = None) -> Table:
-        """`item_table`, and it remembers which of the items it gave as finished.
-
-        This is for a caller with no topic: a daemon's feed must find what it has itself published.
-        """
-        rows = self.item_rows() if rows is None else np.asarray(rows, np.intp)
-        table = self.item_table(rows)
-        self.state.published.finished[rows] = table["finished"]
-        return table
 
     def worker_table(self) -> Table:
         return reports.fresh_table(self.state, self.worker_rows(), self._tallies.window)

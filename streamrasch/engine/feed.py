@@ -11,7 +11,7 @@ import numpy as np
 
 from streamrasch.engine.idtable import hash_ids
 from streamrasch.engine.kernels.arrays import CHANGED, CURRENT, MOVED
-from streamrasch.engine.labels import Reading, item_table, read
+from streamrasch.engine.labels import Reading, gain_to_finish, item_table, read
 from streamrasch.engine.state import State
 from streamrasch.engine.tables import Table
 from streamrasch.ids import Ids
@@ -62,7 +62,8 @@ def mark_moved(state: State, rows: np.ndarray, lenient: bool = False) -> None:
         drift = np.abs(_watched_values(reading) - published.values.take(some, axis=0)).max(axis=1)
         crossed = (reading.label != published.label[some]) | (reading.status != published.status[some])
         crossed |= reading.finished != published.finished[some]
-        if lenient and (let_be := crossed & (drift < MIN_DRIFT)).any():
+        has_finished = reading.finished > published.finished[some]  # that saves ratings, so it never waits
+        if lenient and (let_be := crossed & ~has_finished & (drift < MIN_DRIFT)).any():
             published.was_lenient, crossed = True, crossed & ~let_be
         published.marks[some[crossed | (drift > MAX_DRIFT)]] = MOVED
         published.doubt[some] = reading.doubt
@@ -92,8 +93,13 @@ class ItemFeed:
 
     @property
     def needs_check(self) -> bool:
+        return self._has_anything_moved or bool(self._state.published.next_to_check)
+
+    @property
+    def _has_anything_moved(self) -> bool:
+        """Since the last check began, the fit or the limit that finishes an item has changed."""
         published = self._state.published
-        return bool(published.fit_has_moved or published.next_to_check)
+        return bool(published.fit_has_moved or published.gain_to_finish != gain_to_finish(self._state))
 
     @property
     def was_lenient(self) -> bool:
@@ -104,7 +110,7 @@ class ItemFeed:
     def n_pending(self) -> int:
         """The items that are due, or that have yet to be checked against the present fit."""
         published, marks = self._state.published, self._state.marks
-        first = 0 if published.fit_has_moved else published.next_to_check or len(marks)
+        first = 0 if self._has_anything_moved else published.next_to_check or len(marks)
         unchecked = published.is_listed[first : len(marks)] | (marks[first:] != CURRENT)
         return int(np.count_nonzero(marks[:first]) + np.count_nonzero(unchecked))
 
@@ -123,6 +129,7 @@ class ItemFeed:
         start = published.next_to_check
         if not start:
             published.fit_has_moved = published.was_lenient = False
+            published.gain_to_finish = gain_to_finish(self._state)
         stop = n_items if limit is None else min(start + limit, n_items)
         mark_moved(self._state, np.arange(start, stop), lenient)
         published.next_to_check = stop if stop < n_items else 0

@@ -6,41 +6,87 @@ bytes, since the fields of their records depend on the scale.
 
 import numpy as np
 
-from streamrasch.engine.kernels.arrays import FIRST_GOLD
-from streamrasch.engine.recomputing import current_evidence
-from streamrasch.engine.state import Frozen, State
+from streamrasch.engine.kernels.arrays import COUNTED, FIRST_GOLD
+from streamrasch.engine.recomputing import current_evidence, evidence_and_votes
+from streamrasch.engine.state import FOLDS, Frozen, State, in_count_units
 from streamrasch.events import Sample
 from streamrasch.model import calibration
 from streamrasch.model.base import GOLD_LEVELS, Evidence, Levels
+from streamrasch.model.worker_kernels import CrowdSums, fit_workers
 
 _MOST_CASES, _MOST_CELLS = 1_000, 20_000  # a cell is a case times a level; more gold would add little
 _MOST_VOTES = 2**31  # no state holds more
+_CELLS_AT_ONCE = 1_000_000  # of copied counts, which are large on a long scale
 _ITEMS_TO_RANK_AMONG = 500
 _TIE = 3  # values are tied if they are the same to this many decimal places
 
 
 def calibrate(state: State) -> None:
-    cases = [own_cases(state)]
-    if state.outside:
-        cases.append(unpacked(state, state.outside.cases))
-    if state.fit.calibration.any() or any(map(len, cases)):
-        chosen = thinned(state, np.concatenate(cases))
-        state.fit.calibration = calibration.fit_weights(chosen, state.fit.calibration)
-        state.published.fit_has_moved = True
+    fit, rows = state.fit, _live_rows(state)
+    others = [unpacked(state, part.cases) for part in (state.frozen, state.outside) if part]
+    cases = np.concatenate([_cases_of(state, rows), *others])
+    if not (len(cases) or fit.calibration.any()):
+        return
+    folds = np.append(_folds_of(state, rows), np.full(len(cases) - len(rows), -1))
+    is_in_queue = state.ledger.answers[rows].sum(axis=1) < state.stopping.max_ratings
+    needed = np.unique(folds[: len(rows)][is_in_queue & (state.items["sample"][rows] == Sample.RANDOM)])
+    cases, folds, starts = thinned(state, cases), thinned(state, folds), fit.calibration + fit.fold_shifts
+    fit.calibration, fit.fold_shifts[:] = calibration.fit_weights(cases, fit.calibration), 0
+    for fold in needed:
+        fit.fold_shifts[fold] = calibration.fit_weights(cases[folds != fold], starts[fold]) - fit.calibration
+    state.published.fit_has_moved = True
+
+
+def held_out_confidence(state: State, rows: np.ndarray) -> np.ndarray:
+    """These gold items' confidence, as it would be without their own gold.
+
+    It decides when they stop. A fit that had seen their gold would buy more votes for just those that are wrong.
+    """
+    evidence, folds = _evidence_without_gold(state, rows), _folds_of(state, rows)
+    probs, votes = _crowd_probs(state, evidence), evidence.votes[:, :-1]
+    for fold in np.unique(folds):
+        weights, own = state.fit.calibration + state.fit.fold_shifts[fold], folds == fold
+        probs[own] = calibration.calibrated(weights, probs[own], votes[own])
+    return probs.max(axis=1)
+
+
+def _evidence_without_gold(state: State, rows: np.ndarray) -> Evidence:
+    """Each vote is read by a copy of its worker, refitted to the crowd's view of this item in place of its gold."""
+    model, fit = state.model, state.fit
+    evidence, votes = evidence_and_votes(state, rows)
+    votes = votes[(votes["standing"] == COUNTED) & (votes["in_family"] == 0)]
+    change = in_count_units(model.posterior(fit.beliefs, evidence)) - fit.shares[rows]
+    unused, step = CrowdSums.zeros(len(fit.means)), max(_CELLS_AT_ONCE // fit.counts[0].size, 1)
+    for some in np.split(votes, range(step, len(votes), step)):
+        counts, params, tables = (column[some["slot"]] for column in (fit.counts, fit.params, fit.tables))
+        copies, answers, items = np.arange(len(some)), some["answer"], some["position"]
+        counts[copies, answers] += change[items]
+        before = tables[copies, answers]
+        fit_workers(model.logits, model.precision, fit.means, copies, counts, params, tables, unused)
+        np.add.at(evidence.loglik, items, tables[copies, answers] - before)
+    return evidence
+
+
+def _folds_of(state: State, rows: np.ndarray) -> np.ndarray:
+    return (state.item_ids.hashes(rows) % FOLDS).astype(np.intp)
 
 
 def own_cases(state: State) -> np.ndarray:
     """Those of this shard, frozen ones included."""
-    has_gold = state.fit.totals[GOLD_LEVELS].any()  # this spares most jobs a pass over their items
-    cases = _cases_of(state, np.flatnonzero(state.items["gold"] if has_gold else []))
+    cases = _cases_of(state, _live_rows(state))
     if state.frozen:
         cases = np.concatenate([unpacked(state, state.frozen.cases), cases])
     return thinned(state, cases)
 
 
+def _live_rows(state: State) -> np.ndarray:
+    has_gold = state.fit.totals[GOLD_LEVELS].any()  # this spares most jobs a pass over their items
+    return _usable(state, np.flatnonzero(state.items["gold"] if has_gold else []))
+
+
 def freeze(state: State, frozen: Frozen, is_old: np.ndarray) -> None:
     """Keep the cases of the items that are about to freeze. The oldest cases give way to them."""
-    new = _cases_of(state, np.flatnonzero(is_old & (state.items["gold"] != 0)))
+    new = _cases_of(state, _usable(state, np.flatnonzero(is_old & (state.items["gold"] != 0))))
     frozen.cases = np.concatenate([frozen.cases, packed(new)])[-most_cases(state) :]
     frozen.n_cases = len(frozen.cases)
 
@@ -74,11 +120,15 @@ def thinned(state: State, many: np.ndarray) -> np.ndarray:
     return many if len(many) <= most else many[np.arange(most) * len(many) // most]
 
 
-def _cases_of(state: State, rows: np.ndarray) -> np.ndarray:
+def _usable(state: State, rows: np.ndarray) -> np.ndarray:
     """Of these gold items, the ones that can calibrate: rated, on the scale, and not picked."""
     items, n_levels = state.items[rows], state.scale.size
     usable = (items["gold"] < FIRST_GOLD + n_levels) & (items["sample"] != Sample.PICKED) & state.model.adapts
-    rows = thinned(state, rows[usable & state.ledger.answers[rows, :n_levels].any(axis=1)])
+    return thinned(state, rows[usable & state.ledger.answers[rows, :n_levels].any(axis=1)])
+
+
+def _cases_of(state: State, rows: np.ndarray) -> np.ndarray:
+    n_levels = state.scale.size
     if not len(rows):
         return np.zeros(0, calibration.case_type(n_levels))
     cases = cases_from(state, current_evidence(state, rows), state.items["gold"][rows] - FIRST_GOLD)

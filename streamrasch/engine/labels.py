@@ -4,21 +4,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamrasch.engine.gold import held_out_confidence
 from streamrasch.engine.kernels.arrays import FIRST_GOLD, NO_GOLD
 from streamrasch.engine.recomputing import current_evidence
 from streamrasch.engine.state import State
 from streamrasch.engine.tables import Table
+from streamrasch.events import Sample
 from streamrasch.model.base import Evidence, Levels, Scores
 from streamrasch.model.calibration import calibrated
 
 STATUSES = ("gold", "off_scale", "unrated", "done", "needs_expert", "open")
 GOLD, OFF_SCALE, UNRATED, DONE, NEEDS_EXPERT, OPEN = range(len(STATUSES))
 
-_SURELY_OFF_SCALE = 0.999  # one "don't know" can give that status, and stopping there loses labels
+NO_LABEL = 255  # in place of a level's code, for an item that is off the scale or unrated
+
 _VOTES_TO_FINISH = 2
-# The most that endless votes may be expected to add to the chance of a right label. The gap between the two
-# keeps an item from going back and forth.
-_GAIN_TO_FINISH, _GAIN_TO_STAY_FINISHED = 0.06, 0.12
+_GAIN_FOR_EACH_VOTE, _MOST_GAIN = 0.02, 0.1
+_DONT_KNOWS_TO_FINISH = 3  # one or two can put an item off the scale, and stopping there loses labels
+# Two settlings of the same votes give probabilities that differ by up to a fifth of this. See `note_if_complete`.
+_SLACK = 0.01
+_ITEMS_SAMPLED = 3_000
 
 
 class Reading(NamedTuple):
@@ -26,9 +31,9 @@ class Reading(NamedTuple):
 
     values: Any  # the model's Levels or Scores
     answers: np.ndarray
-    label: np.ndarray
+    label: np.ndarray  # a level's code, or NO_LABEL
     status: np.ndarray
-    doubt: np.ndarray  # 1 - confidence, or the standard error
+    doubt: np.ndarray  # 1 - confidence, or the standard error; of the crowd, while gold is unfinished
     finished: np.ndarray
 
 
@@ -41,46 +46,78 @@ def readout(state: State, evidence: Evidence) -> Levels | Scores:
 
 
 def read(state: State, rows: np.ndarray) -> Reading:
+    """It depends on the votes and the present fit, and never on what was read or published before."""
     answers, gold = state.ledger.answers.take(rows, axis=0), state.items["gold"][rows]
     values = readout(state, current_evidence(state, rows))
-    n_votes = answers @ np.ones(answers.shape[1], np.int32)
-    status = np.where(n_votes >= state.stopping.max_ratings, NEEDS_EXPERT, OPEN).astype(np.uint8)
-    unrated = n_votes == answers[:, state.scale.size]  # every vote is "don't know"
+    n_votes, n_dont_know = answers @ np.ones(answers.shape[1], np.int32), answers[:, -1]
+    unrated, finished = n_votes == n_dont_know, n_votes >= state.stopping.max_ratings
     if not isinstance(values, Levels):
-        status[unrated] = UNRATED
-        finished = n_votes >= state.stopping.max_ratings
+        status = np.select([unrated, finished], [UNRATED, NEEDS_EXPERT], OPEN).astype(np.uint8)
         return Reading(values, answers, np.zeros(len(rows), np.uint8), status, values.se, finished)
 
-    probs, p_off_scale = values.probs, values.p_off_scale
-    n_levels = probs.shape[1]
-    if len(pinned := np.flatnonzero(gold != NO_GOLD)):
+    probs, p_off_scale, has_gold = values.probs, values.p_off_scale, gold != NO_GOLD
+    confidence = probs.max(axis=1)
+    # Random gold stands for the other items, so it goes on being rated just as they are.
+    is_drawn = state.items["sample"][rows] == Sample.RANDOM
+    if (is_open := is_drawn & ~finished).any():
+        confidence[is_open] = held_out_confidence(state, rows[is_open])
+    finished |= (has_gold & ~is_drawn) | _has_enough_votes(state, values, confidence, n_votes, n_dont_know)
+    if len(pinned := np.flatnonzero(has_gold)):
         truth = gold[pinned] - FIRST_GOLD
-        on_scale = truth < n_levels
+        on_scale = truth < state.scale.size
         p_off_scale[pinned] = ~on_scale
-        probs[pinned[on_scale]] = np.eye(n_levels)[truth[on_scale]]
-    label = probs.argmax(axis=1)
-    confidence = probs[np.arange(len(rows)), label]
-    status[confidence >= state.stopping.target] = DONE  # each rule overrides those before it
-    status[unrated] = UNRATED
-    status[p_off_scale > 0.5] = OFF_SCALE
-    status[gold != NO_GOLD] = GOLD
-    finished = _finished(values, status, n_votes, state.stopping.max_ratings, state.published.finished[rows])
+        probs[pinned[on_scale]] = np.eye(state.scale.size)[truth[on_scale]]
+        confidence[has_gold & finished] = 1
+    off_scale = p_off_scale > 0.5
+    status = np.select(
+        [has_gold, off_scale, unrated, confidence >= state.stopping.target, finished],
+        [GOLD, OFF_SCALE, UNRATED, DONE, NEEDS_EXPERT],
+        OPEN,
+    ).astype(np.uint8)
+    label = np.where(off_scale | (status == UNRATED), NO_LABEL, probs.argmax(axis=1))
     return Reading(values, answers, label, status, 1 - confidence, finished)
 
 
-def _finished(
-    values: Levels, status: np.ndarray, n_votes: np.ndarray, max_ratings: int, was_finished: np.ndarray
+def _has_enough_votes(
+    state: State, values: Levels, confidence: np.ndarray, n_votes: np.ndarray, n_dont_know: np.ndarray
 ) -> np.ndarray:
-    """Whether more crowd ratings are not worth buying. `was_finished` is what was last reported."""
-    # The votes stand in for `needs_expert`, which the statuses `unrated` and `off_scale` can hide.
-    is_over = (status == GOLD) | (status == DONE) | (n_votes >= max_ratings)
-    is_steady = (n_votes >= _VOTES_TO_FINISH) & (values.to_gain <= _GAIN_TO_FINISH)
-    is_steady |= was_finished & (values.to_gain <= _GAIN_TO_STAY_FINISHED)
-    is_off_scale = (values.p_off_scale >= _SURELY_OFF_SCALE) | (was_finished & (status == OFF_SCALE))
-    return is_over | is_off_scale | (is_steady & (status != UNRATED))
+    """Whether more crowd ratings are not worth buying, whatever gold says of these items."""
+    slack = _slack(state)
+    target = state.stopping.target - slack
+    is_done = (confidence >= target) & (values.p_off_scale <= 0.5 + slack)
+    is_steady = (n_votes >= _VOTES_TO_FINISH) & (values.to_gain <= gain_to_finish(state))
+    is_off_scale = (n_dont_know >= _DONT_KNOWS_TO_FINISH) & (values.p_off_scale >= max(target, 0.5))
+    return is_off_scale | ((is_done | is_steady) & (n_votes > n_dont_know))
 
 
-def names_of(names: tuple[str, ...], codes: np.ndarray) -> list[str]:
+def gain_to_finish(state: State) -> float:
+    """The most that endless votes may be expected to add to the chance that a finished item's label is right.
+
+    It rises with the job's mean votes an item, and faster than the fit tends to drift. That keeps a finished item
+    from going back, with no memory of it that a replay would lack. It is rounded, since each change needs a check.
+    """
+    ledger = state.ledger
+    depth = max(ledger.most_depth, (ledger.n_votes - 1) / max(ledger.n_items, 1))
+    return round(min(_GAIN_FOR_EACH_VOTE * (depth - 1), _MOST_GAIN), 3) + _slack(state)
+
+
+def _slack(state: State) -> float:
+    return _SLACK if 0 < state.schedule.complete_with == state.ledger.n_in_force else 0
+
+
+def note_if_complete(state: State) -> None:
+    """Call this before a ban, so that lifting the ban leaves a complete job complete.
+
+    A queue stops each item as soon as it passes a limit, so some lie just inside one, and the fit never comes back
+    exactly to where it was. So the limits get some slack whenever these votes are in force again.
+    """
+    if not state.schedule.unsettled:
+        rows = state.spread_rows(_ITEMS_SAMPLED)
+        if read(state, rows[state.items["listed"][rows] != 0]).finished.all():
+            state.schedule.complete_with = state.ledger.n_in_force
+
+
+def names_of(names: tuple[str | None, ...], codes: np.ndarray) -> list:
     return np.array(names, object)[codes].tolist()
 
 
@@ -95,8 +132,8 @@ def item_table(state: State, rows: np.ndarray, reading: Reading) -> Table:
     probs = values.probs.astype(np.float64, copy=False)
     return {
         **item,
-        "label": names_of(state.scale.names, reading.label),
-        "confidence": probs[np.arange(len(rows)), reading.label],
+        "label": names_of((*state.scale.names, None), np.minimum(reading.label, state.scale.size)),
+        "confidence": np.where(reading.label == NO_LABEL, np.nan, probs.max(axis=1)),
         "expected": probs @ state.scale.values,
         "difficulty": values.difficulty.astype(np.float64),
         **counts,

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamrasch.engine.kernels.arrays import NO_GOLD
 from streamrasch.engine.state import State
+from streamrasch.events import Sample
 
 _ITEMS_SAMPLED = 3_000
 _MOST_VOTES = 100  # an item with more counts as having this many
@@ -27,7 +28,8 @@ def remaining(state: State) -> Remaining:
     n_finished = int(np.count_nonzero(state.published.finished[: state.ledger.n_items]))
 
     rows = state.spread_rows(_ITEMS_SAMPLED)
-    rows = rows[(state.items["listed"][rows] != 0) & (state.items["gold"][rows] == NO_GOLD)]
+    items = state.items[rows]
+    rows = rows[(items["listed"] != 0) & ((items["gold"] == NO_GOLD) | (items["sample"] == Sample.RANDOM))]
     n_votes, is_finished = state.ledger.answers[rows].sum(axis=1), state.published.finished[rows]
     to_come = _votes_to_come(state, n_votes.clip(max=_MOST_VOTES), is_finished)
     open_votes = n_votes[~is_finished].clip(max=len(to_come) - 1)

@@ -25,6 +25,7 @@ from streamrasch.scale import Scale
 
 FIRST_PERIOD, LONGEST_PERIOD = 32, 16_384  # the least and the most changes between two M steps
 NO_SWEEP, SWEEPING_ITEMS, SWEEPING_WORKERS, PUSHING_WORKERS = range(4)  # the values of `Schedule.phase`
+FOLDS = 5  # gold is dealt into this many, so that an item can be read without its own
 GROWING = ("votes", "items", "workers", "slots")
 
 _FIRST_LOOKUP_SIZE = 1024
@@ -45,6 +46,7 @@ class Ledger(Part):
     n_workers = number(0)
     n_listed = number(0)  # the items that users see
     n_in_force = number(0)  # the votes that are neither retracted, banned nor erased
+    most_depth = number(0.0)  # the highest that the mean votes an item have been; a new batch lowers the mean
     n_events = number(0)
     latest_ts = number(0)
     latest_sent_ts = number(0)  # the latest timestamp of any event's record
@@ -64,6 +66,7 @@ class Fit(Part):
     beliefs = array(np.float32, "beliefs")  # what holds for the whole crowd; see `Model.beliefs`
     is_copy = array(np.bool_, "slots", added=True)  # then its worker has no say in the crowd's means
     calibration = array(np.float64, "calibration", added=True)  # the weights that gold has taught
+    fold_shifts = array(np.float64, FOLDS, "calibration", added=True)  # how they differ without each fold
 
     n_slots = number(1)  # the first is the pool's
 
@@ -104,6 +107,9 @@ class Schedule(Part):
     has_new_gold = number(False)  # gold has come or gone that no whole settling has taken in
     full_settles = number(0)
     restarted_at = number(0)  # `n_changes` when a settling last began from the prior
+    complete_with = number(
+        0
+    )  # `n_in_force` when a ban found the job complete, if only bans have changed since
     drift = number(0.0)  # how far all sweeps so far have moved an average item
 
     # The settling that is under way.
@@ -135,9 +141,10 @@ class Published(Part):
     label = array(np.uint8, "items")
     status = array(np.uint8, "items")
     doubt = array(np.float32, "items")
-    finished = array(np.bool_, "items", added=True)  # as last reported, by the feed or by the library
+    finished = array(np.bool_, "items", added=True)
 
     fit_has_moved = number(True)  # since the last check of all items began
+    gain_to_finish = number(0.0)  # as it was then
     next_to_check = number(0)  # the row that the check under way takes next, or 0
     was_lenient = number(False)  # that check let a label or a status be
 

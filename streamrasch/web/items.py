@@ -40,6 +40,8 @@ def _candidates(catalog: Catalog, text: str, status: str, sort: str) -> _Candida
     by_status = {name: matching & (catalog.status == code) for code, name in enumerate(STATUSES)}
     rows = np.flatnonzero(by_status[status] if status else matching)
     keys = catalog.doubt[rows] if sort in ("doubt", "sure") else rows.astype(np.float64)
+    if sort in ("doubt", "sure"):  # random gold keeps the crowd's doubt while it is in the queue
+        keys[by_status["gold"][rows]] = 0
     if sort in ("doubt", "newest"):
         keys = -keys
     if sort in ("doubt", "sure"):  # an item with no label is neither sure nor doubtful
@@ -90,10 +92,12 @@ class Listing:
         }
 
 
-def _sides(votes: dict[str, Any], label: str | None) -> np.ndarray:
-    """Each vote's index into SIDES. Under rasch there is no label, and a vote that raises the score is for."""
-    if label is None:
+def _sides(votes: dict[str, Any], item: Row) -> np.ndarray:
+    """Each vote's index into SIDES. Under rasch, a vote that raises the score is for."""
+    if "label" not in item:
         is_for = votes["shift"] >= 0
+    elif (label := item["label"]) is None:
+        is_for = np.array([answer == "dont_know" for answer in votes["label"]], bool)
     else:
         agrees = np.array([answer == label for answer in votes["label"]], bool)
         is_for = agrees | (votes["support"] >= _FAINT)
@@ -114,7 +118,7 @@ def one(status: Status, query: Query) -> Row:
             raise NotFound(f"the item {quote(item)} was not found in {here}")
 
     label = found[0].get("label")
-    sides = _sides(votes, label)
+    sides = _sides(votes, found[0])
     votes["side"] = [SIDES[side] for side in sides]
     weights = np.abs(np.nan_to_num(votes["support" if sort == "side" and label is not None else "shift"]))
     chosen = np.lexsort((-weights, sides if sort == "side" else ~votes["in_force"]))[window]

@@ -23,6 +23,7 @@ def test_off_a_terminal_it_prints_plain_lines_and_beats_majority_vote():
     assert len(confidence) > 1 and confidence[-1] > confidence[0]
     ours, majority = map(float, re.search(CLOSING, result.stdout.splitlines()[-1]).groups())
     assert ours < majority
+    assert "The expert labelled 60 at random" in result.stdout and abs(confidence[-1] - (100 - ours)) < 8
     assert (
         int(re.search(r"Finished 1,500 of 1,500 items .* (\d+) of them need an expert", result.stdout)[1]) > 0
     )
@@ -60,6 +61,12 @@ def test_it_serves_the_page_while_it_runs_and_afterwards():
 
             wait_for(is_complete, 120)
             assert len(seen) > 3 and "stays up" in next(said)
+            status = site.get("status")
+            assert (status["finished"], status["statuses"]["open"], status["statuses"]["gold"]) == (
+                1500,
+                0,
+                60,
+            )
             item = site.get("items", status="needs_expert")["items"][0]["item"]
             assert site.post({"op": "gold", "item": item, "label": "good"})[0] == 200
             wait_for(lambda: site.get("item", id=item)["status"] == "gold")

@@ -59,7 +59,10 @@ def test_a_new_target_republishes_the_items_whose_status_changes():
     engine.stopping = Stopping(target=0.6)
     after = column(engine.item_feed.take_all()[0], "status")
     assert after
-    assert {(before[item], status) for item, status in after.items()} == {("open", "done")}
+    assert {(before[item], status) for item, status in after.items()} == {
+        ("open", "done"),
+        ("needs_expert", "done"),
+    }
 
 
 def test_republishing_names_the_items_that_are_not_held():

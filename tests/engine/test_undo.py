@@ -59,7 +59,7 @@ def test_a_ban_republishes_exactly_the_items_that_it_touches():
     assert sorted(engine.item_feed.take_all()[0]["item"]) == sorted(events.item.take(theirs).texts())
 
 
-def test_undoing_the_unseen_lists_nothing_and_is_remembered():
+def test_undoing_the_unseen_lists_only_the_banned_worker_and_is_remembered():
     engine = Engine(SCALE)
     send(
         engine,
@@ -67,7 +67,9 @@ def test_undoing_the_unseen_lists_nothing_and_is_remembered():
         Event(Op.FORGET, "b", ts=5),
         Event(Op.BAN, worker="x", ts=5),
     )
-    assert (engine.n_items, engine.size().workers) == (0, 0)
+    assert engine.n_items == 0
+    for table in (engine.worker_table(), engine.worker_feed.take()):
+        assert (table["worker"], table["verdict"], table["n_ratings"].tolist()) == (["x"], ["banned"], [0])
     send(engine, rate("a", "w", 1, 4), rate("b", "w", 1, 4), rate("c", "x", 1, 4))
     assert column(engine.item_table(), "status") == {"c": "unrated"}
 

@@ -58,3 +58,6 @@ def test_soft_labels_give_the_lower_log_loss():
     exec(examples("soft-labels.md", "python"), names)
     soft, hard = names["results"]["posterior"], names["results"]["majority"]
     assert soft["log loss"] < hard["log loss"]
+    ratings = names["ratings"].astype({"label": object})
+    ratings.loc[ratings["task"] == 7, "label"] = "dont_know"
+    assert set(names["soft"].index) - set(names["soft_labels"](ratings).index) == {7}

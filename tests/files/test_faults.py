@@ -1,8 +1,10 @@
 """Faults that users have reported against other tools, one test for each kind."""
 
 import math
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from streamrasch import Labeler
@@ -210,3 +212,22 @@ def test_ten_ratings_more_are_no_full_refit(tmp_path):
     assert feed(table([("new", worker, 3) for worker in range(10)])) * 10 < full
     assert engine.state.schedule.m_steps - steps <= 1
     assert engine.item_table([engine.item_row("new")])["label"] == ["3"]
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl", "parquet", "xlsx"])
+def test_an_item_off_the_scale_has_no_label_in_any_format(label, form):
+    rows = [*crowd(20)[0], *(("skipped", f"w{n}", "dont_know") for n in range(10))]
+    assert label(table(rows), "--out", f"out.{form}").status == 0
+    read = {"csv": pd.read_csv, "parquet": pd.read_parquet, "xlsx": partial(pd.read_excel, engine="openpyxl")}
+    written = pd.read_json("out.jsonl", lines=True) if form == "jsonl" else read[form](f"out.{form}")
+    for name in ("label", "confidence"):
+        assert written["item"][written[name].isna()].tolist() == ["skipped"]
+
+
+def test_evaluate_gives_no_credit_for_a_label_that_is_not_given(run, tmp_path):
+    rows = crowd(20)[0]
+    rows = [*rows, ("skipped", "w0", 3), *(("skipped", f"v{n}", "dont_know") for n in range(9))]
+    (tmp_path / "ratings.csv").write_text(table(rows))
+    (tmp_path / "truth.csv").write_text("item,label\nskipped,3\n")
+    assert run("evaluate", "ratings.csv", "--truth", "truth.csv", "--out", "scores.csv").status == 0
+    assert pd.read_csv("scores.csv")["error"].tolist()[:2] == [1, 0]  # ours, and majority vote's

@@ -1,5 +1,6 @@
 """A whole job on Apache Kafka, by simulated workers who only ask `/api/assign` and answer."""
 
+import csv
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -18,10 +19,11 @@ from streamrasch.engine import Engine
 from streamrasch.events import Events
 from streamrasch.ids import Ids
 from streamrasch.kafka.connect import connect
+from streamrasch.kafka.tailing import read_topic
 from streamrasch.messages.encoding import encode_events
 from tests.broker import patiently
 from tests.daemon.in_process import PACE, replayed
-from tests.daemon.support import SCALE, column, wait_for
+from tests.daemon.support import SCALE, column, latest, wait_for
 from tests.web.site import Site
 
 PARTITIONS = 3
@@ -119,6 +121,48 @@ def test_a_small_job_ends_through_a_restart_and_abandoned_leases(broker, tmp_pat
     assert error(panel, load_engines(job.state)) <= 0.1
     again, _ = replayed(broker.settings(), tmp_path / "again", job.topic, out_prefix=f"{job.topic}-again")
     assert column([again], "n_ratings") == column(load_engines(job.state), "n_ratings")
+
+
+def on_topic(broker, topic):
+    with closing(connect(broker.settings())) as cluster:
+        return latest(record for batch in read_topic(cluster, topic, follow=False) for record in batch)
+
+
+@pytest.mark.slow
+def test_a_job_is_finished_on_its_topic_as_in_its_replay_and_after_a_lifted_ban(broker, tmp_path):
+    panel = Panel(SCALE.size, n_items=1500, n_workers=30, bad_share=0.4)
+    job, _, _ = run_job(broker, tmp_path, panel, n_members=1, lease_s=2)
+    replayed(broker.settings(), tmp_path / "again", job.topic, out_prefix=f"{job.topic}-again")
+    live, again = (on_topic(broker, f"{prefix}.posteriors") for prefix in (job.topic, f"{job.topic}-again"))
+    assert all(message["finished"] and message["status"] != "open" for message in live.values())
+    agreed = np.mean([again[item]["finished"] for item in panel.items])
+    print(f"\nthe replay agrees on {agreed:.1%}")
+    assert agreed >= 0.99
+
+    def send(*events):
+        before = site.status.records
+        assert site.post(events)[0] == 200
+        wait_for(lambda: site.status.records == before + len(events))
+
+    with daemon(broker, job, lease_s=2) as site:
+        wait_for(lambda: site.status.has_caught_up and site.get("status")["complete"])
+        for worker in np.array(panel.workers)[panel.kind == 0][:3].tolist():
+            send({"op": "ban", "worker": worker})
+            wait_for(lambda: site.status.idle and site.get("status")["finished"] < len(panel.items))
+            send({"op": "unban", "worker": worker})
+            wait_for(lambda: site.get("status")["complete"])
+        assert all(message["finished"] for message in on_topic(broker, job.posteriors).values())
+
+        skips = [{"item": "skipped", "worker": worker, "label": "dont_know"} for worker in panel.workers[:10]]
+        gold = {"op": "gold", "item": panel.items[0], "label": "dont_know"}
+        send(*skips, gold, {"op": "ban", "worker": "mistyped"})
+        wait_for(lambda: "mistyped" in on_topic(broker, job.workers) and site.get("status")["complete"])
+        downloaded = csv.DictReader(site.fetch("api/labels.csv", site.headers)[1].splitlines())
+        without = {"skipped", panel.items[0]}
+        assert {row["item"] for row in downloaded if not row["label"]} == without
+        assert [site.get("item", id=item)["label"] for item in without] == [None, None]
+    assert {item for item, m in on_topic(broker, job.posteriors).items() if m["label"] is None} == without
+    assert on_topic(broker, job.workers)["mistyped"]["verdict"] == "banned"
 
 
 def error(panel, engines):

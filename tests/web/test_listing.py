@@ -110,4 +110,4 @@ def test_votes_for_a_label_come_before_those_against():
 
 def test_a_vote_that_gives_the_label_is_never_against_it():
     votes = {"label": ["good", "fair", "fair"], "support": np.array([-0.02, -0.02, 0.02]), "in_force": True}
-    assert [SIDES[side] for side in _sides(votes, "good")] == ["for", "against", "for"]
+    assert [SIDES[side] for side in _sides(votes, {"label": "good"})] == ["for", "against", "for"]

@@ -198,7 +198,7 @@ def test_a_registered_item_the_statuses_and_a_banned_worker_are_explained(visit)
         detail.get_by_role("link", name="new", exact=True).click()
         expect(detail).to_contain_text("awaits its first rating")
         expect(page.locator("#overview .glossary")).to_contain_text(
-            re.compile("An open item can still be finished.*Needs expert. ")
+            re.compile("The item is not finished.*Needs expert. ")
         )
         page.goto(f"{site.url}#view=workers&worker=worker-01")
         expect(detail.locator("h3")).to_have_text(["Answers, worst first"])

@@ -35,6 +35,7 @@ _AHEAD = 8  # events; their rows are fetched into the CPU's cache this far ahead
 # When a vote is taken back, an item with up to this many is summed anew. From a busier item the vote is only
 # subtracted, which is approximate until an M step recomputes it.
 _RESUM_UP_TO = 64
+_ITEMS_FOR_A_MEAN = 100  # the first few items may have far more votes than the rest will
 
 
 @helper
@@ -129,6 +130,8 @@ def _vote(st: Store, item: int, worker: int, answer: int, ts: int, arrival: Any)
     if not row:
         row = new_vote(st, item, worker)
         st.votes[row].answer = RETRACTED  # so it is not yet in the history
+        ledger = st.ledger[0]
+        ledger.most_depth = max(ledger.most_depth, row / max(ledger.n_items, _ITEMS_FOR_A_MEAN))
     elif ts < st.votes[row].ts:
         return _STALE
     elif answer == st.votes[row].answer:
@@ -228,6 +231,7 @@ def _ban(st: Store, row_of_worker: int, banned: bool, since: int, ts: int) -> in
     if ts < worker.ban_ts:
         return _STALE
     worker.ban_ts = ts
+    worker.listed |= banned  # even with no vote, or a mistyped id would go unseen
     if worker.banned == banned and worker.banned_since == since:
         return _DUPLICATE
     worker.banned, worker.banned_since = banned, since
@@ -297,6 +301,7 @@ def apply_events(
         if schedule.unswept != unswept:  # the event changed something
             schedule.unsettled = True
             schedule.n_changes += 1
+            schedule.complete_with *= op in (_BAN, _UNBAN)
             st.recent[schedule.n_recent] = max(item, 0)
             schedule.n_recent += 1
     return n

@@ -7,8 +7,8 @@ import { badge, count, facts, fixed, h, percent, plural, signed, table, words } 
 import { onwardOpener, pageAt, pager } from "./route.js";
 import { addressOf, subjectLink } from "./subject.js";
 
-// The routes always give the likeliest level, even where no vote or gold stands behind it.
-export const hasLabel = ({ status, n_ratings, p_off_scale }) => (n_ratings > 0 || status === "gold") && !(p_off_scale > 0.5);
+// Under rasch there is a score in place of a label, even with no rating behind it.
+export const hasLabel = (item) => ("label" in item ? item.label !== null : item.n_ratings > 0);
 
 export const answer = (label) => h("span.level", label === "dont_know" ? "don't know" : label);
 
@@ -72,8 +72,8 @@ function why(item, rasch) {
   );
 }
 
-function gold({ item, status, label, p_off_scale }, levels, rasch) {
-  const current = status === "gold" && (p_off_scale > 0.5 ? "dont_know" : label);
+function gold({ item, status, label }, levels, rasch) {
+  const current = status === "gold" && (label ?? "dont_know");
   // Whoever opens an item has chosen it, so its gold is no random sample.
   const set = (level, text = level) =>
     action(text, { op: "gold", item, label: level, sample: "picked" }, `The gold is now “${text}”.`, { "aria-pressed": String(level === current) });
@@ -99,7 +99,7 @@ export async function itemDetail(id, status) {
       fitted && { name: "Difficulty", value: signed(item.difficulty), hint: "0 is typical, and more is harder." },
       item.n_dont_know > 0 && { name: "Don't know", value: count(item.n_dont_know) },
       item.p_off_scale >= 0.01 && item.total_votes > 0 && { name: "Off the scale", value: percent(item.p_off_scale), hint: "The chance that no level fits the item." },
-      { name: "Finished", value: item.finished ? "yes" : "no", hint: "An item is finished when more ratings from the crowd are not worth buying." },
+      { name: "Finished", value: item.finished ? "yes" : "no", hint: "An item is finished when more ratings from the crowd are not worth buying. Gold in the random sample goes on being rated as the other items are." },
     ]),
     why(item, rasch),
     status.can_write && gold(item, status.levels, rasch),

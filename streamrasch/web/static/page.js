@@ -33,8 +33,8 @@ function showStale(isBusy) {
   showState("lost", isBusy ? "Busy" : "No answer", `The daemon ${isBusy ? "is busy" : "does not answer"}.${age} The page keeps trying.`);
 }
 
-function askForToken() {
-  patch($("refusal"), sessionStorage.getItem("token") && "That token was refused.");
+function askForToken(reason) {
+  patch($("refusal"), reason.includes("STREAMRASCH_HTTP_TOKEN") ? reason : sessionStorage.getItem("token") && "That token was refused.");
   $("main").hidden = true;
   $("unlock").hidden = false;
   $("token").select();
@@ -83,7 +83,7 @@ async function refresh() {
     wait = Math.min(Math.max(POLL_MS, 5 * (performance.now() - start)), 5 * POLL_MS);
   } catch (error) {
     if (!isCurrent()) return;
-    if (error.code === 401) return askForToken();
+    if (error.code === 401) return askForToken(error.message);
     recover(error);
   } finally {
     clearTimeout(late);
