@@ -14,6 +14,7 @@ from streamrasch.analysis.datasets import (
     PANELS,
     SEVEN_SETS,
     load_dataset,
+    load_lopsided,
     load_questions,
     read_rows,
 )
@@ -82,6 +83,14 @@ def more_sets():
     """The other crowds and the panels. A set with several questions scores their mean."""
     for title, names in {"Four more crowds": MORE_CROWDS, "The four panels": PANELS}.items():
         beside_baselines(title, {name: streams(name) for name in names}, with_mean=True)
+
+
+def lopsided():
+    """Jobs with 90% of their items at one level, and the sets with their raters' names taken away."""
+    jobs = {name: load_lopsided(arguments.data / name) for name in ALL_SETS}
+    cases = {f"{name}, level {level}": [d.shuffled()] for name in jobs for level, d in jobs[name].items()}
+    beside_baselines("Lopsided jobs", cases, with_mean=True)
+    beside_baselines("Unnamed raters", {name: [stream(name).unnamed()] for name in ALL_SETS}, with_mean=True)
 
 
 def thin():
@@ -232,7 +241,7 @@ def plot():
 
 PARTS = {
     part.__name__: part
-    for part in (sets, more_sets, thin, unlike, gold, streams_that_mislead, stopping, plot)
+    for part in (sets, more_sets, lopsided, thin, unlike, gold, streams_that_mislead, stopping, plot)
 }
 
 if __name__ == "__main__":

@@ -11,35 +11,32 @@ import numpy as np
 from scipy.optimize import minimize
 
 from bench.tables import add_data_option, print_table, texts
-from streamrasch.analysis.baselines import Prediction
+from streamrasch.analysis.baselines import Prediction, majority
 from streamrasch.analysis.datasets import (
     ALL_SETS,
     GROUPS,
-    MORE_CROWDS,
-    PANELS,
-    SEVEN_SETS,
     UNKNOWN,
+    load_lopsided,
     load_questions,
 )
 from streamrasch.analysis.experiments import fit
 from streamrasch.analysis.recipes import INDEPENDENT, UNLIKE
-from streamrasch.analysis.scores import SCORES, Scored
-from streamrasch.engine.fitting import coverage
+from streamrasch.analysis.scores import ERROR, SCORES, Scored
+from streamrasch.engine.fitting import crowd_of
 from streamrasch.engine.recomputing import current_evidence
 from streamrasch.model.base import rows_to_one
 from streamrasch.model.robust import Robust, Weights
 from streamrasch.model.worker_kernels import ONE_VOTE
 
-# What each job counts in the fit, where one that is cut from a real set counts 1. These were chosen by trial.
-WHOLE_SET = dict.fromkeys(SEVEN_SETS, 48) | dict.fromkeys(MORE_CROWDS, 8) | dict.fromkeys(PANELS, 16)
-UNLIKE_CROWD, INDEPENDENT_CROWD = 5, 2
+# What each job counts in the fit, where one that is cut from a real set counts 1.
+WHOLE_SET, LOPSIDED, UNLIKE_CROWD, INDEPENDENT_CROWD = 28, 3, 8, 4
 
 ERROR_WEIGHT = 3  # of the error, beside the log loss
 SHARPNESS = 10  # the error is made smooth by raising the probabilities to this power
 MOST_ITEMS = 3_000
 # The weights are drawn toward neutral values, so that one which few sets inform stays modest.
-NEUTRAL = Weights(0.5, 0, 0, -1, 0, 0, 0, 0, 0.3, 0.05)
-SPREADS = Weights(0.4, 0.5, 5, 0.5, 1.2, 0.5, 1, 4, 0.4, 0.1)
+NEUTRAL = Weights(0.5, 0, 0, -1, 0, 0, 0)
+SPREADS = Weights(0.4, 0.5, 5, 0.5, 1.2, 1, 4)
 PENALTY = 0.002
 
 
@@ -50,7 +47,8 @@ class Job:
         engine = fit(data)
         state, items = engine.state, np.intersect1d(data.scored_items(), data.item)[:MOST_ITEMS]
         self.model, self.truth = Robust(data.n_levels), data.truth[items]
-        self.learned = state.fit.totals / ONE_VOTE, state.fit.means, coverage(state)
+        self.vote_error = data.scores(majority(data.votes()), items)[ERROR]
+        self.learned = state.fit.totals / ONE_VOTE, crowd_of(state)
         self.evidence = current_evidence(state, np.array([engine.item_row(str(item)) for item in items]))
 
     def probs(self, weights):
@@ -61,6 +59,9 @@ class Job:
         probs, truth = self.probs(weights), (np.arange(len(self.truth)), self.truth)
         return -np.mean(np.log(probs[truth]) + ERROR_WEIGHT * rows_to_one(probs**SHARPNESS)[truth])
 
+    def gap_to_vote(self, weights):
+        return self.scores(weights)[ERROR] - self.vote_error
+
     def scores(self, weights):
         evenly = np.full(len(self.truth), 1 / len(self.truth))
         return Scored(Prediction.of(self.probs(weights)), self.truth).scores(evenly)
@@ -69,7 +70,7 @@ class Job:
 class Entry(NamedTuple):
     source: str  # the set that the job was made from
     counts: float
-    is_whole: bool
+    kind: str  # "whole", "lopsided" or "other"
     job: Job
 
 
@@ -88,10 +89,12 @@ def entries_from(folder):
     for name in ALL_SETS:
         questions = [data.shuffled() for data in load_questions(folder / name)]
         for data in questions:
-            yield Entry(name, WHOLE_SET[name] / len(questions), True, Job(data))
-            yield from (Entry(name, 1 / len(questions), False, Job(part)) for part in cut_from(data))
-    yield from (Entry("simulated", UNLIKE_CROWD, False, Job(recipe.draw())) for recipe in UNLIKE.values())
-    yield from (Entry("simulated", INDEPENDENT_CROWD, False, Job(draw())) for draw in INDEPENDENT.values())
+            yield Entry(name, WHOLE_SET / len(questions), "whole", Job(data))
+            yield from (Entry(name, 1 / len(questions), "other", Job(part)) for part in cut_from(data))
+        for data in load_lopsided(folder / name).values():
+            yield Entry(name, LOPSIDED, "lopsided", Job(data.shuffled()))
+    yield from (Entry("simulated", UNLIKE_CROWD, "other", Job(recipe.draw())) for recipe in UNLIKE.values())
+    yield from (Entry("simulated", INDEPENDENT_CROWD, "other", Job(draw())) for draw in INDEPENDENT.values())
 
 
 def best_weights(entries):
@@ -114,14 +117,20 @@ def best_weights(entries):
 
 
 def print_scores(title, entries, weights_for):
-    scores = {}
+    scores, gaps = {}, []
     for name in ALL_SETS:
         weights = weights_for(name)
+        gaps += [
+            100 * e.job.gap_to_vote(weights) for e in entries if e.source == name and e.kind == "lopsided"
+        ]
         scores[name] = np.mean(
-            [e.job.scores(weights) for e in entries if e.source == name and e.is_whole], axis=0
+            [e.job.scores(weights) for e in entries if e.source == name and e.kind == "whole"], axis=0
         )
     scores |= {group: np.mean([scores[name] for name in names], axis=0) for group, names in GROUPS.items()}
     print_table(title, ["Set", *SCORES], [[name, *texts(values)] for name, values in scores.items()])
+    print(
+        f"\nLopsided jobs, error less the vote's: {np.mean(gaps):+.1f} on average, {max(gaps):+.1f} at worst"
+    )
 
 
 if __name__ == "__main__":

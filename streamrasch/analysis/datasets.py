@@ -1,6 +1,7 @@
 """Ratings together with the truth of their items, so that labels can be scored."""
 
 import csv
+import random
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -41,6 +42,10 @@ class Dataset:
 
     def shuffled(self, seed: int = 0) -> Self:
         return self.take(np.random.default_rng(seed).permutation(len(self.item)))
+
+    def unnamed(self) -> Self:
+        """Each rating comes from a worker of its own, as under `--worker none`."""
+        return replace(self, worker=np.arange(len(self.item)))
 
     def followed_by(self, later: "Dataset") -> Self:
         return replace(
@@ -98,25 +103,42 @@ def load_dataset(folder: Path, n_levels: int | None = None, question: str | None
     are numbered as they first appear. `n_levels` may be left out if the folder is named in `ALL_SETS`.
     Where the files have a `question` column, `question` says which rows to take.
     """
-    n_levels = n_levels or ALL_SETS[folder.name]
-    codes = {str(level): level for level in range(n_levels)} | {"dont_know": n_levels}
-    items: dict[str, int] = {}
-    workers: dict[str, int] = {}
+    return _dataset(*_rows_and_truth(folder, question), n_levels or ALL_SETS[folder.name])
 
+
+def load_lopsided(folder: Path, share: float = 0.9) -> dict[int, Dataset]:
+    """For each level with 150 items or more, a job in which it has `share` of them. It takes the first question."""
+    ratings, truth = _rows_and_truth(folder, read_rows(folder / "ratings.csv")[0].get("question"))
+    on_scale = {item: int(label) for item, label in truth.items() if label != "dont_know"}
+    n_levels, draw, jobs = ALL_SETS[folder.name], random.Random(2), {}
+    for level in range(n_levels):
+        common = sorted(item for item in on_scale if on_scale[item] == level)
+        others = sorted(item for item in on_scale if on_scale[item] != level)
+        if len(common) >= 150:
+            common = draw.sample(common, min(len(common), 900))
+            kept = {*common, *draw.sample(others, min(len(others), int(len(common) * (1 - share) / share)))}
+            jobs[level] = _dataset([row for row in ratings if row["item"] in kept], truth, n_levels)
+    return jobs
+
+
+def _rows_and_truth(folder: Path, question: str | None) -> tuple[list[dict[str, str]], dict[str, str]]:
     def rows_of(path: Path) -> list[dict[str, str]]:
         return [row for row in read_rows(path) if row.get("question") == question] if path.exists() else []
 
-    ratings = [
-        (
-            items.setdefault(row["item"], len(items)),
-            workers.setdefault(row["worker"], len(workers)),
-            codes[row["label"]],
-        )
-        for row in rows_of(folder / "ratings.csv")
-    ]
-    truth = {row["item"]: codes[row["label"]] for row in rows_of(folder / "truth.csv")}
-    item, worker, answer = np.array(ratings).T
-    return Dataset(n_levels, item, worker, answer, np.array([truth.get(name, UNKNOWN) for name in items]))
+    return rows_of(folder / "ratings.csv"), {
+        row["item"]: row["label"] for row in rows_of(folder / "truth.csv")
+    }
+
+
+def _dataset(ratings: list[dict[str, str]], truth: dict[str, str], n_levels: int) -> Dataset:
+    codes = {str(level): level for level in range(n_levels)} | {"dont_know": n_levels}
+    items: dict[str, int] = {}
+    workers: dict[str, int] = {}
+    item = np.array([items.setdefault(row["item"], len(items)) for row in ratings])
+    worker = np.array([workers.setdefault(row["worker"], len(workers)) for row in ratings])
+    answer = np.array([codes[row["label"]] for row in ratings])
+    known = [codes[truth[name]] if name in truth else UNKNOWN for name in items]
+    return Dataset(n_levels, item, worker, answer, np.array(known))
 
 
 def load_questions(folder: Path) -> list[Dataset]:

@@ -63,7 +63,6 @@ class Progress:
         def bookmark(saved: dict[str, Any]) -> Bookmark:  # JSON turns the partitions into text
             return Bookmark(saved["id"], {int(p): int(offset) for p, offset in saved["offsets"].items()})
 
-        fields = {name: value for name, value in fields.items() if name != "partial_for"}  # of format 2
         if unknown := fields.keys() - cls.__dataclass_fields__.keys():
             raise InputError(
                 f"the saved state holds {min(unknown)}, which this release does not know; upgrade streamrasch"

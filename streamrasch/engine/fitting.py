@@ -13,6 +13,7 @@ from streamrasch.engine.kernels.refresh import AFFORDABLE, CHANGED_ONLY, leave_p
 from streamrasch.engine.recomputing import CELLS_WORTH_A_THREAD, refresh, workers_of
 from streamrasch.engine.state import FIRST_PERIOD, LONGEST_PERIOD, State
 from streamrasch.jit.threads import on_two_threads
+from streamrasch.model.base import Crowd
 from streamrasch.model.crowd import step_means
 from streamrasch.model.worker_kernels import ONE_VOTE, CrowdSums, fill_tables, fit_workers
 
@@ -27,6 +28,7 @@ _NEWCOMER_VOTES = 4  # added to a worker's votes, so that one vote alone does no
 _SEARCH_AFTER = 0.5  # how much the changes must grow before an M step looks for patterns again
 _LARGEST_PANEL = 4_096  # workers
 _ITEMS_SAMPLED = 3_000
+_COUNTS_SUMMED = 4_000_000  # cells; the slots of a larger crowd are sampled
 
 
 def m_step(state: State) -> None:
@@ -126,13 +128,28 @@ def update_beliefs(state: State, push: np.ndarray | float = 0.0) -> None:
     """`push` is added to the totals of the items without gold, but never takes away more than half."""
     fit, totals = state.fit, state.fit.totals / ONE_VOTE
     totals[NO_GOLD] += np.maximum(push, -totals[NO_GOLD] / 2)
-    fit.beliefs = state.model.beliefs(totals, fit.means, coverage(state)).astype(np.float32)
+    fit.beliefs = state.model.beliefs(totals, crowd_of(state)).astype(np.float32)
     patterns.update_tilts(state)
     gold.calibrate(state)
     state.published.fit_has_moved = True
 
 
-def coverage(state: State) -> float:
+def crowd_of(state: State) -> Crowd:
+    """It is worked out from the counts, which take in frozen items and a group's other shards."""
+    fit = state.fit
+    stride = 1 + fit.n_slots * fit.counts[POOL].size // _COUNTS_SUMMED
+    slots = slice(POOL + 1, fit.n_slots, stride)
+    votes, pooled = fit.counts[slots].sum(axis=2) / ONE_VOTE, fit.counts[POOL].sum(axis=1) / ONE_VOTE
+    n_votes = votes.sum(axis=1)
+    is_known = 2 * stride * n_votes[n_votes > 1.5].sum() > stride * n_votes.sum() + pooled.sum()
+    if state.carried:  # an earlier job's mix of answers says nothing of this one's
+        votes -= state.carried.counts[slots].sum(axis=2) / ONE_VOTE
+        pooled -= state.carried.counts[POOL].sum(axis=1) / ONE_VOTE
+    answers = stride * (~fit.is_copy[slots] @ votes) + pooled
+    return Crowd(fit.means, np.maximum(answers[:-1], 0), _coverage(state), bool(is_known))
+
+
+def _coverage(state: State) -> float:
     """The fraction of the rated items that a typical vote's worker has rated. It is near 1 on a panel."""
     n_carried = state.carried.n_workers if state.carried else 0  # few of them may take part in this job
     if state.ledger.n_workers - n_carried > _LARGEST_PANEL:

@@ -110,7 +110,7 @@ def _restart(state: State) -> None:
     model, fit = state.model, state.fit
     state.schedule.restarted_at = state.schedule.n_changes
     fit.means = model.prior_means.astype(np.float64)
-    fit.beliefs = model.beliefs(np.zeros(fit.totals.shape), fit.means, 0).astype(np.float32)
+    fit.beliefs = model.first_beliefs().astype(np.float32)
     fitting.shift_slots(state, np.arange(fit.n_slots), fit.means - fit.params[: fit.n_slots])
 
 

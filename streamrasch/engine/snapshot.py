@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamrasch.engine import gold, history, upgrading
+from streamrasch.engine import fitting, gold, history
 from streamrasch.engine.idtable import HIDDEN, IdTable
 from streamrasch.engine.kernels.arrays import CURRENT, ERASED, FIRST_GOLD, MOVED
 from streamrasch.engine.parts import Part
@@ -80,6 +80,9 @@ def state_of(snapshot: Snapshot) -> State:
     except (KeyError, TypeError, AttributeError, OverflowError) as error:
         raise InputError(f"the saved state's settings are not usable: {error}") from None
     _require(min(state.lengths().values()) >= 0, "lengths")
+    unread.setdefault(
+        "fit.beliefs", state.fit.beliefs
+    )  # a migration leaves them out if the model has changed
     for prefix, part in state.parts().items():
         _take_arrays(unread, prefix, part, state.lengths())
     state.item_ids = _take_ids(unread, "item_ids", state.ledger.n_items)
@@ -100,8 +103,8 @@ def state_of(snapshot: Snapshot) -> State:
     fit.counts += state.outside_counts(slice(None))
     fill_tables(state.model.logits, fit.params, np.arange(fit.n_slots), fit.tables)
     state.rebuild_lookup()
-    if "fit.calibration" not in snapshot.arrays:
-        upgrading.calibrate_old_state(state)
+    if "fit.beliefs" not in snapshot.arrays:
+        fitting.update_beliefs(state)
     return state
 
 

@@ -233,7 +233,7 @@ class State:
         self.registry = Registry()
 
         n_answers, means = scale.size + 1, model.prior_means.astype(np.float64)
-        beliefs = model.beliefs(np.zeros((n_answers + 1, model.n_states)), means, 0)
+        beliefs = model.first_beliefs()
         self._fixed_lengths = {
             "answers": n_answers,  # the levels, then "don't know"
             "golds": n_answers + 1,  # no gold, then each answer as gold

@@ -8,8 +8,8 @@ The words used throughout this package:
   state, and is close to the item's posterior. The M step fits the workers to those counts.
 - The *beliefs* are what has been learned about the items as a whole, such as how common each state is.
 - A *liking* is a worker's tendency to give one answer, whatever the item.
-- The *anchor* mixes a little of an item's vote shares into its share. It keeps each state close to the
-  answer that it is named after.
+- The *anchor* draws an item's share toward its votes. It keeps each state close to the answer that it is
+  named after.
 - A *gold code* is 0 for an item without gold, and otherwise 1 plus the gold answer.
 
 Shapes: there are K levels, A = K + 1 answers (the last is "don't know"), and S states, padding included (see
@@ -49,12 +49,23 @@ class Logits(NamedTuple):
 class Targets(NamedTuple):
     """How gold and the anchor make an item's share differ from its posterior.
 
-    `gold` has a row for each gold code, which is added to the item's log-likelihoods.
+    `gold` has a row for each gold code, which is added to the item's log-likelihoods. A model's anchor either
+    mixes the votes into the posterior, or multiplies it by them.
     """
 
     gold: np.ndarray  # float32 [A + 1, S]: rules out the states that the gold contradicts
     anchor: np.ndarray  # int32 [A]: the state that each answer stands for
-    anchor_weight: float  # the fraction of a share that comes from the anchor; 0 turns it off
+    anchor_weight: float  # the fraction of a share that is mixed in on those states; 0 turns that off
+    support: np.ndarray  # float32 [A, S]: summed over the votes, it multiplies the posterior; or [0, S]
+
+
+class Crowd(NamedTuple):
+    """What is known of the workers as a whole."""
+
+    means: np.ndarray  # [P]: the mean of each worker parameter
+    answers: np.ndarray  # [K]: how many of the votes in the fit give each level
+    coverage: float = 0.0  # the fraction of the items that a typical vote's worker has rated
+    is_known: bool = False  # whether most votes come from workers who have given others
 
 
 class Levels(NamedTuple):
@@ -126,15 +137,19 @@ class Model(ABC):
         return len(self.position)
 
     @abstractmethod
-    def beliefs(self, totals: np.ndarray, means: np.ndarray, coverage: float) -> np.ndarray:
+    def beliefs(self, totals: np.ndarray, crowd: Crowd) -> np.ndarray:
         """Estimate the beliefs, as one vector. Its first S values must be the states' log prior.
 
         The kernels read only those. Whatever follows them is the model's own, for `readout` to use. The engine
         saves the vector as float32, so a change to its layout needs a migration.
 
-        `totals` [A + 1, S] sums the shares of the items with each gold code. `means` [P] is the crowd's mean
-        of each worker parameter. `coverage` is the fraction of the items that a typical vote's worker has rated.
+        `totals` [A + 1, S] sums the shares of the items with each gold code.
         """
+
+    def first_beliefs(self) -> np.ndarray:
+        """Those before any rating."""
+        totals = np.zeros((self.n_levels + 2, self.n_states))
+        return self.beliefs(totals, Crowd(self.prior_means, np.zeros(self.n_levels)))
 
     @abstractmethod
     def readout(self, beliefs: np.ndarray, evidence: Evidence) -> Levels | Scores:

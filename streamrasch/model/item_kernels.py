@@ -11,6 +11,7 @@ from streamrasch.model.base import IMPOSSIBLE, NO_GOLD, Targets
 
 # In the anchor, a vote is weighted by its state's likelihood to the power of this over the number of votes.
 _PLAUSIBILITY = 0.2
+_LEAST_SUPPORT = 0.01  # in votes, for a level that nobody gave
 
 
 @helper
@@ -49,6 +50,20 @@ def _anchor_pulls(
 
 
 @helper
+def _weigh_by_votes(support: np.ndarray, answers: np.ndarray, out: np.ndarray) -> None:
+    mass = splat(0)
+    for s in range(0, len(out), WIDTH):
+        votes = splat(_LEAST_SUPPORT)
+        for answer in range(len(answers)):
+            votes += load(support, (answer, s)) * answers[answer]
+        store(out, s, load(out, s) * votes)
+        mass += load(out, s)
+    scale = splat(1) / total(mass)
+    for s in range(0, len(out), WIDTH):
+        store(out, s, load(out, s) * scale)
+
+
+@helper
 def item_share(
     targets: Targets,
     log_prior: np.ndarray,
@@ -60,12 +75,11 @@ def item_share(
 ) -> None:
     """Write to `out` the share of one item that has votes or gold. `gold` is its gold code.
 
-    With gold, the share is the posterior without the states that gold rules out. Otherwise most of it is the
-    posterior, and the rest, `anchor_weight`, is the item's vote shares, each placed on the state that its answer
-    stands for.
+    With gold, the share is the posterior without the states that gold rules out. Otherwise the anchor draws
+    it toward the votes, as `Targets` says.
 
-    In a model with an anchor, the share is zero unless the item has two votes, or one vote and gold: a lone vote
-    always agrees with itself, so it says nothing about its worker. `scratch` is as long as `out`.
+    Where votes are mixed in, the share is zero unless the item has two votes, or one vote and gold: a lone vote
+    always agrees with itself, so it says nothing about its worker. `scratch` is `answers`' length, padded.
     """
     weight, n_votes = targets.anchor_weight, np.float32(0)
     for count in answers:
@@ -75,6 +89,8 @@ def item_share(
     if weight > 0 and gold == NO_GOLD and not answers[-1]:  # only "don't know" can put an item off the scale
         out[targets.anchor[-1]] = IMPOSSIBLE
     posterior(out, log_prior, out)
+    if len(targets.support):
+        _weigh_by_votes(targets.support, answers, out)
     if weight > 0 and n_votes + (gold != NO_GOLD) < 1.5:  # the votes of copies are fractions
         for s in range(0, len(out), WIDTH):
             store(out, s, 0)

@@ -5,6 +5,7 @@ import numpy as np
 from streamrasch.model.base import (
     GOLD_LEVELS,
     IMPOSSIBLE,
+    Crowd,
     Evidence,
     Levels,
     Logits,
@@ -12,6 +13,7 @@ from streamrasch.model.base import (
     Scores,
     Targets,
     pad,
+    rows_to_one,
 )
 
 _PRIOR_KAPPA = 1.0  # the mean of kappa's prior, whose variance is 1
@@ -33,7 +35,7 @@ class _PartialCredit(Model):
         base = pad(np.outer(np.arange(k), alpha * position))
         self.logits = Logits(base, np.zeros((0, *base.shape), np.float32), pad(alpha))
         gold = np.zeros((k + 2, self.n_states), np.float32)
-        self.targets = Targets(gold, np.zeros(k + 1, np.int32), 0.0)
+        self.targets = Targets(gold, np.zeros(k + 1, np.int32), 0.0, gold[:0])
         # Thresholds are differences of likings. Each has a prior variance of 1, and so has the first liking.
         differences = np.eye(k) - np.eye(k, k=-1)
         self.precision = self.means_precision = differences.T @ differences
@@ -54,7 +56,11 @@ class Ordinal(_PartialCredit):
     def __init__(self, n_levels: int) -> None:
         level = np.repeat(np.arange(n_levels), len(self.LOG_ALPHA))
         super().__init__(level, np.exp(np.tile(self.LOG_ALPHA, n_levels)), np.arange(1, n_levels) - 0.5)
-        self.targets.gold[GOLD_LEVELS] = pad(np.where(level == np.arange(n_levels)[:, None], 0, IMPOSSIBLE))
+        is_at = level == np.arange(n_levels + 1)[:, None]  # [answer, state]
+        self.targets.gold[GOLD_LEVELS] = pad(np.where(is_at[:-1], 0, IMPOSSIBLE))
+        # Left alone, the levels slide away from the answers. Mixing the votes in, as `robust` does, would
+        # hold them too, but would bias the thresholds and kappa even where the model is right.
+        self.targets = self.targets._replace(support=pad(is_at))
 
     def kappa(self, beliefs: np.ndarray) -> float:
         return beliefs[self.n_states]
@@ -68,7 +74,7 @@ class Ordinal(_PartialCredit):
         weights = np.exp(-((self.LOG_ALPHA - kappa) ** 2) / 2)
         return weights / weights.sum()
 
-    def beliefs(self, totals: np.ndarray, means: np.ndarray, coverage: float) -> np.ndarray:
+    def beliefs(self, totals: np.ndarray, crowd: Crowd) -> np.ndarray:
         counts = self._grid(totals.sum(axis=0))
         n, observed, kappa = counts.sum(), counts.sum(axis=0) @ self.LOG_ALPHA, _PRIOR_KAPPA
         # Newton steps, with n + 1 in place of the curvature. That is an upper bound, so they never overshoot.
@@ -82,7 +88,8 @@ class Ordinal(_PartialCredit):
     def readout(self, beliefs: np.ndarray, evidence: Evidence) -> Levels:
         joint = self._grid(self.posterior(beliefs, evidence))
         typical = self._clarity_prior(self.kappa(beliefs)) @ self.LOG_ALPHA
-        probs, difficulty = joint.sum(axis=2), typical - joint.sum(axis=1) @ self.LOG_ALPHA
+        probs = rows_to_one(joint.sum(axis=2, dtype=np.float64))
+        difficulty = typical - joint.sum(axis=1) @ self.LOG_ALPHA
         return Levels(probs, np.zeros(len(joint)), difficulty, 1 - probs.max(axis=1))
 
 
@@ -99,7 +106,7 @@ class Rasch(_PartialCredit):
         thresholds = (np.arange(1, n_levels) - n_levels / 2) * min(_WIDEST_THRESHOLDS / n_levels, 1)
         super().__init__(self.SCORES, np.ones_like(self.SCORES), thresholds)
 
-    def beliefs(self, totals: np.ndarray, means: np.ndarray, coverage: float) -> np.ndarray:
+    def beliefs(self, totals: np.ndarray, crowd: Crowd) -> np.ndarray:
         counts = totals.sum(axis=0)
         # One imagined item with a squared score of 1 gives a variance of 1 before any rating.
         variance = (counts @ self.SCORES**2 + 1) / (counts.sum() + 1)

@@ -12,6 +12,7 @@ from streamrasch.model.base import (
     GOLD_LEVELS,
     GOLD_OFF_SCALE,
     IMPOSSIBLE,
+    Crowd,
     Evidence,
     Levels,
     Logits,
@@ -60,6 +61,9 @@ _ODDS_WHEN_OFF_SD = 0.5  # of the crowd's mean log odds of "don't know" on an it
 _LEAST_DISCRIMINATION = 0.05  # a worker at or under this does not follow the scale, and has no thresholds
 
 # The states.
+_MOST_POINTS = (
+    21  # a worker's memory grows with the states, so on a longer scale they lie several levels apart
+)
 _CLARITY = np.array([1, 0.75, 1])  # alpha, by kind: it multiplies a worker's skill
 _HARD_FRACTION = 0.25  # of the items that lie on a level
 _HARD_DONT_KNOW = 0.25  # how much a hard item raises the log odds of "don't know"
@@ -67,6 +71,7 @@ _ANCHOR = 0.07  # the weight of the vote shares in an item's share
 
 # How common each state is.
 _ADDED_TO_EACH_LEVEL = 3  # imagined items, so that a level that has not been seen yet stays possible
+_ANSWERS_IN_FIT, _ANSWERS_IN_READOUT = 0.2, 0.75  # the power of the mix of answers, in each prior
 _PRIOR_OFF_SCALE = 0.02  # the fraction of items off the scale before any rating; it counts for one item
 _USUAL_BETWEEN = 0.04  # the fraction of items between levels, where the ratings cannot tell
 _BETWEEN_PRIOR_ITEMS = 10  # _USUAL_BETWEEN counts for this many items,
@@ -74,13 +79,11 @@ _BETWEEN_PRIOR_FRACTION = 0.08  # plus this fraction of the real ones
 # The whole job's mix of levels counts, in one stretch, for this many items plus this fraction of its own.
 _STRETCH_PRIOR_ITEMS, _STRETCH_PRIOR_FRACTION = 20, 0.05
 
-# The fraction of items that fool every worker alike, and of the seemingly sure ones that fool all but a few.
-# Both are higher than the public sets' scores would choose. They keep `done` true on a crowd that is worse.
-_ALL_MISLED, _MOST_MISLED = 0.03, 0.08
-_FULL_DISSENT = 0.25  # `_MOST_MISLED` applies in full once this fraction of an item's votes dissent
+# The fraction of items that fool every worker alike. It is higher than the public sets' scores would choose,
+# which keeps `done` true on a crowd that is worse.
+_ALL_MISLED = 0.03
 _TYPICAL_BETWEEN = 0.1  # the fraction of items between levels, in a typical public set
-_SMALL_JOB = 50  # items; at this size, half of `Weights.votes` is left
-_SMOOTHING = 0.4  # of a vote, spread over the levels
+_LEAD_OF_A_MAJORITY = 1.05  # among unknown workers, its level is at least this much likelier than any other
 
 # On an item off the scale, the workers who do give a level often agree (an off-topic tweet still has a mood).
 # The off-scale state expects no agreement, and so loses too easily. To make up for it, each "don't know" after
@@ -93,39 +96,38 @@ _LOWEST_LOGIT = -40  # keeps the states' weights, and their products, clear of u
 class Weights(NamedTuple):
     """How the crowd's view of an item becomes probabilities of its true level. docs/model.md explains each."""
 
-    tempering: float = 0.46
-    tempering_on_a_panel: float = 0.34
-    tempering_when_between: float = -3.47
-    blur: float = -1.08
-    blur_when_near: float = 0.83
-    blur_when_between: float = -0.10
-    blur_when_both: float = 0.26
-    popularity: float = 4.71
-    votes: float = 0.29
-    doubt_when_few: float = 0.04
+    tempering: float = 0.45
+    tempering_on_a_panel: float = 0.32
+    tempering_when_between: float = -1.50
+    blur: float = -1.05
+    blur_when_near: float = 0.85
+    blur_when_between: float = 0.21
+    popularity: float = 3.31
 
 
 class Beliefs(NamedTuple):
     """The parts of this model's beliefs, in the order in which the saved vector holds them."""
 
-    log_prior: np.ndarray  # [S]
+    log_prior: np.ndarray  # [S], for the fit
+    published_prior: np.ndarray  # [states on the scale], for the readout
     truth_given_state: np.ndarray  # [states on the scale, K]: P(true level | state)
     tempering_power: float  # the log-likelihood of an item with n votes is divided by n ** this
-    small_job_weight: float  # the weight that the vote shares get because the job has few items
+    exactness: float  # on a long scale, what a level gains in log odds if all the votes give it
+    is_known: float  # as in `Crowd`
 
     def to_vector(self) -> np.ndarray:
-        scalars = [self.tempering_power, self.small_job_weight]
-        return np.concatenate([self.log_prior, self.truth_given_state.ravel(), scalars])
+        return np.concatenate([np.ravel(part) for part in self])
 
     @classmethod
-    def from_vector(cls, vector: np.ndarray, n_states: int, n_on_scale: int, n_levels: int) -> Self:
-        table_end = n_states + n_on_scale * n_levels
-        table = vector[n_states:table_end].reshape(n_on_scale, n_levels)
-        return cls(vector[:n_states], table, *vector[table_end:].tolist())
+    def from_vector(cls, vector: np.ndarray, n_states: int, n_on_scale: int) -> Self:
+        log_prior, published, truth, scalars = np.split(vector, [n_states, n_states + n_on_scale, -3])
+        return cls(log_prior, published, truth.reshape(n_on_scale, -1), *scalars.tolist())
 
 
 class Robust(Model):
-    """The states are, in order: K clear levels, K hard ones, K - 1 points between levels, and one off the scale.
+    """The states are, in order: a clear one at each point, a hard one, those between points, and one off the scale.
+
+    The *points* are the levels or, on a long scale, `_MOST_POINTS` places that lie evenly along it.
 
     So `off`, the index of the last state, is also the number of states on the scale, and `[:off]` selects those.
     Among the answers, index K is "don't know".
@@ -137,13 +139,15 @@ class Robust(Model):
 
     def __init__(self, n_levels: int) -> None:
         k = self.n_levels = n_levels
-        levels = np.arange(k)
-        position = np.concatenate([levels, levels, levels[1:] - 0.5])
-        self._kind = np.repeat([CLEAR, HARD, BETWEEN], [k, k, k - 1])
+        self._points, self._step = np.linspace(0, k - 1, min(k, _MOST_POINTS), retstep=True)
+        n = len(self._points)
+        position = np.concatenate([self._points, self._points, self._points[1:] - self._step / 2])
+        self._kind = np.repeat([CLEAR, HARD, BETWEEN], [n, n, n - 1])
         self._off = len(position)
-        self._distance = np.abs(levels - position[:, None])  # [state, level]
-        # [state, level]: 1 at the state's own level, or a half at each side of a state between levels.
-        self._member = np.maximum(1 - self._distance, 0)
+        self._distance = np.abs(np.arange(k) - position[:, None])  # [state, level]
+        # [state, level]: 1 where the state lies, and 0 from a step away. So it is a half at each side of a state
+        # between two levels.
+        self._member = np.maximum(1 - self._distance / self._step, 0)
         # Each state's published difficulty. An item between two levels counts as a hard one.
         self._hardness = -np.log(np.where(self._kind == CLEAR, 1, _CLARITY[HARD]), dtype=np.float32)
         self._unit = levels_in_a_unit(k)
@@ -160,10 +164,12 @@ class Robust(Model):
         outward = (2 * position / (k - 1) - 1) ** 2  # 0 in the middle of the scale, 1 at its ends
         features = np.zeros((N_FEATURES, k + 1, off + 1))
         features[DISCRIMINATION, :k, :off] = -alpha * (self._distance.T / self._unit) ** 2 / 2
-        features[EXACT_LEVEL, :k, :off] = alpha * (self._distance.T < 1)
+        features[EXACT_LEVEL, :k, :off] = alpha * (self._member.T > 0)
         # "Don't know" gets the same bonus. Otherwise a more exact worker would be expected to say it less often.
         features[EXACT_LEVEL, k, :off] = alpha
-        features[AT_ENDS, :k, :off] = features[DISCRIMINATION, :k, :off] * (outward - outward[:k].mean())
+        features[AT_ENDS, :k, :off] = features[DISCRIMINATION, :k, :off] * (
+            outward - outward[: len(self._points)].mean()
+        )
         features[OFF_SCALE, k, off] = 1
         base = np.zeros((k + 1, off + 1))
         base[k, :off] = _HARD_DONT_KNOW * (self._kind == HARD)
@@ -171,12 +177,12 @@ class Robust(Model):
 
     def _targets(self) -> Targets:
         k, off = self.n_levels, self._off
-        anchor = np.array([*range(k), off], np.int32)
+        anchor = np.append(np.rint(np.arange(k) / self._step), off).astype(np.int32)
         gold = np.zeros((k + 2, off + 1))
         gold[ANY_GOLD] = IMPOSSIBLE
         np.log(self._member.T, where=self._member.T > 0, out=gold[GOLD_LEVELS, :off])
         gold[GOLD_OFF_SCALE, off] = 0
-        return Targets(pad(gold), anchor, _ANCHOR / self._unit)
+        return Targets(pad(gold), anchor, _ANCHOR / self._unit, pad(gold[:0]))
 
     def _set_priors(self) -> None:
         k = self.n_levels
@@ -197,50 +203,49 @@ class Robust(Model):
         in_sum[[OFF_SCALE, DONT_KNOW_LIKING]] = 1
         self.means_precision = np.diag(mean_sd**-2) + np.outer(in_sum, in_sum) / _ODDS_WHEN_OFF_SD**2
 
-    def beliefs(self, totals: np.ndarray, means: np.ndarray, coverage: float) -> np.ndarray:
-        off, counts = self._off, totals.sum(axis=0)
-        levels = counts[:off] @ self._counts_toward + _ADDED_TO_EACH_LEVEL / self._unit
-        levels /= levels.sum()  # how common each level is
+    def beliefs(self, totals: np.ndarray, crowd: Crowd) -> np.ndarray:
+        off, counts, imagined = self._off, totals.sum(axis=0), _ADDED_TO_EACH_LEVEL / self._unit
         between = self._fraction_between(counts[:off])
         kinds = np.array([(1 - between) * (1 - _HARD_FRACTION), (1 - between) * _HARD_FRACTION, between])
+        # The fit cannot tell a rare level from a common one that workers dislike, and on a lopsided job it would
+        # spread the common level's items over its neighbours. The mix of answers is observed, so it holds both priors.
+        fitted = self._member @ (counts[:off] @ self._counts_toward + imagined)
+        answered = self._member @ (crowd.answers + imagined)
         # Each kind of state gets its fraction of the items, and divides it by how common the levels are.
-        prior = self._member @ levels
-        prior *= (kinds / np.bincount(self._kind, prior))[self._kind]
+        of_kind = (kinds / np.bincount(self._kind, fitted))[self._kind]
+        prior = rows_to_one(of_kind * fitted * answered**_ANSWERS_IN_FIT)
+        published = rows_to_one(of_kind * fitted * (answered / fitted) ** _ANSWERS_IN_READOUT)
         p_off = (counts[off] + _PRIOR_OFF_SCALE) / (counts.sum() + 1)
         log_prior = pad(np.log(np.append(prior * (1 - p_off), p_off)), IMPOSSIBLE)
 
         # Workers make the same mistakes, so many votes prove less than they seem to, above all on a panel. Items
         # between levels reveal such mistakes, and the blur then allows for them in place of tempering.
-        weights, panel = self.weights, coverage**2
+        weights, panel = self.weights, crowd.coverage**2
         power = weights.tempering + weights.tempering_on_a_panel * panel
         power = np.clip(power + weights.tempering_when_between * between, 0, 1)
-        truth = self._truth_given_state(prior, levels, means, between, panel)
-        small_job_weight = weights.votes * _SMALL_JOB / (_SMALL_JOB + counts.sum())
-        return Beliefs(log_prior, truth, power, small_job_weight).to_vector()
+        truth = self._truth_given_state(crowd, between, panel)
+        exactness = 1 + max(crowd.means[EXACT_LEVEL], 0)
+        return Beliefs(log_prior, published, truth, power, exactness, crowd.is_known).to_vector()
 
-    def _truth_given_state(
-        self, prior: np.ndarray, levels: np.ndarray, means: np.ndarray, between: float, panel: float
-    ) -> np.ndarray:
+    def _truth_given_state(self, crowd: Crowd, between: float, panel: float) -> np.ndarray:
         """P(true level | state) [states on the scale, K].
 
-        `prior` is how common each state is, and `levels` each level. `between` is the fraction of the items
-        that lie between levels, and `panel` is 1 if every worker rates everything.
+        `between` is the fraction of the items that lie between levels, and `panel` is 1 if every worker rates
+        everything.
         """
-        k, off, weights = self.n_levels, self._off, self.weights
-        # The fit cannot tell a rare level from a common one that workers dislike. So it is partly undone by how
-        # often the mean worker answers each level, which is observed.
-        logits = np.einsum("d,dls->sl", means[:N_FEATURES], self.logits.features[:, :k, :off])
-        answered = prior @ softmax(logits + means[LEVEL_LIKINGS])
-        popularity = weights.popularity * min(between, 2 * _TYPICAL_BETWEEN) * (1 - panel)
-        pull = np.log(answered / levels) + popularity * np.log(answered)
         # Workers who come near a level, with no knack for hitting it, are judging a matter of degree. Their
         # shared view is then often a level away from the truth, and the more so if many items lie between levels.
-        near, exact = np.log1p(np.maximum(means[[DISCRIMINATION, EXACT_LEVEL]], 0))
+        weights = self.weights
+        near, exact = np.log1p(np.maximum(crowd.means[[DISCRIMINATION, EXACT_LEVEL]], 0))
         log_width = weights.blur + weights.blur_when_near * (near - exact)
-        log_width += (weights.blur_when_between + weights.blur_when_both * near) * np.log(
-            between / _TYPICAL_BETWEEN
-        )
-        return softmax(pull - self._distance / np.exp(log_width))
+        log_width += weights.blur_when_between * near * np.log(between / _TYPICAL_BETWEEN)
+        # On a long scale a state stands for several levels, so its peak is rounded off.
+        steps = np.hypot(self._distance, self._step - 1) / self._step
+        # A view that has strayed is likelier to have come from a common level. On a panel, though, how often a
+        # level is answered shows the judges' shared bias as much as the items.
+        popularity = weights.popularity * min(between, 2 * _TYPICAL_BETWEEN) * (1 - panel)
+        answered = np.log(crowd.answers + _ADDED_TO_EACH_LEVEL / self._unit)
+        return softmax(popularity * answered - steps / np.exp(log_width))
 
     def _fraction_between(self, counts: np.ndarray) -> float:
         """The fraction of the items on the scale that lie between levels, from their summed shares.
@@ -253,7 +258,8 @@ class Robust(Model):
         return (counts[self._kind == BETWEEN].sum() + imagined * _USUAL_BETWEEN) / (n + imagined)
 
     def tilts(self, beliefs: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        overall = softmax(beliefs[: self.n_levels])  # the clear states are in proportion to the levels
+        clear = softmax(beliefs[: len(self._points)])  # these states follow the levels
+        overall = rows_to_one(np.interp(np.arange(self.n_levels), self._points, clear))
         counts = totals[:, : self._off] @ self._counts_toward
         imagined = _STRETCH_PRIOR_ITEMS + _STRETCH_PRIOR_FRACTION * counts.sum(axis=1, keepdims=True)
         own = rows_to_one(counts + imagined * overall)
@@ -263,48 +269,50 @@ class Robust(Model):
 
     def readout(self, beliefs: np.ndarray, evidence: Evidence) -> Levels:
         k, off = self.n_levels, self._off
-        believed = Beliefs.from_vector(beliefs, self.n_states, off, k)
+        believed = Beliefs.from_vector(beliefs, self.n_states, off)
         log_prior = believed.log_prior[: off + 1]  # without the padding
-        prior = softmax(log_prior[:off])
         # From here on, items are the last axis, because numpy is slow when the last axis is short.
         votes, loglik = (
             np.ascontiguousarray(evidence.votes.T),
             np.ascontiguousarray(evidence.loglik.T[: off + 1]),
         )
+        tilt = np.atleast_2d(evidence.tilt + np.zeros(self.n_states, np.float32)).T[:off]
         n_rated, n_dont_know = votes[:k].sum(axis=0), votes[k]
 
         # 1. The tempered posterior of the states on the scale.
         temperature = np.maximum(n_rated + n_dont_know, 1) ** believed.tempering_power
-        logits = loglik / temperature + np.atleast_2d(believed.log_prior + evidence.tilt).T[: off + 1]
-        logits -= logits[:off].max(axis=0)
-        weights = np.exp(np.maximum(logits[:off], _LOWEST_LOGIT))
-        mass = weights.sum(axis=0)
-        weights /= mass
+        logits = loglik[:off] / temperature + tilt
+        peak = logits.max(axis=0)
+        likelihood = np.exp(np.maximum(logits - peak, _LOWEST_LOGIT))
+        weights = likelihood * believed.published_prior[:, None]
+        weights /= weights.sum(axis=0)
 
         # 2. From states to true levels.
         probs = (believed.truth_given_state.T @ weights).astype(np.float64)
-        to_gain = believed.truth_given_state.max(axis=1) @ weights - probs.max(axis=0)
+        # On a long scale this is the chance of a label within the right step, since no one level is likely.
+        to_gain = self._step * (believed.truth_given_state.max(axis=1) @ weights - probs.max(axis=0))
 
-        # 3. In a small job, mix in the vote shares.
-        vote_shares = (votes[:k] + _SMOOTHING / k) / (n_rated + _SMOOTHING)
-        probs += believed.small_job_weight * (n_rated > 0) * (vote_shares - probs)
+        # 3. The votes decide what the fit cannot: between the levels of one state, and among unknown workers.
+        if self._step > 1:
+            probs *= np.exp(believed.exactness * (votes[:k] / np.maximum(n_rated, 1)) ** 2)
+        if not believed.is_known:
+            is_majority = 2 * votes[:k] > n_rated
+            probs = np.maximum(probs, _LEAD_OF_A_MAJORITY * is_majority * (probs * ~is_majority).max(axis=0))
 
         # 4. Set some probability aside for all the levels alike. This never changes the label.
-        n = np.maximum(n_rated, 1)
-        dissent = np.minimum((n_rated - votes[:k].max(axis=0)) / (n * _FULL_DISSENT), 1)
-        doubt = _ALL_MISLED + _MOST_MISLED * dissent * probs.max(axis=0) ** 2
-        probs += (doubt + self.weights.doubt_when_few / n**2) * (1 / k - probs)
-        probs /= probs.sum(axis=0)
+        probs = probs * ((1 - _ALL_MISLED) / probs.sum(axis=0)) + _ALL_MISLED / k
 
         # The log odds of being off the scale. Multiplying by the temperature undoes the tempering.
+        prior = softmax(log_prior[:off])
         prior_odds = log_prior[off] - np.log1p(-np.exp(log_prior[off]))
-        odds_off = prior_odds + (logits[off] - np.log(mass) - prior_odds) * temperature
+        odds_off = prior_odds + loglik[off] - (peak + np.log(prior @ likelihood)) * temperature
         odds_off += _DONT_KNOW_EXTRA * np.maximum(n_dont_know - 1, 0)
         # Votes that merely scatter fit that state too, but only "don't know" can speak for it.
         odds_off = np.where(n_dont_know > 0, odds_off, np.minimum(odds_off, min(prior_odds, 0)))
         p_off_scale = (1 + np.tanh(odds_off / 2)) / 2  # the logistic function, in a form that cannot overflow
 
-        difficulty = (self._hardness @ weights - self._hardness @ prior) * (n_rated + n_dont_know > 0)
+        usual = self._hardness @ believed.published_prior
+        difficulty = (self._hardness @ weights - usual) * (n_rated + n_dont_know > 0)
         return Levels(probs.T, p_off_scale, difficulty, to_gain)
 
     def thresholds(self, params: np.ndarray) -> np.ndarray:

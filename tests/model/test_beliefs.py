@@ -7,26 +7,23 @@ from streamrasch.model import MODELS
 from streamrasch.model.robust import Beliefs, Robust, Weights
 
 
-def before_any_rating(model):
-    return model.beliefs(np.zeros((model.n_levels + 2, model.n_states)), model.prior_means, coverage=0)
-
-
-@pytest.mark.parametrize(("name", "n_extra"), [("robust", 14 * 5 + 2), ("ordinal", 1), ("rasch", 0)])
+@pytest.mark.parametrize(("name", "n_extra"), [("robust", 14 * 6 + 3), ("ordinal", 1), ("rasch", 0)])
 def test_the_log_prior_comes_first(name, n_extra):
     model = MODELS[name](5)
-    vector = before_any_rating(model)
+    vector = model.first_beliefs()
     assert len(vector) == model.n_states + n_extra
     assert np.array_equal(model.log_prior(vector), vector[: model.n_states])
 
 
 def test_the_robust_models_parts_keep_their_places():
-    # Before any rating, the last two parts are these weights themselves.
+    # Before any rating, the tempering is its weight, and no worker is known.
     model = Robust(5)
-    model.weights = Weights(tempering=0.45, tempering_when_between=0, votes=0.3)
-    vector = before_any_rating(model)
-    parts = Beliefs.from_vector(vector, model.n_states, n_on_scale=14, n_levels=5)
+    model.weights = Weights(tempering=0.45, tempering_when_between=0)
+    vector = model.first_beliefs()
+    parts = Beliefs.from_vector(vector, model.n_states, n_on_scale=14)
     assert np.exp(parts.log_prior).sum() == pytest.approx(1)
     assert parts.truth_given_state.sum(axis=1) == pytest.approx(np.ones(14))
-    assert (parts.tempering_power, parts.small_job_weight) == pytest.approx((0.45, 0.3))
-    assert vector[-2:] == pytest.approx([0.45, 0.3])
+    assert parts.published_prior.sum() == pytest.approx(1)
+    assert (parts.tempering_power, parts.exactness, parts.is_known) == pytest.approx((0.45, 2, 0))
+    assert vector[-3:] == pytest.approx([0.45, 2, 0])
     assert np.array_equal(parts.to_vector(), vector)

@@ -1,5 +1,6 @@
 """Each kernel against a slow, plain numpy version of the formulas in docs/model.md."""
 
+import itertools
 from dataclasses import replace
 
 import numba
@@ -34,12 +35,12 @@ def robust_table(theta, k):
     """The letters are those of docs/model.md. The numbers are written out, to check the model's constants."""
     a, d, e, o, *b = theta
     unit = max((k - 1) / 6, 1)
-    outward = np.mean([(2 * level / (k - 1) - 1) ** 2 for level in range(k)])
-    states = [(z, 1) for z in range(k)] + [(z, 0.75) for z in range(k)] + [(z + 0.5, 1) for z in range(k - 1)]
-    columns = []
+    points, step = np.linspace(0, k - 1, min(k, 21), retstep=True)
+    states = [(z, 1) for z in points] + [(z, 0.75) for z in points] + [(z + step / 2, 1) for z in points[:-1]]
+    outward, columns = np.mean((2 * points / (k - 1) - 1) ** 2), []
     for z, alpha in states:
         slope = a + e * ((2 * z / (k - 1) - 1) ** 2 - outward)
-        on_scale = [alpha * (-slope * ((x - z) / unit) ** 2 / 2 + d * (abs(x - z) < 1)) for x in range(k)]
+        on_scale = [alpha * (-slope * ((x - z) / unit) ** 2 / 2 + d * (abs(x - z) < step)) for x in range(k)]
         columns.append(np.add([*on_scale, alpha * d + 0.25 * (alpha < 1)], b))
     columns.append(np.add([0] * k + [o], b))
     return log_softmax(np.transpose(columns))
@@ -102,8 +103,7 @@ def take_step(model, params, counts):
     return params, tables, sums
 
 
-@each_model
-@pytest.mark.parametrize("k", [2, 5, 11])
+@pytest.mark.parametrize(("name", "k"), [*itertools.product(MODELS, [2, 5, 11]), ("robust", 31)])
 def test_tables_follow_the_equations(name, k):
     model = MODELS[name](k)
     params = model.prior_means + 0.5 * np.random.default_rng(k).normal(size=(3, len(model.prior_means)))
@@ -153,6 +153,8 @@ def plain_share(model, log_prior, loglik, votes, gold):
     """What `item_share` should give. `votes` counts each answer, in fractions where workers copy each other."""
     targets = model.targets
     logits = loglik + log_prior + targets.gold[gold]
+    if isinstance(model, Ordinal):
+        logits += np.log(0.01 + np.pad(np.repeat(votes[:-1], 11), (0, len(logits) - 11 * model.n_levels)))
     if not targets.anchor_weight:
         return np.exp(log_softmax(logits))
     if round(votes.sum()) + bool(gold) < 2:

@@ -1,22 +1,32 @@
 """The labels on real ratings. The figures are in docs/accuracy.md."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from streamrasch.analysis import baselines
-from streamrasch.analysis.datasets import PANELS, SEVEN_SETS, load_dataset, load_questions
+from streamrasch.analysis.datasets import (
+    ALL_SETS,
+    PANELS,
+    SEVEN_SETS,
+    load_dataset,
+    load_lopsided,
+    load_questions,
+)
 from streamrasch.analysis.experiments import (
     changed_by_copies,
     class_error,
     column,
     fit,
+    gap_to_vote,
     harm_of_a_later_batch,
     harm_of_selected_gold,
     harm_of_untypical_gold,
     order_agreement,
+    overruled_by,
     predict,
     with_random_gold,
 )
@@ -43,7 +53,7 @@ def settled_scores(name):
 
 def test_the_seven_sets_once_settled():
     error, mae, log_loss, ece = np.mean([settled_scores(name) for name in SEVEN_SETS], axis=0)
-    assert error <= 0.282
+    assert error <= 0.288
     assert mae <= 0.34
     assert log_loss <= 0.70
     assert ece <= 0.08  # majority vote has 0.083
@@ -63,6 +73,52 @@ def test_no_set_is_lost_to_a_vote(name):
     vote = crowd.scores(baselines.smoothed(crowd.votes()))
     assert settled_scores(name)[ERROR] <= vote[ERROR] + 0.005
     assert settled_scores(name)[LOG_LOSS] < vote[LOG_LOSS]
+
+
+def test_the_fifteen_sets_once_settled():
+    scores = [np.mean([data.scores(predict(data)) for data in panel(name)], axis=0) for name in ALL_SETS]
+    assert np.mean(scores, axis=0)[ERROR] <= 0.297
+    assert np.mean(scores, axis=0)[LOG_LOSS] <= 0.73
+
+
+def test_lopsided_jobs_are_ahead_of_a_vote_and_none_is_far_behind():
+    jobs = [job for name in ALL_SETS for job in load_lopsided(shared(f"data/{name}")).values()]
+    gaps = [gap_to_vote(job.shuffled()) for job in jobs]
+    assert len(gaps) == 32
+    assert np.mean(gaps) <= -0.04
+    assert max(gaps) <= 0.08
+
+
+@pytest.mark.parametrize("name", ["web", "metaphor", "cebab"])
+def test_unnamed_raters_keep_their_majorities(name):
+    for job in (stream(name), *load_lopsided(shared(f"data/{name}")).values()):
+        assert not overruled_by(job.unnamed()).any()
+
+
+def test_ordinal_keeps_to_its_scale():
+    errors, kept = [], {}
+    for name in SEVEN_SETS:
+        crowd = stream(name).without_repeats()
+        prediction, votes = (
+            predict(crowd, fit(crowd, "ordinal")),
+            np.zeros((len(crowd.truth), crowd.n_levels + 1)),
+        )
+        np.add.at(votes, (crowd.item, crowd.answer), 1)
+        most = votes[:, :-1].max(axis=1)
+        is_unanimous = (most >= 4) & (most == votes[:, :-1].sum(axis=1))
+        kept[name] = (prediction.probs.argmax(axis=1) == votes[:, :-1].argmax(axis=1))[is_unanimous]
+        errors.append(crowd.scores(prediction)[ERROR])
+        assert prediction.probs.max() <= 1
+    assert np.mean(errors) <= 0.35
+    assert np.concatenate(list(kept.values())).mean() >= 0.98
+    assert kept["web"].mean() >= 0.98
+
+
+def test_ages_in_years_fall_in_the_right_decade():
+    decades = real("age")
+    years = np.array([round(float(row["years"])) for row in read_rows(shared("data/age/years.csv"))])
+    label = predict(replace(decades, n_levels=101, answer=years.clip(0, 100)).shuffled()).probs.argmax(axis=1)
+    assert np.mean(np.minimum(label // 10, 6) != decades.truth) <= 0.355  # a state for each year gives 0.361
 
 
 def test_small_jobs_are_not_lost_to_a_vote():

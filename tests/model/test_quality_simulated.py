@@ -1,18 +1,30 @@
 """The models on crowds whose truth is known by construction."""
 
+import csv
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from streamrasch import Labeler
 from streamrasch.analysis import baselines
 from streamrasch.analysis.datasets import Dataset
-from streamrasch.analysis.experiments import column, fit, harm_of_a_later_batch, predict
+from streamrasch.analysis.experiments import (
+    column,
+    fit,
+    gap_to_vote,
+    harm_of_a_later_batch,
+    overruled_by,
+    predict,
+)
 from streamrasch.analysis.recipes import UNLIKE, Recipe, assign, rounded
 from streamrasch.analysis.scores import ECE, ERROR, LOG_LOSS, MAE
 from streamrasch.events import Event, Events, Op
 from streamrasch.model.partial_credit import Ordinal
+from tests.support import streamrasch
 
 
 def partial_credit(random, position, alpha, thresholds):
@@ -83,6 +95,43 @@ def test_where_all_give_one_answer_it_is_the_label(n_levels, n_votes):
         assert posterior.probs.min() > 0
         assert posterior.probs.sum() == pytest.approx(1)
         assert posterior.p_off_scale < 0.1
+
+
+@pytest.mark.parametrize("weights", [(90, 4, 3, 2, 1), (1, 3, 91, 3, 2), (2, 3, 90, 5), (92, 8)])
+def test_a_lopsided_job_is_not_lost_to_a_vote(weights):
+    assert gap_to_vote(Recipe(weights).draw(1000)) <= 0.005
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(n_levels=st.sampled_from([2, 3, 5, 7, 31]), n_items=st.integers(1, 300), seed=st.integers(0, 2**32))
+def test_a_majority_of_unnamed_raters_is_never_overruled(n_levels, n_items, seed):
+    random = np.random.default_rng(seed)
+    item = np.repeat(np.arange(n_items), random.integers(1, 9, n_items))
+    answer = random.choice(n_levels + 1, len(item), p=random.dirichlet(np.full(n_levels + 1, 0.4)))
+    crowd = Dataset(n_levels, item, item, answer, np.zeros(n_items, int)).unnamed()
+    assert not overruled_by(crowd.shuffled()).any()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "items"),
+    [
+        (["skewed_lists.tsv", "--worker", "none", "--label", "ratings"], ["141", "161"]),
+        (["skewed_named.csv", "--model", "ordinal"], ["1"]),
+    ],
+)
+def test_in_a_skewed_file_the_threes_have_it(arguments, items):
+    output = streamrasch("label", Path(__file__).parent / arguments[0], *arguments[1:]).stdout
+    assert {row["label"] for row in csv.DictReader(output.splitlines()) if row["item"] in items} == {"3"}
+
+
+def test_a_long_scale_takes_little_memory_for_each_worker():
+    engine = fit(rounded(np.arange(200) % 101, 101, noise=10, n_workers=100))
+    assert engine.size().bytes / 100 < 90_000
+
+
+def test_precise_raters_on_a_long_scale_give_the_exact_level():
+    crowd = rounded(np.random.default_rng(1).integers(101, size=400), 101, noise=0.4)
+    assert error(crowd) < 0.08
 
 
 def test_with_one_rating_for_each_item_it_is_the_label():

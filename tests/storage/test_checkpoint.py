@@ -14,6 +14,7 @@ from streamrasch.errors import InputError, StreamraschError
 from streamrasch.storage import checkpoint
 from streamrasch.storage.checkpoint import Damaged
 from streamrasch.storage.folder import StateFolder
+from streamrasch.storage.migrations import FORMAT
 
 RECORD = np.dtype([("flag", "u1"), ("ts", "<i8"), ("probs", "<f4", (3,))], align=True)
 ARRAYS = {
@@ -111,7 +112,7 @@ def test_a_newer_format_is_refused_without_falling_back(tmp_path):
     folder = StateFolder(tmp_path)
     folder.save({}, {})
     (tmp_path / folder.save({}, {})).write_bytes(by_hand({}, version=7))
-    with pytest.raises(InputError, match=r"has format 7.*up to 2"):
+    with pytest.raises(InputError, match=rf"has format 7.*up to {FORMAT}"):
         folder.load_latest()
 
 

@@ -168,7 +168,7 @@ def recompute_items(
 ) -> None:
     """Store the new log-likelihood and share of the chosen items from `first` to `stop`."""
     n_states = st.loglik.shape[1]
-    share, scratch = np.empty(n_states, np.float32), np.zeros(n_states, np.float32)
+    share, scratch = np.empty(n_states, np.float32), np.zeros(st.answers.shape[1] + WIDTH, np.float32)
     answers, cursors = np.empty(st.answers.shape[1], np.float32), np.empty(_BLOCK, np.int32)
     for i in range(first, stop):
         if (i - first) % _BLOCK == 0:

@@ -1,8 +1,4 @@
-"""Checkpoints of earlier formats, brought up to the present one as they are read.
-
-Each step takes one format to the next, and spells out every name that it uses. It must not import the engine,
-whose names will have moved on. Merely adding a field needs no step: see docs/architecture.md.
-"""
+"""Format 1 had flat names, one header for all numbers, and empty arrays for the parts not in use."""
 
 from typing import Any
 
@@ -17,8 +13,7 @@ def _renamed(records: np.ndarray, old: str, new: str) -> np.ndarray:
     return records.view([(new if name == old else name, *rest) for name, *rest in fields])
 
 
-def _into_named_parts(meta: Meta, old: Arrays) -> tuple[Meta, Arrays]:
-    """Format 1 had flat names, one header for all numbers, and empty arrays for the parts not in use."""
+def migrate(meta: Meta, old: Arrays) -> tuple[Meta, Arrays]:
     header = dict(zip(old["header"].dtype.names or (), old["header"].item(), strict=True))
 
     def numbers(names: str) -> dict[str, Any]:
@@ -69,17 +64,3 @@ def _into_named_parts(meta: Meta, old: Arrays) -> tuple[Meta, Arrays]:
         parts["frozen"] = {"n_items": len(old["frozen"])}
         new["frozen.hashes"], new["frozen.tallies"] = old["frozen"], old["frozen_tallies"]
     return meta | {"engine": meta["engine"] | {"parts": parts}}, new
-
-
-#: The steps in order. The first reads format 1.
-_STEPS = [_into_named_parts]
-
-FORMAT = len(_STEPS) + 1
-
-
-def upgraded(meta: Meta, arrays: Arrays, format: int) -> tuple[Meta, Arrays]:
-    """A checkpoint of this format, as the present format has it."""
-    if "engine" in meta:  # the other kind of file holds a group's settings, which have never changed
-        for step in _STEPS[format - 1 :]:
-            meta, arrays = step(meta, arrays)
-    return meta, arrays

@@ -1,0 +1,25 @@
+"""Checkpoints of earlier formats, brought up to the present one as they are read.
+
+The module `to_N` takes a checkpoint from the format before N to format N. It spells out every name that it uses,
+and must not import the engine, whose names will have moved on.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from streamrasch.storage.migrations import to_2, to_3
+
+_STEPS = [to_2.migrate, to_3.migrate]
+
+FORMAT = len(_STEPS) + 1
+
+
+def upgraded(
+    meta: dict[str, Any], arrays: dict[str, np.ndarray], format: int
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """A checkpoint of this format, as the present format has it. It may change what it is given."""
+    if "engine" in meta:  # the other kind of file holds a group's settings, which have never changed
+        for step in _STEPS[format - 1 :]:
+            meta, arrays = step(meta, arrays)
+    return meta, arrays

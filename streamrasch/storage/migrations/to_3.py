@@ -1,0 +1,120 @@
+"""Format 2 kept times in the unit that they were sent in, and had another readout and finer long scales."""
+
+from typing import Any
+
+import numpy as np
+
+from streamrasch.storage.migrations.old_gold import add_cases
+
+Meta = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+_OUT, _IN_FORCE, _COUNTED = range(3)
+_CHANGED = 1
+_MOST_POINTS = 21
+_TIMES = {
+    "ledger.votes": ("ts",),
+    "ledger.items": ("seen_ts", "forgotten_ts", "gold_ts", "erased_ts"),
+    "ledger.workers": ("ban_ts", "banned_since"),
+}
+
+
+def migrate(meta: Meta, arrays: Arrays) -> tuple[Meta, Arrays]:
+    engine = meta["engine"]
+    parts, n_levels = engine["parts"], len(engine["levels"])
+    meta.get("stream", {}).pop("partial_for", None)
+    _times_in_milliseconds(parts, arrays)
+    _enforce_bans(parts, arrays, n_levels)
+    if engine["model"] == "robust":
+        if n_levels > _MOST_POINTS:
+            _merge_states(arrays, n_levels)
+        if "fit.calibration" not in arrays:
+            add_cases(parts, arrays, n_levels)
+        del arrays["fit.beliefs"]  # the engine then works them out, and gold's calibration with them
+    if engine["model"] != "rasch":  # the readout or the anchor has changed
+        _unsettle(parts)
+    return meta, arrays
+
+
+def _unsettle(parts: Meta) -> None:
+    parts["schedule"]["unswept"] += parts["ledger"]["n_votes"]
+    parts["schedule"]["unsettled"] = True
+
+
+def _milliseconds(times: np.ndarray) -> np.ndarray:
+    """Numbers under 1e8 are a plain order, and stay."""
+    sizes = [times >= 10**17, times >= 10**14, times >= 10**11, times >= 10**8]
+    return np.select(sizes, [times // 10**6, times // 10**3, times, times * 10**3], times)
+
+
+def _times_in_milliseconds(parts: Meta, arrays: Arrays) -> None:
+    for name, columns in _TIMES.items():
+        for column in set(columns) & set(arrays[name].dtype.names or ()):
+            arrays[name][column] = _milliseconds(arrays[name][column])
+    for name in arrays.keys() & {"registry.ts", "carried.declined_at"}:
+        arrays[name] = _milliseconds(arrays[name])
+    # Where units were mixed, another time may now be the latest.
+    items, votes = arrays["ledger.items"], arrays["ledger.votes"][1:]
+    votes = votes[votes["item_row"] >= 0]
+    seen = np.maximum(items["seen_ts"], items["gold_ts"])
+    np.maximum.at(seen, votes["item_row"], votes["ts"])
+    items["seen_ts"] = seen
+    latest = _milliseconds(np.array(parts["ledger"]["latest_ts"]))
+    parts["ledger"]["latest_ts"] = int(seen.max(initial=latest))
+
+
+def _enforce_bans(parts: Meta, arrays: Arrays, n_levels: int) -> None:
+    """A ban's `since` in another unit than the votes' times set the wrong ones aside."""
+    votes, workers = arrays["ledger.votes"], arrays["ledger.workers"]
+    rows = 1 + np.flatnonzero(votes["answer"][1:] >= 0)
+    worker = votes["worker_row"][rows]
+    is_allowed = (workers["banned"][worker] == 0) | (votes["ts"][rows] < workers["banned_since"][worker])
+    is_wrong = is_allowed != (votes["standing"][rows] != _OUT)
+    if not is_wrong.any():
+        return
+    rows, worker, sign = rows[is_wrong], worker[is_wrong], np.where(is_allowed[is_wrong], 1, -1)
+    item, answer, was_counted = (
+        votes["item_row"][rows],
+        votes["answer"][rows],
+        votes["standing"][rows] == _COUNTED,
+    )
+    cells = workers["slot"][worker][was_counted], answer[was_counted]
+    np.subtract.at(arrays["fit.counts"], cells, arrays["fit.shares"][item[was_counted]])
+    votes["standing"][rows] = np.where(sign > 0, _IN_FORCE, _OUT)
+    np.add.at(arrays["ledger.answers"], (item, answer), sign)
+    np.add.at(workers["n_votes"], worker, sign)
+    np.add.at(workers["n_ratings"], worker, sign * (answer < n_levels))
+    workers["changes"][worker] += 1
+    arrays["ledger.items"]["changes"][item] += 1
+    arrays["published.marks"][item] = _CHANGED
+    parts["ledger"]["n_in_force"] += int(sign.sum())
+    _unsettle(parts)
+
+
+def _positions(n_levels: int, n_points: int) -> np.ndarray:
+    """Of the clear states, the hard ones, those between, and the one off the scale. Kinds lie far apart."""
+    points = np.linspace(0, n_levels - 1, n_points)
+    kinds = points, points, (points[1:] + points[:-1]) / 2, np.zeros(1)
+    return np.concatenate([1000 * kind + some for kind, some in enumerate(kinds)])
+
+
+def _merge_states(arrays: Arrays, n_levels: int) -> None:
+    """Each state joins the nearest one that is left. Whole counts are added, so they still match the shares."""
+    gaps = np.abs(_positions(n_levels, n_levels)[:, None] - _positions(n_levels, _MOST_POINTS))
+    n_old, n_new = arrays["fit.shares"].shape[1], 64  # with their padding
+
+    def merged(old: np.ndarray) -> np.ndarray:
+        new = np.zeros((*old.shape[:-1], n_new), np.int64 if old.dtype == np.uint32 else old.dtype)
+        for state, nearest in enumerate(gaps.argmin(axis=1)):
+            new[..., nearest] += old[..., state]
+        return new
+
+    sums = "fit.shares fit.counts fit.totals outside.totals schedule.totals_push schedule.last_totals"
+    for name in arrays.keys() & sums.split():
+        arrays[name] = merged(arrays[name])
+    if "carried.counts" in arrays:
+        arrays["carried.counts"] = merged(arrays["carried.counts"]).astype(np.uint32)
+    if (flat := arrays.get("outside.counts")) is not None:
+        arrays["outside.counts"] = merged(flat.reshape(len(flat), -1, n_old)).reshape(len(flat), -1)
+    for name in arrays.keys() & {"fit.loglik", "stretches.tilts"}:
+        arrays[name] = np.pad(arrays[name][:, gaps.argmin(axis=0)], [(0, 0), (0, n_new - gaps.shape[1])])
