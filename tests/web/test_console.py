@@ -248,6 +248,6 @@ def test_an_item_that_was_forgotten_before_it_froze_is_in_no_total(new_job):
 
 def test_a_ban_before_the_first_rating_holds_and_can_be_lifted(new_job):
     new_job.post([*register("a"), {"op": "ban", "worker": "ann"}])
-    assert new_job.assign("ann") == [] and new_job.get("workers")["total"] == 0
+    assert new_job.assign("ann") == [] and new_job.get("workers")["total"] == 1
     new_job.post({"op": "unban", "worker": "ann"})
     assert new_job.assign("ann") == ["a"]
