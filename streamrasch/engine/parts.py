@@ -17,8 +17,6 @@ class ArrayField:
     dtype: np.dtype
     axes: tuple[str | int, ...]
     saved: bool
-    added: bool
-    widened: bool
 
     def shape(self, lengths: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(lengths[axis] if isinstance(axis, str) else axis for axis in self.axes)
@@ -27,17 +25,12 @@ class ArrayField:
         return np.zeros(self.shape(lengths), self.dtype)
 
 
-def array(
-    dtype: Any, *axes: str | int, saved: bool = True, added: bool = False, widened: bool = False
-) -> np.ndarray:
+def array(dtype: Any, *axes: str | int, saved: bool = True) -> np.ndarray:
     """Declare an array, which starts as zeros. Each axis is a length, or a name from `State.lengths`.
 
     Pass `saved=False` for an array that you rebuild in `snapshot.state_of`.
-    Pass `added=True` for one that earlier
-    checkpoints lack, and it is zeros when they are loaded.
-    Pass `widened=True` for a table that has gained columns at its end, which are then zeros in the same way.
     """
-    field: Any = ArrayField(np.dtype(dtype), axes, saved, added, widened)
+    field: Any = ArrayField(np.dtype(dtype), axes, saved)
     return field
 
 
@@ -59,7 +52,7 @@ class NumberField:
 
 
 def number(initial: N) -> N:
-    """Declare a number or a flag. It starts as `initial`, and is that too where a checkpoint lacks it."""
+    """Declare a number or a flag. It starts as `initial`."""
     field: Any = NumberField(initial)
     return field
 

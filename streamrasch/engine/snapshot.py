@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamrasch.engine import fitting, gold, history
+from streamrasch.engine import fitting, gold
 from streamrasch.engine.idtable import HIDDEN, IdTable
-from streamrasch.engine.kernels.arrays import CURRENT, ERASED, FIRST_GOLD, MOVED
+from streamrasch.engine.kernels.arrays import ERASED, FIRST_GOLD
 from streamrasch.engine.parts import Part
 from streamrasch.engine.registry import Registry
 from streamrasch.engine.state import (
@@ -80,9 +80,8 @@ def state_of(snapshot: Snapshot) -> State:
     except (KeyError, TypeError, AttributeError, OverflowError) as error:
         raise InputError(f"the saved state's settings are not usable: {error}") from None
     _require(min(state.lengths().values()) >= 0, "lengths")
-    unread.setdefault(
-        "fit.beliefs", state.fit.beliefs
-    )  # a migration leaves them out if the model has changed
+    if needs_beliefs := meta.get("needs_beliefs"):  # a migration's word that the model has changed
+        unread["fit.beliefs"] = state.fit.beliefs
     for prefix, part in state.parts().items():
         _take_arrays(unread, prefix, part, state.lengths())
     state.item_ids = _take_ids(unread, "item_ids", state.ledger.n_items)
@@ -94,16 +93,12 @@ def state_of(snapshot: Snapshot) -> State:
     _refuse_unknown(set(unread))
     _check_rows(state)
     _check_gold(state)
-    if "n_given" not in (snapshot.arrays["ledger.workers"].dtype.names or ()):
-        history.recount(state)
-    if "published.finished" not in snapshot.arrays:  # then no message on the topic has that field
-        state.marks[state.published.is_listed & (state.marks == CURRENT)] = MOVED
 
     fit = state.fit
     fit.counts += state.outside_counts(slice(None))
     fill_tables(state.model.logits, fit.params, np.arange(fit.n_slots), fit.tables)
     state.rebuild_lookup()
-    if "fit.beliefs" not in snapshot.arrays:
+    if needs_beliefs:
         fitting.update_beliefs(state)
     return state
 
@@ -122,26 +117,16 @@ def _take_numbers(state: State, saved: dict[str, dict[str, float]]) -> None:
 
 def _take_arrays(unread: dict[str, np.ndarray], prefix: str, part: Part, lengths: dict[str, int]) -> None:
     for name, field in part.ARRAYS.items():
-        if field.widened and (table := unread.get(f"{prefix}.{name}")) is not None and table.ndim == 2:
-            missing = max(field.shape(lengths)[1] - table.shape[1], 0)
-            unread[f"{prefix}.{name}"] = np.pad(table, [(0, 0), (0, missing)]) if missing else table
-        if not field.saved or (field.added and f"{prefix}.{name}" not in unread):
-            setattr(part, name, field.zeros(lengths))
-        else:
+        if field.saved:
             setattr(part, name, _take(unread, f"{prefix}.{name}", field.dtype, field.shape(lengths)))
+        else:
+            setattr(part, name, field.zeros(lengths))
 
 
 def _take(unread: dict[str, np.ndarray], name: str, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-    """The array of this name, as `dtype`. A field that its records lack is zero."""
     _require(name in unread and unread[name].shape == shape, name)
     saved = unread.pop(name)
-    if saved.dtype != dtype and saved.dtype.names and dtype.names:
-        _refuse_unknown({f"{name}.{field}" for field in saved.dtype.names if field not in dtype.names})
-        records = np.zeros(shape, dtype)
-        for field in saved.dtype.names:
-            _require(saved.dtype[field] == dtype[field], name)
-            records[field] = saved[field]
-        return records
+    _refuse_unknown({f"{name}.{field}" for field in set(saved.dtype.names or ()) - set(dtype.names or ())})
     _require(saved.dtype == dtype or (name, saved.dtype) == ("fit.counts", np.uint32), name)
     return np.require(saved, dtype, ["C", "W", "A"])
 

@@ -64,9 +64,9 @@ class Fit(Part):
     means = array(np.float64, "params")  # the crowd's means, about which the workers' parameters lie
     params_total = array(np.float64, "params")  # kept up to date, so that an M step need not visit every slot
     beliefs = array(np.float32, "beliefs")  # what holds for the whole crowd; see `Model.beliefs`
-    is_copy = array(np.bool_, "slots", added=True)  # then its worker has no say in the crowd's means
-    calibration = array(np.float64, "calibration", added=True)  # the weights that gold has taught
-    fold_shifts = array(np.float64, FOLDS, "calibration", added=True)  # how they differ without each fold
+    is_copy = array(np.bool_, "slots")  # then its worker has no say in the crowd's means
+    calibration = array(np.float64, "calibration")  # the weights that gold has taught
+    fold_shifts = array(np.float64, FOLDS, "calibration")  # how they differ without each fold
 
     n_slots = number(1)  # the first is the pool's
 
@@ -77,9 +77,9 @@ class Stretches(Part):
     The items after the last stop are a stretch too. They came since the last search, and get no special care.
     """
 
-    stops = array(np.int32, MOST_STRETCHES, added=True)  # the row after each stretch
-    tilts = array(np.float32, MOST_STRETCHES + 1, "states", added=True)  # added to the states' log prior
-    discounts = array(np.float32, MOST_STRETCHES + 1, added=True)  # 1 less the weight of its items' shares
+    stops = array(np.int32, MOST_STRETCHES)  # the row after each stretch
+    tilts = array(np.float32, MOST_STRETCHES + 1, "states")  # added to the states' log prior
+    discounts = array(np.float32, MOST_STRETCHES + 1)  # 1 less the weight of its items' shares
 
     n_ended = number(0)  # how many of `stops` are in use
     usual_variance = number(0.0)  # of the items in a stretch; kept, since frozen items cannot show it again
@@ -107,9 +107,8 @@ class Schedule(Part):
     has_new_gold = number(False)  # gold has come or gone that no whole settling has taken in
     full_settles = number(0)
     restarted_at = number(0)  # `n_changes` when a settling last began from the prior
-    complete_with = number(
-        0
-    )  # `n_in_force` when a ban found the job complete, if only bans have changed since
+    # `n_in_force` when a ban found the job complete, if only bans have changed since.
+    complete_with = number(0)
     drift = number(0.0)  # how far all sweeps so far have moved an average item
 
     # The settling that is under way.
@@ -121,12 +120,10 @@ class Schedule(Part):
     params_moved = number(0.0)  # each worker's longest step in this sweep, summed
     sweep_covariance = array(np.float64, "params", "params")  # with the next, this sweep's `CrowdSums`
     sweep_distance = array(np.float64, "params")
-    params_push = array(np.float32, "slots", "params", added=True)  # the momentum that the last sweep added
-    crowd_push = array(np.float64, "params", added=True)  # how far all workers follow the means' last step
-    totals_push = array(
-        np.float64, "states", added=True
-    )  # the same, for the totals of the items without gold
-    last_totals = array(np.float64, "states", added=True)  # those totals, after the last sweep
+    params_push = array(np.float32, "slots", "params")  # the momentum that the last sweep added
+    crowd_push = array(np.float64, "params")  # how far all workers follow the means' last step
+    totals_push = array(np.float64, "states")  # the same, for the totals of the items without gold
+    last_totals = array(np.float64, "states")  # those totals, after the last sweep
     is_restart = number(False)  # this settling began from the prior
     is_round = number(False)  # in a group, only other shards' counts set this settling off
     first_moved = number(0.0)  # `items_moved` of a round's first sweep
@@ -141,7 +138,7 @@ class Published(Part):
     label = array(np.uint8, "items")
     status = array(np.uint8, "items")
     doubt = array(np.float32, "items")
-    finished = array(np.bool_, "items", added=True)
+    finished = array(np.bool_, "items")
 
     fit_has_moved = number(True)  # since the last check of all items began
     gain_to_finish = number(0.0)  # as it was then
@@ -153,9 +150,9 @@ class Outside(Part):
     """In a group, the sum of what the other shards have counted. Its owner is exchange.py."""
 
     counts = array(np.float32, "slots", "cells")  # their part of `Fit.counts`, flattened, in votes
-    tallies = array(np.float32, "slots", "tally", widened=True)
+    tallies = array(np.float32, "slots", "tally")
     totals = array(np.int64, "golds", "states")  # their part of `Fit.totals`
-    cases = array(np.uint8, "outside_cases", "case", added=True)  # their gold, as `gold.py` packs it
+    cases = array(np.uint8, "outside_cases", "case")  # their gold, as `gold.py` packs it
 
     n_cases = number(0)
 
@@ -164,8 +161,8 @@ class Frozen(Part):
     """What is left of the items that are past the horizon. Its owner is horizon.py."""
 
     hashes = array(np.uint64, "frozen")  # of their ids, in order
-    tallies = array(np.float64, "workers", "tally", widened=True)  # of each worker's votes on them
-    cases = array(np.uint8, "frozen_cases", "case", added=True)  # their latest gold, as `gold.py` packs it
+    tallies = array(np.float64, "workers", "tally")  # of each worker's votes on them
+    cases = array(np.uint8, "frozen_cases", "case")  # their latest gold, as `gold.py` packs it
 
     n_items = number(0)
     n_unlisted = number(0)  # those of them that users did not see when they froze, such as the forgotten

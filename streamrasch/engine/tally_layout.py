@@ -14,7 +14,7 @@ _SUMS = ("n_ratings", "n", "x", "xx", "m", "mm", "xm", "v")
 _SUMS_OF_MISSES = ("excess", "excess2", "residual2", "variance", "standardised")
 _BY_LEVEL = ("answers", "typical_answers")
 BY_AGE = ("age_n", "age_miss", "age_miss2", "age_spread")
-#: The tallies of the first release lack these. A new column goes last too, so that saved tallies can be widened.
+#: A group's shared topic may still hold tallies of format 1, which lack these.
 ADDED = ("n_dont_know", "n_gold", "n_gold_right")
 
 N_RATINGS = _SUMS.index("n_ratings")

@@ -4,6 +4,10 @@
 
 `gold-in-format-1.zip` was written by the daemon of commit 3c5d293. Its workers all rate one level high, 60 of its
 240 items are gold, and the first 80 are frozen. Its folders differ in how much of the gold is among those.
+
+`everything-in-format-2.zip` was written by the daemon of commit fe1fb09, alone and in a group, on a short scale and
+a long one. It has gold, 20 frozen items, 3 registered ones and a forgotten one. `w2` is banned, and `w3` is banned
+since a time in microseconds, for which that release set nothing aside.
 """
 
 import csv
@@ -20,8 +24,9 @@ from streamrasch import Labeler
 from streamrasch.daemon.progress import capture, load_engines, restore
 from streamrasch.engine import MODELS
 from streamrasch.errors import StreamraschError
+from streamrasch.scale import Scale
 from streamrasch.storage.folder import StateFolder
-from streamrasch.storage.migrations import FORMAT
+from streamrasch.storage.migrations import FORMAT, upgraded
 from tests.daemon.support import (
     T0,
     assert_published,
@@ -44,7 +49,7 @@ LAYOUTS = [*MODELS, "group"]
 
 def log_with(events):
     cluster = log_of(events, partitions=2)
-    cluster._ids["ratings"] = "the same topic"
+    cluster._ids |= {"ratings": "the same topic", "ratings.g.strays": "the same strays"}
     return cluster
 
 
@@ -85,6 +90,49 @@ def test_a_group_s_folder_with_split_items_stops_it(tmp_path):
     folder.partition(0).save(*capture(engine, progress))
     with pytest.raises(StreamraschError, match=r"1 items .* are split.*Start a new --group"):
         run_alone(log_with(saved["events"]), folder.path)
+
+
+@pytest.mark.parametrize("levels", ["1..5", "0..30"])
+@pytest.mark.parametrize("layout", ["alone", "group"])
+def test_everything_in_format_2_is_kept(tmp_path, layout, levels):
+    shutil.unpack_archive(STATES / "everything-in-format-2.zip", tmp_path)
+    saved, scale = json.loads((tmp_path / "saved.json").read_text())[levels], Scale(levels)
+    folder, before = tmp_path / f"{layout}-{scale.size}", saved[layout]
+
+    def assert_as_a_new_fit(events):
+        engines, fresh = load_engines(folder), fit(events, scale)
+        live = {item: n for item, n in column([fresh], "n_ratings").items() if item in before["n_ratings"]}
+        assert column(engines, "n_ratings") == live != before["n_ratings"]
+        assert column(engines, "expected") == pytest.approx(before["expected"], abs=0.2 * scale.size)
+        assert sum(engine.size().frozen_items for engine in engines) == 20
+        assert sum(engine.state.frozen.n_cases for engine in engines) == 4
+        assert list(column(engines, "status").values()).count("gold") == 4
+        assert {"new0", "new1", "new2"} <= {item for engine in engines for item in engine.next_items(3)}
+        assert all(engine.is_banned("w2") and engine.is_banned("w3") for engine in engines)
+        return engines
+
+    assert_as_a_new_fit(saved["events"])
+    cluster, more = log_with(saved["events"]), [{"item": "i25", "worker": "new", "label": 2}]
+    feed(cluster, more)
+    if layout == "group":
+        run_alone(cluster, folder, scale=scale)
+    else:
+        run_until_idle(cluster, quick_job(folder, scale=scale))
+    for engine in assert_as_a_new_fit(saved["events"] + more):
+        assert engine.settled
+        engine.apply(events_of([{"op": "forget", "item": item} for item in engine.item_table()["item"]]))
+        assert engine.state.fit.counts.min() == 0  # the counts still matched the shares that were taken back
+
+
+def test_times_in_seconds_become_milliseconds():
+    engine = fit(crowd(10))
+    meta, arrays = engine.snapshot()
+    arrays["ledger.votes"]["ts"] //= 1000
+    arrays["ledger.items"]["seen_ts"] //= 1000
+    meta["parts"]["ledger"]["latest_ts"] //= 1000
+    meta, arrays = upgraded({"engine": meta}, arrays, 2)
+    assert set(arrays["ledger.votes"]["ts"][1:]) == set(arrays["ledger.items"]["seen_ts"]) == {T0}
+    assert meta["engine"]["parts"]["ledger"]["latest_ts"] == T0
 
 
 class TestGoldBeforeCases:

@@ -69,25 +69,19 @@ def test_gold_that_cannot_be_fitted_is_refused(name):
 def test_a_missing_or_reshaped_array_is_refused():
     meta, arrays = fitted(crowd(20, 6)).snapshot()
     for name, saved in arrays.items():
-        prefix, field = name.split(".")
-        may_be_missing = prefix in state.PARTS and state.PARTS[prefix].ARRAYS[field].added
-        for change in [{}, {name: saved[None]}, {name: np.zeros(saved.shape, np.complex64)}][may_be_missing:]:
+        for change in [{}, {name: saved[None]}, {name: np.zeros(saved.shape, np.complex64)}]:
             with pytest.raises(InputError, match=name):
                 Engine.restore((meta, {key: value for key, value in arrays.items() if key != name} | change))
 
 
-def test_a_field_can_be_added_by_declaring_it(monkeypatch):
-    """The recipe in docs/architecture.md: a state saved before the field existed opens, and then keeps it."""
-    old = fitted(crowd(20, 6)).snapshot()
-    fields = vars(state.Published).copy() | {
-        "times": array(np.int32, "items", added=True),
-        "n_sent": number(7),
-    }
+def test_a_declared_field_is_grown_frozen_and_saved(monkeypatch):
+    """The recipe in docs/architecture.md."""
+    fields = vars(state.Published).copy() | {"times": array(np.int32, "items"), "n_sent": number(7)}
     wider = type("Published", (Part,), {name: x for name, x in fields.items() if not name.startswith("_")})
     monkeypatch.setattr(state, "Published", wider)
 
-    engine = Engine.restore(old)
-    assert (engine.state.published.n_sent, engine.state.published.times.tolist()) == (7, [0] * 20)
+    engine = fitted(crowd(20, 6))
+    assert (engine.state.published.n_sent, engine.state.published.times[:20].tolist()) == (7, [0] * 20)
     send(engine, rate("new", "w1", 1, ts=10**6))
     engine.state.published.times[20] = 3
     engine.item_feed.take_all()
@@ -95,13 +89,11 @@ def test_a_field_can_be_added_by_declaring_it(monkeypatch):
     assert Engine.restore(engine.snapshot()).state.published.times.tolist() == [3]
 
 
-def test_a_column_that_a_saved_record_lacks_is_zero():
+def test_a_record_that_lacks_a_column_is_refused():
     saved = fitted(crowd(20, 6)).snapshot()
-    workers = saved.arrays["ledger.workers"]
-    saved.arrays["ledger.workers"] = drop_fields(workers, "unshared", usemask=False)
-    restored = Engine.restore(saved).state.workers
-    assert workers["unshared"].any() and not restored["unshared"].any()
-    assert (restored["n_votes"] == workers["n_votes"]).all()
+    saved.arrays["ledger.workers"] = drop_fields(saved.arrays["ledger.workers"], "unshared", usemask=False)
+    with pytest.raises(InputError, match=r"ledger\.workers"):
+        Engine.restore(saved)
 
 
 def test_what_a_later_release_added_is_never_dropped():

@@ -7,6 +7,7 @@ from streamrasch import Labeler
 from streamrasch.engine import Engine, history
 from streamrasch.events import Event, Op
 from streamrasch.messages.sending import with_times
+from streamrasch.storage.migrations.to_3 import count_history
 from tests.engine.crowds import SCALE, assignments, column, crowd, fitted, noisy, rate, ratings, send
 from tests.engine.test_exchange import trade_until_quiet
 
@@ -45,9 +46,9 @@ def test_the_history_equals_a_recount_after_any_events():
             "" if op in (Op.GOLD, Op.FORGET) else f"w{worker}",
         )
         send(engine, Event(Op(op), item, worker, answer))
-    kept = history.of(engine.state, slice(None))
-    history.recount(engine.state)
-    assert kept.any(axis=0).all() and (kept == history.of(engine.state, slice(None))).all()
+    kept, saved = history.of(engine.state, slice(None)), engine.snapshot()
+    count_history(saved.arrays, SCALE.size)
+    assert kept.any(axis=0).all() and (kept == history.of(Engine.restore(saved).state, slice(None))).all()
 
 
 def test_a_group_adds_up_its_shards_histories():

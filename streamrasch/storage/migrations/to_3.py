@@ -1,4 +1,7 @@
-"""Format 2 kept times in the unit that they were sent in, and had another readout and finer long scales."""
+"""Format 2 kept times in the unit that they were sent in, and had another readout and finer long scales.
+
+It also let a checkpoint lack fields, as all that come from format 1 do.
+"""
 
 from typing import Any
 
@@ -10,8 +13,16 @@ Meta = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
 _OUT, _IN_FORCE, _COUNTED = range(3)
-_CHANGED = 1
+_CURRENT, _CHANGED, _MOVED = range(3)
 _MOST_POINTS = 21
+_ITEM = (
+    "seen_ts:<i8 forgotten_ts:<i8 gold_ts:<i8 voters:<u8 newest_vote:<i4 length:<i4 changes:<i4 gold:<i2 listed:<i2 "
+    "sample:u1 heard_ts:<i8 sent_ts:<i8 source:<i4 forget_source:<i4 forget_was_untimed:? erased_ts:<i8 untimed_ts:<i8"
+)
+_WORKER = (
+    "ban_ts:<i8 banned_since:<i8 n_ratings:<i8 n_votes:<i8 touched_at:<i8 newest_vote:<i4 slot:<i4 evidence:<f4 "
+    "unshared:<f4 changes:<u4 banned:<i2 listed:<i2 copied:<i4 n_given:<i4 n_skipped:<i4 n_gold:<i4 n_gold_right:<i4"
+)
 _TIMES = {
     "ledger.votes": ("ts",),
     "ledger.items": ("seen_ts", "forgotten_ts", "gold_ts", "erased_ts"),
@@ -23,17 +34,71 @@ def migrate(meta: Meta, arrays: Arrays) -> tuple[Meta, Arrays]:
     engine = meta["engine"]
     parts, n_levels = engine["parts"], len(engine["levels"])
     meta.get("stream", {}).pop("partial_for", None)
+    has_cases = "fit.calibration" in arrays
+    _add_missing_fields(parts, arrays, n_levels)
     _times_in_milliseconds(parts, arrays)
     _enforce_bans(parts, arrays, n_levels)
     if engine["model"] == "robust":
         if n_levels > _MOST_POINTS:
             _merge_states(arrays, n_levels)
-        if "fit.calibration" not in arrays:
+        if not has_cases:
             add_cases(parts, arrays, n_levels)
-        del arrays["fit.beliefs"]  # the engine then works them out, and gold's calibration with them
+        engine["needs_beliefs"] = True
     if engine["model"] != "rasch":  # the readout or the anchor has changed
         _unsettle(parts)
     return meta, arrays
+
+
+def _add_missing_fields(parts: Meta, arrays: Arrays, n_levels: int) -> None:
+    has_history = "n_given" in (arrays["ledger.workers"].dtype.names or ())
+    for name, columns in {"ledger.items": _ITEM, "ledger.workers": _WORKER}.items():
+        records = np.zeros(len(arrays[name]), [tuple(column.split(":")) for column in columns.split()])
+        for column in arrays[name].dtype.names or ():
+            records[column] = arrays[name][column]
+        arrays[name] = records
+    if not has_history:
+        count_history(arrays, n_levels)
+    if "published.finished" not in arrays:  # then no message on the topic has that field
+        marks = arrays["published.marks"]
+        marks[arrays["published.is_listed"] & (marks == _CURRENT)] = _MOVED
+
+    (n_items, n_states), (n_slots, n_params) = arrays["fit.shares"].shape, arrays["fit.params"].shape
+    n_weights = 7 + min(n_levels, 7)
+    zeros = {
+        "fit.is_copy": np.zeros(n_slots, bool),
+        "fit.calibration": np.zeros(n_weights),
+        "fit.fold_shifts": np.zeros((5, n_weights)),
+        "stretches.stops": np.zeros(32, np.int32),
+        "stretches.tilts": np.zeros((33, n_states), np.float32),
+        "stretches.discounts": np.zeros(33, np.float32),
+        "schedule.params_push": np.zeros((n_slots, n_params), np.float32),
+        "schedule.crowd_push": np.zeros(n_params),
+        "schedule.totals_push": np.zeros(n_states),
+        "schedule.last_totals": np.zeros(n_states),
+        "published.finished": np.zeros(n_items, bool),
+    }
+    for part in parts.keys() & {"outside", "frozen"}:
+        zeros[f"{part}.cases"] = np.zeros((0, 8 * n_levels + 10), np.uint8)
+        tallies = arrays[f"{part}.tallies"]
+        arrays[f"{part}.tallies"] = np.pad(tallies, [(0, 0), (0, 56 + 2 * n_levels - tallies.shape[1])])
+    arrays.update(zeros | arrays)
+
+
+def count_history(arrays: Arrays, n_levels: int) -> None:
+    """Frozen items no longer show who matched their gold."""
+    workers, votes = arrays["ledger.workers"], arrays["ledger.votes"][1:]
+    votes = votes[votes["answer"] >= 0]
+    gold = arrays["ledger.items"]["gold"][votes["item_row"]]
+    is_skip, is_banned = votes["answer"] == n_levels, votes["standing"] == _OUT
+    is_right = gold == 1 + votes["answer"]
+
+    def count(which: np.ndarray) -> np.ndarray:
+        return np.bincount(votes["worker_row"][which], minlength=len(workers))
+
+    workers["n_given"] = workers["n_ratings"] + count(is_banned & ~is_skip)
+    workers["n_skipped"] = workers["n_votes"] - workers["n_ratings"] + count(is_banned & is_skip)
+    workers["n_gold"] = count(is_right | ((gold != 0) & ~is_skip))
+    workers["n_gold_right"] = count(is_right)
 
 
 def _unsettle(parts: Meta) -> None:
@@ -49,7 +114,7 @@ def _milliseconds(times: np.ndarray) -> np.ndarray:
 
 def _times_in_milliseconds(parts: Meta, arrays: Arrays) -> None:
     for name, columns in _TIMES.items():
-        for column in set(columns) & set(arrays[name].dtype.names or ()):
+        for column in columns:
             arrays[name][column] = _milliseconds(arrays[name][column])
     for name in arrays.keys() & {"registry.ts", "carried.declined_at"}:
         arrays[name] = _milliseconds(arrays[name])
@@ -116,5 +181,5 @@ def _merge_states(arrays: Arrays, n_levels: int) -> None:
         arrays["carried.counts"] = merged(arrays["carried.counts"]).astype(np.uint32)
     if (flat := arrays.get("outside.counts")) is not None:
         arrays["outside.counts"] = merged(flat.reshape(len(flat), -1, n_old)).reshape(len(flat), -1)
-    for name in arrays.keys() & {"fit.loglik", "stretches.tilts"}:
+    for name in ("fit.loglik", "stretches.tilts"):
         arrays[name] = np.pad(arrays[name][:, gaps.argmin(axis=0)], [(0, 0), (0, n_new - gaps.shape[1])])
