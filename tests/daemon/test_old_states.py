@@ -45,11 +45,12 @@ from tests.support import streamrasch
 
 STATES = Path(__file__).parent / "states"
 LAYOUTS = [*MODELS, "group"]
+STRAYS = "ratings.g.strays"
 
 
 def log_with(events):
     cluster = log_of(events, partitions=2)
-    cluster._ids |= {"ratings": "the same topic", "ratings.g.strays": "the same strays"}
+    cluster._ids |= {"ratings": "the same topic", STRAYS: "the same strays"}
     return cluster
 
 
@@ -76,6 +77,9 @@ def test_it_opens_and_a_daemon_goes_on(tmp_path, archive, layout):
 
     cluster, more = log_with(saved["events"]), [{"item": "i1", "worker": "new", "label": 2}]
     feed(cluster, more)
+    cluster.create_topic(STRAYS, 2)
+    for partition, key, value in saved.get("strays", []):
+        cluster.append(STRAYS, bytes.fromhex(key), bytes.fromhex(value), partition)
     go_on(cluster, folder, layout)
     published = {item: m["n_ratings"] for item, m in latest(cluster.records("ratings.posteriors")).items()}
     assert published == column([fit(saved["events"] + more)], "n_ratings")
@@ -199,8 +203,9 @@ def save_this_format():
     saved = {"events": crowd(40, n_workers=8) + [event | {"ts": T0 + 999} for event in undo]}
     with tempfile.TemporaryDirectory() as scratch:
         for layout in LAYOUTS:
-            go_on(log_with(saved["events"]), Path(scratch, layout), layout)
+            go_on(cluster := log_with(saved["events"]), Path(scratch, layout), layout)
             saved[layout] = results(Path(scratch, layout), layout)
+        saved["strays"] = [(r.partition, r.key.hex(), r.value.hex()) for r in cluster.records(STRAYS)]
         Path(scratch, "saved.json").write_text(json.dumps(saved))
         shutil.make_archive(STATES / f"format-{FORMAT}", "zip", scratch)
 
