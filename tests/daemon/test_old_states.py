@@ -80,9 +80,16 @@ def test_it_opens_and_a_daemon_goes_on(tmp_path, archive, layout):
     cluster.create_topic(STRAYS, 2)
     for partition, key, value in saved.get("strays", []):
         cluster.append(STRAYS, bytes.fromhex(key), bytes.fromhex(value), partition)
+        cluster.append(STRAYS, None, None, partition)  # takes the offset of its transaction's marker
     go_on(cluster, folder, layout)
     published = {item: m["n_ratings"] for item, m in latest(cluster.records("ratings.posteriors")).items()}
     assert published == column([fit(saved["events"] + more)], "n_ratings")
+
+
+def test_a_group_stops_if_its_topic_of_strays_was_cut_short(tmp_path):
+    shutil.unpack_archive(STATES / "format-3.zip", tmp_path)
+    with pytest.raises(StreamraschError, match="has lost records"):
+        run_alone(log_with(json.loads((tmp_path / "saved.json").read_text())["events"]), tmp_path / "group")
 
 
 def test_a_group_s_folder_with_split_items_stops_it(tmp_path):

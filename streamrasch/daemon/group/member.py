@@ -210,8 +210,8 @@ class Member:
                 self.add_partitions(self._topic._replace(partitions=max(gained) + 1))
             # The takeover reads past open transactions, so it would wait for ever on this member's own.
             self.for_each_shard(lambda shard: shard.publisher.confirm())
-            try:
-                self._take_over(sorted(gained))
+            try:  # a shard that failed just now may have left one open, which only its takeover ends
+                self._take_over(sorted(assignment - self._traders.keys()))
             except _Rebalanced:
                 log.info("the assignment changed during a restore")
 
@@ -238,17 +238,13 @@ class Member:
                 undo.callback(sinks[-1].close)
             # 2. Only now is it certain which checkpoints count.
             self._view.read_to_end(waiter)
-            folders, states, strays_start = (
-                [],
-                [],
-                ensure_strays(self._context.cluster, job, topic.partitions),
-            )
+            folders, states = [], []
             for partition in partitions:
                 waiter.check(self._clock.now() - began)
                 folders.append(
                     PartitionFolder(job, partition, topic.partitions, self._view.checkpoints.get(partition))
                 )
-                states.append(self._restore(partition, folders[-1], strays_start))
+                states.append(self._restore(partition, folders[-1]))
             # 3. See what was published after them.
             unsaved = read_back(
                 replace(self._context, waiter=waiter), topic.partitions, [state.progress for state in states]
@@ -269,13 +265,13 @@ class Member:
             )
         log.info("took over %s; covering partitions %s", _listed(partitions), _listed(self._traders))
 
-    def _restore(self, partition: int, folder: PartitionFolder, strays_start: Bookmark) -> Restored:
+    def _restore(self, partition: int, folder: PartitionFolder) -> Restored:
         job, topic = self._job, self._topic
         if job.gold is not None:
             job = replace(job, gold=job.gold.take(self._homes.of(job.gold.item) == partition))
         engine, progress = restore(folder.load() or self._carried.load_latest(), job)
         place, saved = resume(self._context, topic, progress, [partition]), progress.input
-        progress.relay = resume_relay(job, progress.relay, strays_start, partition, topic)
+        progress.relay = resume_relay(self._context.cluster, job, progress.relay, partition, topic)
         if saved and (saved.id != topic.id or place.offsets[partition] < saved.offsets[partition]):
             note_rewind(progress.relay)
         return Restored(engine, progress, place)

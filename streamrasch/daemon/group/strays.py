@@ -16,7 +16,7 @@ from streamrasch.daemon.context import Context
 from streamrasch.daemon.group.homes import Homes
 from streamrasch.daemon.group.shared_topic import SharedView, Watermark, watermark_messages
 from streamrasch.daemon.job import Job
-from streamrasch.daemon.progress import Bookmark, Relay
+from streamrasch.daemon.progress import Relay
 from streamrasch.daemon.shard import Shard
 from streamrasch.errors import Rejected, StreamraschError
 from streamrasch.events import MAX_TS, NO_TS, Events
@@ -40,8 +40,8 @@ class Route(NamedTuple):
     key: bytes  # of its bundles, as the topic may hold those of an earlier group of the same name
 
 
-def ensure_strays(cluster: Cluster, job: Job, n_partitions: int) -> Bookmark:
-    """Create the topic where absent, and give its start. It keeps a stray as long as the ratings topic does."""
+def ensure_strays(cluster: Cluster, job: Job, n_partitions: int) -> str:
+    """Create the topic where absent, and give its id. It keeps a stray as long as the ratings topic does."""
     if not (found := cluster.describe(job.strays)):
         kept = cluster.inspect(job.topic).configs.get("retention.ms", KEEP_EVERYTHING["retention.ms"])
         cluster.create_topic(job.strays, n_partitions, False, KEEP_EVERYTHING | {"retention.ms": kept})
@@ -49,22 +49,24 @@ def ensure_strays(cluster: Cluster, job: Job, n_partitions: int) -> Bookmark:
             raise Unavailable(f"the topic {job.strays} is being created")
     if found.partitions < n_partitions:
         raise StreamraschError(f"the topic {job.strays} needs {n_partitions} partitions, as {job.topic} has")
-    return Bookmark(found.id, cluster.start_offsets(job.strays))
+    return found.id
 
 
-def resume_relay(job: Job, saved: Relay | None, start: Bookmark, partition: int, topic: Topic) -> Relay:
+def resume_relay(cluster: Cluster, job: Job, saved: Relay | None, partition: int, topic: Topic) -> Relay:
     """Where a shard goes on with strays, once it is sure that none is lost."""
-    n, first = topic.partitions, start.offsets[partition]
+    n, topic_id = topic.partitions, ensure_strays(cluster, job, topic.partitions)
+    first = cluster.start_offsets(job.strays)[partition]
     if saved is None:
-        return Relay(start.id, first, [0] * n, [0] * n)
-    if saved.topic_id != start.id and job.resume_from_earliest:
-        return Relay(start.id, first, [0] * n, saved.taken, saved.base)
-    if saved.topic_id != start.id or saved.offset < first:
-        raise StreamraschError(
-            f"{job.strays} has lost records that partition {partition} had not read. Start a new --group with an "
-            f"empty --state, or delete that topic and do without them by adding --resume-from-earliest"
-        )
-    return saved
+        return Relay(topic_id, first, [0] * n, [0] * n)
+    end = cluster.end_offsets(job.strays, committed=False)[partition]
+    if saved.topic_id == topic_id and first <= saved.offset <= end:
+        return saved
+    if saved.topic_id != topic_id and job.resume_from_earliest:
+        return Relay(topic_id, first, [0] * n, saved.taken, saved.base)
+    raise StreamraschError(
+        f"{job.strays} has lost records that partition {partition} had not read. Start a new --group with an "
+        f"empty --state, or delete that topic and do without them by adding --resume-from-earliest"
+    )
 
 
 def note_rewind(relay: Relay) -> None:
