@@ -156,7 +156,7 @@ def test_a_job_is_finished_on_its_topic_as_in_its_replay_and_after_a_lifted_ban(
         skips = [{"item": "skipped", "worker": worker, "label": "dont_know"} for worker in panel.workers[:10]]
         gold = {"op": "gold", "item": panel.items[0], "label": "dont_know"}
         send(*skips, gold, {"op": "ban", "worker": "mistyped"})
-        wait_for(lambda: "mistyped" in on_topic(broker, job.workers) and site.get("status")["complete"])
+        wait_for(lambda: site.status.idle and "mistyped" in on_topic(broker, job.workers))
         downloaded = csv.DictReader(site.fetch("api/labels.csv", site.headers)[1].splitlines())
         without = {"skipped", panel.items[0]}
         assert {row["item"] for row in downloaded if not row["label"]} == without
