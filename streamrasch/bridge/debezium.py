@@ -77,7 +77,12 @@ class _Columns(NamedTuple):
     ids: set[str]  # of the item and the worker
     labels: set[str]
     time: set[str]
+    question: set[str]
     filters: set[str]  # of `--question` and `--where`
+
+    def fix(self, in_key: set[str]) -> bool:
+        """Whether a vote fixes a primary key of these columns, so that no other row can hold it."""
+        return bool(in_key) and in_key <= self.ids | self.question
 
 
 class _Null(dict):
@@ -111,6 +116,7 @@ class ChangeReader:
             _names(mapping.item or "item", None if mapping.is_unnamed else mapping.worker or "worker"),
             _names(mapping.label or "label"),
             _names(mapping.time or "ts"),
+            _names(mapping.question),
             _names(mapping.question, *(condition.path for condition in Filter.parse(mapping.where))),
         ]
         self._written = OrderedDict[int, None]()  # a hash of the key and the time of each recent write
@@ -135,7 +141,8 @@ class ChangeReader:
         gone = {row[:3]: row for row in old if type(row) is Row and row[:3] not in kept}
         moved = self._moved(change, new_key) if new_key and gone else set()
         retractions = [_retraction(row, change.ts, vote in moved) for vote, row in gone.items()]
-        retraction_ts = self._retraction_ts(change, record.key, bool(kept))
+        is_only_row = bool(gone) and columns.fix(self._key_columns(record.key))
+        retraction_ts = change.ts if is_only_row else self._retraction_ts(change, record.key, bool(kept))
         if (
             not columns.time
         ):  # The database's clock orders all of this table's votes, so none is left untimed.
@@ -146,7 +153,8 @@ class ChangeReader:
     def _retraction_ts(self, change: Change, key: bytes | None, writes_votes: bool) -> int:
         """Just before the change, since another row may take the vote over at the same time in another partition.
 
-        But a retraction must not lose to what its own row wrote at that time.
+        But a retraction must not lose to what its own row wrote at that time. A delete looks the same in both
+        cases, so only memory can tell them apart. After a restart the first is assumed, as the more common.
         """
         write = hash((key, change.ts))
         ts = change.ts if write in self._written else max(change.ts - 1, 0)
@@ -204,16 +212,20 @@ class ChangeReader:
         in_key = self._key_columns(key)
         witnesses = columns.ids | columns.time
         if defaults is not None or columns.ids <= in_key:
-            witnesses |= columns.labels
+            witnesses |= columns.labels | columns.question
         if defaults is not None:
             witnesses |= columns.filters
         for name in witnesses - in_key:
             value = row.get(name)
             if value and value != (defaults or {}).get(name) and not _ZERO.match(str(value)):
                 return row
-        if not columns.ids | columns.filters <= in_key:
+        known = in_key
+        if columns.fix(in_key) and self._votes_of(row, change, ""):
+            # If the row passes `--where` only by made-up values, there is no vote for a retraction to harm.
+            known = in_key | (columns.filters - columns.question)
+        if not columns.ids | columns.filters <= known:
             return None
-        return {name: value for name, value in row.items() if name in in_key}
+        return {name: value for name, value in row.items() if name in known}
 
     def _key_columns(self, key: bytes | None) -> set[str]:
         with suppress(Rejected):

@@ -27,6 +27,7 @@ RECORDED = [json.loads(line) for line in Path(__file__).with_name("debezium.json
 ROW = {"id": 1, "task": "a", "usr": "w", "score": 4, "at": 1_600_000_000_000_000}
 MAPPING = Mapping("task", "usr", "score")
 AT = NOW - 500  # the time of a made-up change
+VOTE_KEY = b'{"task":"a","usr":"w"}'
 
 
 def recorded(topic, picks=None, **paths):
@@ -129,6 +130,28 @@ class TestDeletes:
     def test_nor_do_they_pass_for_a_row_that_is_left_out(self):
         assert recorded("bare.keyed", [-1], where=("score=4",)).reasons == ["incomplete_delete"]
 
+    @pytest.mark.parametrize(
+        ("kind", "paths"),
+        [("x", {"where": ("kind=x",)}), (0, {"where": ("kind=0",)}), ("x", {"question": "kind"})],
+    )
+    def test_a_whole_row_whose_answer_is_zero_is_retracted(self, kind, paths):
+        old = {"task": "a", "usr": "w", "score": 0, "kind": kind}
+        result = Result([change("d", old)], replace(MAPPING, **paths), key=VOTE_KEY)
+        assert list(result.events.values()) == [[retraction("a", "w", AT)]] and not result.reasons
+
+    @pytest.mark.parametrize(
+        ("kind", "paths", "key"),
+        [
+            ("its default", {"where": ("kind=x",)}, VOTE_KEY),
+            (0, {"question": "kind"}, VOTE_KEY),
+            (0, {"where": ("kind=0",)}, b'{"task":"a","usr":"w","round":1}'),
+        ],
+    )
+    def test_but_not_if_a_made_up_value_could_miss_the_vote_or_hit_another_rows(self, kind, paths, key):
+        old = {"task": "a", "usr": "w", "round": 0, "score": 0, "kind": kind}
+        result = Result([change("d", old)], replace(MAPPING, **paths), key=key)
+        assert result.reasons == ["incomplete_delete"] and not result.events
+
     def test_a_zero_is_an_id_in_the_key_or_in_a_whole_row(self):
         assert said(recorded("bare.keyed")) == [("0", "3", "4"), ("0", "3", None)]
         assert said(Result([change("d", ROW | {"task": 0})], MAPPING, key=b'{"id":1}')) == [("0", "w", None)]
@@ -168,6 +191,14 @@ class TestDeletes:
         (taken_back,) = Result([change("d", ROW)], MAPPING, key=b'{"id":1}').ratings
         vote, own = Result([change("c", None, ROW), change("d", ROW)], MAPPING, key=b'{"id":2}').ratings
         assert taken_back["ts"] < vote["ts"] == own["ts"]
+
+    @pytest.mark.parametrize(("key", "time"), [(VOTE_KEY, None), (b'{"id":1}', "at")])
+    def test_it_does_so_across_a_restart_if_the_key_is_the_vote_or_the_vote_has_a_time(self, key, time):
+        (vote,), (own,) = (
+            Result([each], replace(MAPPING, time=time), key=key).ratings
+            for each in (change("c", None, ROW), change("d", ROW))
+        )
+        assert own == retraction("a", "w", vote["ts"])
 
 
 class TestLogicalTypes:
