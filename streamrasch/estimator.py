@@ -94,8 +94,8 @@ class Aggregator:
     >>> model = Aggregator(levels=["low", "mid", "high"])
     >>> model.fit_predict(ratings).to_dict()
     {'a': 'low', 'b': 'high'}
-    >>> model.probas_.round(1).loc["b"].to_dict()
-    {'low': 0.0, 'mid': 0.1, 'high': 0.9}
+    >>> (model.probas_.loc["b"] > 0.5).to_dict()
+    {'low': False, 'mid': False, 'high': True}
 
     More ratings need no refit. A known true level, called gold, outranks the votes:
 

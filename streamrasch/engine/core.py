@@ -220,11 +220,6 @@ class Engine:
     def explain(self, item: str) -> Table:
         return advice.explain(self.state, self.item_row(item))
 
-    def holds(self, items: Ids) -> np.ndarray:
-        """Whether each of these items is listed, frozen or registered here."""
-        state = self.state
-        return state.are_listed(items) | state.are_frozen(hash_ids(items)) | state.registry.are_waiting(items)
-
     def is_banned(self, worker: str) -> bool:
         row = self.state.worker_ids.find(Ids.of([worker]))[0]
         return bool(row >= 0 and self.state.workers["banned"][row])

@@ -19,7 +19,7 @@ GOLD, OFF_SCALE, UNRATED, DONE, NEEDS_EXPERT, OPEN = range(len(STATUSES))
 NO_LABEL = 255  # in place of a level's code, for an item that is off the scale or unrated
 
 _VOTES_TO_FINISH = 2
-_GAIN_FOR_EACH_VOTE, _MOST_GAIN = 0.02, 0.1
+_GAIN_FOR_EACH_VOTE, _MOST_GAIN = 0.025, 0.12
 _DONT_KNOWS_TO_FINISH = 3  # one or two can put an item off the scale, and stopping there loses labels
 # Two settlings of the same votes give probabilities that differ by up to a fifth of this. See `note_if_complete`.
 _SLACK = 0.01

@@ -88,6 +88,21 @@ def test_a_ban_and_an_unban_leave_a_complete_job_complete(job):
     assert n_reopened > 100
 
 
+def test_an_item_that_only_just_reaches_the_target_is_finished_again_after_an_unban():
+    complete = fitted(crowd(N_ITEMS, per_item=3))
+    complete.stopping = Stopping(target=float(complete.item_table()["confidence"].min()) - 1e-6)
+    n_short = 0
+    for worker in (f"w{n}" for n in range(10)):
+        engine = Engine.restore(complete.snapshot())
+        for op in (Op.BAN, Op.UNBAN):
+            send(engine, Event(op, worker=worker))
+            engine.settle()
+        table = engine.item_table()
+        assert table["finished"].all()
+        n_short += table["confidence"].min() < engine.stopping.target
+    assert n_short  # the fit does not come back exactly
+
+
 def test_a_second_batch_leaves_the_first_finished(job):
     engine = job.copy()
     engine.apply(ratings(range(3000), np.arange(3000) % 30, np.arange(3000) % 5))

@@ -111,7 +111,7 @@ def test_the_experts_queue_is_that_of_a_review_of_all_items(partitions, n_gold, 
     monkeypatch.setattr(review, "_SHORTLIST", 0)
     engines = fitted(partitions=partitions, n_items=900)
     for item in experts.review(engines, n_gold, "random")["item"]:
-        (home,) = (engine for engine in engines if engine.holds(Ids.of([item]))[0])
+        (home,) = (engine for engine in engines if engine.state.are_listed(Ids.of([item]))[0])
         answer = SCALE.code(home.item_table([home.item_row(item)])["label"][0])
         home.apply(Events.of([Event(Op.GOLD, item, answer=answer, sample=Sample.RANDOM)]))
         publish(home)
