@@ -48,12 +48,14 @@ def gap_to_vote(data: Dataset) -> float:
     return (data.scores(predict(data)) - data.scores(baselines.majority(data.votes())))[ERROR]
 
 
-def overruled_by(data: Dataset) -> np.ndarray:
+def overruled_by(data: Dataset, model: str = "robust") -> np.ndarray:
     """For each item with a strict majority, how many levels its label lies from that one."""
     votes = np.zeros((len(data.truth), data.n_levels + 1))
     np.add.at(votes, (data.item, data.answer), 1)
     votes = votes[:, :-1]
-    return np.abs(_labels(data, fit(data)) - votes.argmax(axis=1))[2 * votes.max(axis=1) > votes.sum(axis=1)]
+    return np.abs(_labels(data, fit(data, model)) - votes.argmax(axis=1))[
+        2 * votes.max(axis=1) > votes.sum(axis=1)
+    ]
 
 
 def class_error(data: Dataset) -> float:

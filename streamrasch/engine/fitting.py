@@ -12,6 +12,7 @@ from streamrasch.engine.kernels.arrays import NO_GOLD, POOL
 from streamrasch.engine.kernels.refresh import AFFORDABLE, CHANGED_ONLY, leave_pool
 from streamrasch.engine.recomputing import CELLS_WORTH_A_THREAD, refresh, workers_of
 from streamrasch.engine.state import FIRST_PERIOD, LONGEST_PERIOD, State
+from streamrasch.engine.tally_layout import N_RATINGS
 from streamrasch.jit.threads import on_two_threads
 from streamrasch.model.base import Crowd
 from streamrasch.model.crowd import step_means
@@ -135,18 +136,31 @@ def update_beliefs(state: State, push: np.ndarray | float = 0.0) -> None:
 
 
 def crowd_of(state: State) -> Crowd:
-    """It is worked out from the counts, which take in frozen items and a group's other shards."""
-    fit = state.fit
-    stride = 1 + fit.n_slots * fit.counts[POOL].size // _COUNTS_SUMMED
-    slots = slice(POOL + 1, fit.n_slots, stride)
-    votes, pooled = fit.counts[slots].sum(axis=2) / ONE_VOTE, fit.counts[POOL].sum(axis=1) / ONE_VOTE
-    n_votes = votes.sum(axis=1)
-    is_known = 2 * stride * n_votes[n_votes > 1.5].sum() > stride * n_votes.sum() + pooled.sum()
-    if state.carried:  # an earlier job's mix of answers says nothing of this one's
-        votes -= state.carried.counts[slots].sum(axis=2) / ONE_VOTE
-        pooled -= state.carried.counts[POOL].sum(axis=1) / ONE_VOTE
-    answers = stride * (~fit.is_copy[slots] @ votes) + pooled
-    return Crowd(fit.means, np.maximum(answers[:-1], 0), _coverage(state), bool(is_known))
+    return Crowd(state.fit.means, _answers(state), _coverage(state), _is_known(state))
+
+
+def _answers(state: State) -> np.ndarray:
+    """How many votes give each level. The counts take in frozen items, and a group's other shards."""
+    fit, most = state.fit, _COUNTS_SUMMED // state.fit.counts[POOL].size
+    chances = np.ones(fit.n_slots)
+    if fit.n_slots > most:  # sample the slots in proportion to their votes, so that the busiest are all taken
+        sizes = 1 + np.bincount(state.workers["slot"], state.workers["n_votes"], fit.n_slots)
+        chances = np.minimum(sizes * most / sizes.sum(), 1)
+    slots = np.flatnonzero(np.diff(np.cumsum(chances).astype(np.int64), prepend=0))
+    slots = slots[~fit.is_copy[slots]]
+    own = fit.counts[slots] - state.carried_counts(slots)  # an earlier job's mix says nothing of this one's
+    return np.maximum(own.sum(axis=2).T @ (1 / chances[slots]) / ONE_VOTE, 0)[:-1]
+
+
+def _is_known(state: State) -> bool:
+    """Whether most votes come from workers who have given others: here, in another shard or in an earlier job."""
+    n_votes = state.workers["n_votes"]
+    has_others = n_votes > 1
+    if state.outside:
+        has_others |= state.outside.tallies[state.workers["slot"], N_RATINGS] > 0
+    if state.carried:
+        has_others[: state.carried.n_workers] = True
+    return bool(2 * n_votes[has_others].sum() > n_votes.sum())
 
 
 def _coverage(state: State) -> float:

@@ -27,6 +27,8 @@ from streamrasch.jit.lanes import padded
 IMPOSSIBLE = -1e30  # stands for the log of 0; unlike -inf, it gives no NaN when subtracted from itself
 _UNITS_IN_A_SCALE = 6
 _LOWEST_LOGIT = -80  # much below this, exp underflows in float32
+_UNANIMOUS_VOTES = 3
+_LEAST_LEAD = 1.05  # a level that must be the label is at least this much likelier than any other
 
 # The rows of an array that is indexed by gold code.
 NO_GOLD = 0
@@ -111,6 +113,17 @@ def rows_to_one(weights: np.ndarray) -> np.ndarray:
 
 def softmax(logits: np.ndarray) -> np.ndarray:
     return rows_to_one(np.exp(np.maximum(logits - logits.max(axis=-1, keepdims=True), _LOWEST_LOGIT)))
+
+
+def upholding(probs: np.ndarray, votes: np.ndarray, is_known: float) -> np.ndarray:
+    """`probs` [K, n], with a level raised until it leads wherever the `votes` [K, n] must not be overruled.
+
+    That is so where three or more all agree. Among unknown workers nothing speaks against a strict majority either.
+    """
+    n = votes.sum(axis=0)
+    stands = (votes == n) & (n >= _UNANIMOUS_VOTES) if is_known else 2 * votes > n
+    probs = np.maximum(probs, _LEAST_LEAD * stands * (probs * ~stands).max(axis=0))
+    return probs / probs.sum(axis=0)
 
 
 class Model(ABC):

@@ -13,7 +13,7 @@ from streamrasch.model.base import (
     Scores,
     Targets,
     pad,
-    rows_to_one,
+    upholding,
 )
 
 _PRIOR_KAPPA = 1.0  # the mean of kappa's prior, whose variance is 1
@@ -48,7 +48,8 @@ class _PartialCredit(Model):
 class Ordinal(_PartialCredit):
     """Mineiro's model (2011). A state is a true level together with a clarity, alpha, from a fixed grid.
 
-    The beliefs are the states' log prior [S], and then kappa, the mean of log alpha over the items.
+    The beliefs are the states' log prior [S], then kappa, the mean of log alpha over the items, and then
+    `Crowd.is_known`.
     """
 
     LOG_ALPHA = np.linspace(-3, 4.5, 11)
@@ -83,12 +84,12 @@ class Ordinal(_PartialCredit):
             kappa += (observed - expected - (kappa - _PRIOR_KAPPA)) / (n + 1)
         levels = counts.sum(axis=1) + 1  # one more item at each level, so that none is ruled out
         prior = np.outer(levels / levels.sum(), self._clarity_prior(kappa))
-        return np.append(pad(np.log(prior).ravel(), IMPOSSIBLE), kappa)
+        return np.append(pad(np.log(prior).ravel(), IMPOSSIBLE), [kappa, crowd.is_known])
 
     def readout(self, beliefs: np.ndarray, evidence: Evidence) -> Levels:
         joint = self._grid(self.posterior(beliefs, evidence))
         typical = self._clarity_prior(self.kappa(beliefs)) @ self.LOG_ALPHA
-        probs = rows_to_one(joint.sum(axis=2, dtype=np.float64))
+        probs = upholding(joint.sum(axis=2, dtype=np.float64).T, evidence.votes[:, :-1].T, beliefs[-1]).T
         difficulty = typical - joint.sum(axis=1) @ self.LOG_ALPHA
         return Levels(probs, np.zeros(len(joint)), difficulty, 1 - probs.max(axis=1))
 

@@ -22,6 +22,7 @@ from streamrasch.model.base import (
     pad,
     rows_to_one,
     softmax,
+    upholding,
 )
 
 # The kinds of state on the scale: an item is clearly at a level, at a level but hard to judge, or between two.
@@ -61,9 +62,8 @@ _ODDS_WHEN_OFF_SD = 0.5  # of the crowd's mean log odds of "don't know" on an it
 _LEAST_DISCRIMINATION = 0.05  # a worker at or under this does not follow the scale, and has no thresholds
 
 # The states.
-_MOST_POINTS = (
-    21  # a worker's memory grows with the states, so on a longer scale they lie several levels apart
-)
+# A worker's memory grows with the states, so on a longer scale than this they lie several levels apart.
+_MOST_POINTS = 21
 _CLARITY = np.array([1, 0.75, 1])  # alpha, by kind: it multiplies a worker's skill
 _HARD_FRACTION = 0.25  # of the items that lie on a level
 _HARD_DONT_KNOW = 0.25  # how much a hard item raises the log odds of "don't know"
@@ -82,8 +82,8 @@ _STRETCH_PRIOR_ITEMS, _STRETCH_PRIOR_FRACTION = 20, 0.05
 # The fraction of items that fool every worker alike. It is higher than the public sets' scores would choose,
 # which keeps `done` true on a crowd that is worse.
 _ALL_MISLED = 0.03
+_MOST_WITHIN_A_STEP = 5  # in log odds, so that the workers' tables still decide between far levels
 _TYPICAL_BETWEEN = 0.1  # the fraction of items between levels, in a typical public set
-_LEAD_OF_A_MAJORITY = 1.05  # among unknown workers, its level is at least this much likelier than any other
 
 # On an item off the scale, the workers who do give a level often agree (an off-topic tweet still has a mood).
 # The off-scale state expects no agreement, and so loses too easily. To make up for it, each "don't know" after
@@ -147,7 +147,7 @@ class Robust(Model):
         self._distance = np.abs(np.arange(k) - position[:, None])  # [state, level]
         # [state, level]: 1 where the state lies, and 0 from a step away. So it is a half at each side of a state
         # between two levels.
-        self._member = np.maximum(1 - self._distance / self._step, 0)
+        self._member = np.maximum(1 - (self._distance / self._step).round(9), 0)
         # Each state's published difficulty. An item between two levels counts as a hard one.
         self._hardness = -np.log(np.where(self._kind == CLEAR, 1, _CLARITY[HARD]), dtype=np.float32)
         self._unit = levels_in_a_unit(k)
@@ -292,15 +292,13 @@ class Robust(Model):
         # On a long scale this is the chance of a label within the right step, since no one level is likely.
         to_gain = self._step * (believed.truth_given_state.max(axis=1) @ weights - probs.max(axis=0))
 
-        # 3. The votes decide what the fit cannot: between the levels of one state, and among unknown workers.
+        # 3. The votes decide between the levels of one state, and clear ones are not overruled.
         if self._step > 1:
-            probs *= np.exp(believed.exactness * (votes[:k] / np.maximum(n_rated, 1)) ** 2)
-        if not believed.is_known:
-            is_majority = 2 * votes[:k] > n_rated
-            probs = np.maximum(probs, _LEAD_OF_A_MAJORITY * is_majority * (probs * ~is_majority).max(axis=0))
+            probs *= self._within_a_step(votes[:k], believed.exactness)
+        probs = upholding(probs, votes[:k], believed.is_known)
 
         # 4. Set some probability aside for all the levels alike. This never changes the label.
-        probs = probs * ((1 - _ALL_MISLED) / probs.sum(axis=0)) + _ALL_MISLED / k
+        probs += _ALL_MISLED * (1 / k - probs)
 
         # The log odds of being off the scale. Multiplying by the temperature undoes the tempering.
         prior = softmax(log_prior[:off])
@@ -314,6 +312,16 @@ class Robust(Model):
         usual = self._hardness @ believed.published_prior
         difficulty = (self._hardness @ weights - usual) * (n_rated + n_dont_know > 0)
         return Levels(probs.T, p_off_scale, difficulty, to_gain)
+
+    def _within_a_step(self, votes: np.ndarray, exactness: float) -> np.ndarray:
+        """A factor for each level [K, n]. It is sharp only where several votes lie closer together than the states.
+
+        The bonus for the exact level keeps one stray vote from hiding that the others agree.
+        """
+        n, levels = np.maximum(votes.sum(axis=0), 1), np.arange(self.n_levels)[:, None]
+        squares = (levels - (levels * votes).sum(axis=0) / n) ** 2 * votes.any(axis=0)
+        variance = 2 * (squares * votes).sum(axis=0) / n + self._step**2 / n**3
+        return np.exp(exactness * (votes / n) ** 2 - np.minimum(squares / variance / 2, _MOST_WITHIN_A_STEP))
 
     def thresholds(self, params: np.ndarray) -> np.ndarray:
         discrimination = params[:, [DISCRIMINATION]]

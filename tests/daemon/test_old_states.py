@@ -71,8 +71,8 @@ def results(folder, layout):
 def test_it_opens_and_a_daemon_goes_on(tmp_path, archive, layout):
     shutil.unpack_archive(archive, tmp_path)
     saved, folder = json.loads((tmp_path / "saved.json").read_text()), tmp_path / layout
-    # The default model's readout has changed since these were saved. The other models' results must not move.
-    has_changed = layout in ("robust", "group")
+    # The default model's readout has changed since formats 1 and 2. Other results must not move.
+    has_changed = layout in ("robust", "group") and archive.stem != f"format-{FORMAT}"
     assert results(folder, layout) == pytest.approx(saved[layout], abs=0.3 if has_changed else 0.01)
 
     cluster, more = log_with(saved["events"]), [{"item": "i1", "worker": "new", "label": 2}]
@@ -114,7 +114,7 @@ def test_everything_in_format_2_is_kept(tmp_path, layout, levels):
         engines, fresh = load_engines(folder), fit(events, scale)
         live = {item: n for item, n in column([fresh], "n_ratings").items() if item in before["n_ratings"]}
         assert column(engines, "n_ratings") == live != before["n_ratings"]
-        assert column(engines, "expected") == pytest.approx(before["expected"], abs=0.2 * scale.size)
+        assert column(engines, "expected") == pytest.approx(before["expected"], abs=0.12 * scale.size)
         assert sum(engine.size().frozen_items for engine in engines) == 20
         assert sum(engine.state.frozen.n_cases for engine in engines) == 4
         assert list(column(engines, "status").values()).count("gold") == 4

@@ -7,7 +7,7 @@ from streamrasch.model import MODELS
 from streamrasch.model.robust import Beliefs, Robust, Weights
 
 
-@pytest.mark.parametrize(("name", "n_extra"), [("robust", 14 * 6 + 3), ("ordinal", 1), ("rasch", 0)])
+@pytest.mark.parametrize(("name", "n_extra"), [("robust", 14 * 6 + 3), ("ordinal", 2), ("rasch", 0)])
 def test_the_log_prior_comes_first(name, n_extra):
     model = MODELS[name](5)
     vector = model.first_beliefs()

@@ -40,7 +40,9 @@ def robust_table(theta, k):
     outward, columns = np.mean((2 * points / (k - 1) - 1) ** 2), []
     for z, alpha in states:
         slope = a + e * ((2 * z / (k - 1) - 1) ** 2 - outward)
-        on_scale = [alpha * (-slope * ((x - z) / unit) ** 2 / 2 + d * (abs(x - z) < step)) for x in range(k)]
+        on_scale = [
+            alpha * (-slope * ((x - z) / unit) ** 2 / 2 + d * (abs(x - z) < step - 1e-9)) for x in range(k)
+        ]
         columns.append(np.add([*on_scale, alpha * d + 0.25 * (alpha < 1)], b))
     columns.append(np.add([0] * k + [o], b))
     return log_softmax(np.transpose(columns))
@@ -103,7 +105,9 @@ def take_step(model, params, counts):
     return params, tables, sums
 
 
-@pytest.mark.parametrize(("name", "k"), [*itertools.product(MODELS, [2, 5, 11]), ("robust", 31)])
+@pytest.mark.parametrize(
+    ("name", "k"), [*itertools.product(MODELS, [2, 5, 11]), ("robust", 25), ("robust", 31)]
+)
 def test_tables_follow_the_equations(name, k):
     model = MODELS[name](k)
     params = model.prior_means + 0.5 * np.random.default_rng(k).normal(size=(3, len(model.prior_means)))

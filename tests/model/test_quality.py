@@ -96,7 +96,7 @@ def test_unnamed_raters_keep_their_majorities(name):
 
 
 def test_ordinal_keeps_to_its_scale():
-    errors, kept = [], {}
+    errors = []
     for name in SEVEN_SETS:
         crowd = stream(name).without_repeats()
         prediction, votes = (
@@ -106,12 +106,10 @@ def test_ordinal_keeps_to_its_scale():
         np.add.at(votes, (crowd.item, crowd.answer), 1)
         most = votes[:, :-1].max(axis=1)
         is_unanimous = (most >= 4) & (most == votes[:, :-1].sum(axis=1))
-        kept[name] = (prediction.probs.argmax(axis=1) == votes[:, :-1].argmax(axis=1))[is_unanimous]
+        assert (prediction.probs.argmax(axis=1) == votes[:, :-1].argmax(axis=1))[is_unanimous].all()
         errors.append(crowd.scores(prediction)[ERROR])
         assert prediction.probs.max() <= 1
     assert np.mean(errors) <= 0.35
-    assert np.concatenate(list(kept.values())).mean() >= 0.98
-    assert kept["web"].mean() >= 0.98
 
 
 def test_ages_in_years_fall_in_the_right_decade():

@@ -20,10 +20,13 @@ from streamrasch.analysis.experiments import (
     overruled_by,
     predict,
 )
-from streamrasch.analysis.recipes import UNLIKE, Recipe, assign, rounded
+from streamrasch.analysis.recipes import UNLIKE, Recipe, assign, by_levels, rounded
 from streamrasch.analysis.scores import ECE, ERROR, LOG_LOSS, MAE
+from streamrasch.engine import Engine, fitting
+from streamrasch.engine.carrying import carry_workers
 from streamrasch.events import Event, Events, Op
 from streamrasch.model.partial_credit import Ordinal
+from streamrasch.scale import Scale
 from tests.support import streamrasch
 
 
@@ -109,7 +112,9 @@ def test_a_majority_of_unnamed_raters_is_never_overruled(n_levels, n_items, seed
     item = np.repeat(np.arange(n_items), random.integers(1, 9, n_items))
     answer = random.choice(n_levels + 1, len(item), p=random.dirichlet(np.full(n_levels + 1, 0.4)))
     crowd = Dataset(n_levels, item, item, answer, np.zeros(n_items, int)).unnamed()
-    assert not overruled_by(crowd.shuffled()).any()
+    assert not overruled_by(
+        crowd.shuffled(), "ordinal" if seed % 3 == 0 and n_levels < 31 else "robust"
+    ).any()
 
 
 @pytest.mark.parametrize(
@@ -124,6 +129,34 @@ def test_in_a_skewed_file_the_threes_have_it(arguments, items):
     assert {row["label"] for row in csv.DictReader(output.splitlines()) if row["item"] in items} == {"3"}
 
 
+def test_workers_who_were_carried_over_do_not_make_unnamed_raters_known():
+    earlier, engine = fit(Recipe().draw(300)), Engine(Scale(range(5)))
+    carry_workers([earlier], engine)
+    crowd = Recipe((3, 1, 1, 1, 1), noise=2).draw(200).unnamed()
+    engine.apply(replace(crowd, worker=crowd.worker + 1000).events())
+    engine.settle()
+    votes = np.zeros((200, 5))
+    np.add.at(votes, (crowd.item, crowd.answer), 1)
+    has_majority = votes.max(axis=1) >= 3
+    assert (predict(crowd, engine).probs.argmax(axis=1) == votes.argmax(axis=1))[has_majority].all()
+
+
+@pytest.mark.parametrize("model", ["robust", "ordinal"])
+def test_a_rare_level_keeps_its_unanimous_items(model):
+    crowd = by_levels((99, 1), 30, 3, 0.6, seed=0)
+    flagged = np.bincount(crowd.item, crowd.answer) == 3
+    assert flagged.any() and predict(crowd, fit(crowd, model)).probs.argmax(axis=1)[flagged].all()
+
+
+def test_the_mix_of_answers_in_a_large_crowd_counts_its_busiest_worker_once(monkeypatch):
+    light = rounded(np.arange(600) % 3, n_workers=300, per_item=3)
+    judge = replace(light, item=np.arange(600), worker=np.full(600, 300), answer=np.full(600, 4))
+    state = fit(light.followed_by(judge).shuffled()).state
+    exact = fitting.crowd_of(state).answers
+    monkeypatch.setattr(fitting, "_COUNTS_SUMMED", 100 * state.fit.counts[0].size)
+    assert fitting.crowd_of(state).answers == pytest.approx(exact, rel=0.15, abs=30)
+
+
 def test_a_long_scale_takes_little_memory_for_each_worker():
     engine = fit(rounded(np.arange(200) % 101, 101, noise=10, n_workers=100))
     assert engine.size().bytes / 100 < 90_000
@@ -131,7 +164,7 @@ def test_a_long_scale_takes_little_memory_for_each_worker():
 
 def test_precise_raters_on_a_long_scale_give_the_exact_level():
     crowd = rounded(np.random.default_rng(1).integers(101, size=400), 101, noise=0.4)
-    assert error(crowd) < 0.08
+    assert error(crowd) < 0.06
 
 
 def test_with_one_rating_for_each_item_it_is_the_label():

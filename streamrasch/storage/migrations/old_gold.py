@@ -31,9 +31,8 @@ def add_cases(parts: dict[str, Any], arrays: dict[str, np.ndarray], n_levels: in
             cases = _made_up_cases(Robust(n_levels), arrays, of_part[GOLD_LEVELS] / ONE_VOTE)
             arrays[f"{part}.cases"] = cases.view(np.uint8).reshape(len(cases), cases.itemsize)
             parts[part]["n_cases"] = len(cases)
-    parts["schedule"]["has_new_gold"] = bool(
-        totals[GOLD_LEVELS].any()
-    )  # freezing then waits for the settling
+    # Freezing then waits for the settling.
+    parts["schedule"]["has_new_gold"] = bool(totals[GOLD_LEVELS].any())
 
 
 def _as_voted(model: Robust, totals: np.ndarray) -> np.ndarray:

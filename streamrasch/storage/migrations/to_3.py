@@ -43,8 +43,8 @@ def migrate(meta: Meta, arrays: Arrays) -> tuple[Meta, Arrays]:
             _merge_states(arrays, n_levels)
         if not has_cases:
             add_cases(parts, arrays, n_levels)
+    if engine["model"] != "rasch":  # the model has changed
         engine["needs_beliefs"] = True
-    if engine["model"] != "rasch":  # the readout or the anchor has changed
         _unsettle(parts)
     return meta, arrays
 
