@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.tables import add_data_option, print_table, text
-from streamrasch.analysis import baselines, experiments
-from streamrasch.analysis.datasets import (
+from bench.crowds import experiments
+from bench.crowds.datasets import (
     ALL_SETS,
     MORE_CROWDS,
     PANELS,
@@ -18,10 +17,12 @@ from streamrasch.analysis.datasets import (
     load_questions,
     read_rows,
 )
-from streamrasch.analysis.experiments import class_error, fit, order_agreement, predict
-from streamrasch.analysis.recipes import HELD_BACK, INDEPENDENT, UNLIKE, rounded
+from bench.crowds.experiments import class_error, fit, order_agreement, predict
+from bench.crowds.recipes import HELD_BACK, INDEPENDENT, UNLIKE, rounded
+from bench.crowds.stopping import Stopped, fixed_number, stop_early
+from bench.tables import add_data_option, print_table, text
+from streamrasch.analysis import baselines
 from streamrasch.analysis.scores import ECE, ERROR, LOG_LOSS, SCORES
-from streamrasch.analysis.stopping import Stopped, fixed_number, stop_early
 
 PLOT = Path(__file__).parent.parent / "docs" / "img" / "error-by-ratings.png"
 arguments = argparse.Namespace()

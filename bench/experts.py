@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from bench.crowds.datasets import ALL_SETS, PANELS, load_questions, read_rows
+from bench.crowds.experiments import fit, predict
 from bench.tables import add_data_option, print_table
 from streamrasch import experts
-from streamrasch.analysis.datasets import ALL_SETS, PANELS, load_questions, read_rows
-from streamrasch.analysis.experiments import fit, predict
 from streamrasch.analysis.scores import ERROR
 from streamrasch.engine import Engine
 from streamrasch.events import Event, Events, Op, parse_sample

@@ -7,9 +7,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from bench.crowds.datasets import SEVEN_SETS, load_dataset
 from bench.harness import alternate, report, standard_crowd
 from bench.tables import DATA, add_data_option
-from streamrasch.analysis.datasets import SEVEN_SETS, load_dataset
 from streamrasch.analysis.simulate import simulate_crowd
 
 PEER = """

@@ -15,11 +15,11 @@ import msgpack
 import numpy as np
 from confluent_kafka import Consumer, Producer, TopicPartition
 
+from bench.crowds.datasets import SEVEN_SETS, load_dataset
+from bench.crowds.experiments import predict
 from bench.harness import standard_crowd
 from bench.rig import ROOT, TOPIC, local_rig, running, usage
 from bench.tables import add_data_option
-from streamrasch.analysis.datasets import SEVEN_SETS, load_dataset
-from streamrasch.analysis.experiments import predict
 from streamrasch.kafka.retrying import retry
 
 PLOT = ROOT / "docs" / "img" / "live.png"

@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from bench.tables import add_data_option, print_table, texts
-from streamrasch.analysis.baselines import Prediction, majority
-from streamrasch.analysis.datasets import (
+from bench.crowds.datasets import (
     ALL_SETS,
     GROUPS,
     UNKNOWN,
     load_lopsided,
     load_questions,
 )
-from streamrasch.analysis.experiments import fit
-from streamrasch.analysis.recipes import INDEPENDENT, UNLIKE
+from bench.crowds.experiments import fit
+from bench.crowds.recipes import INDEPENDENT, UNLIKE
+from bench.tables import add_data_option, print_table, texts
+from streamrasch.analysis.baselines import Prediction, majority
 from streamrasch.analysis.scores import ERROR, SCORES, Scored
 from streamrasch.engine.fitting import crowd_of
 from streamrasch.engine.recomputing import current_evidence

@@ -1,1 +1,1 @@
-"""Measuring how good labels are: scores, baselines, datasets with truth, and simulated crowds."""
+"""Measuring how good labels are: scores, baselines, and a simulated crowd."""

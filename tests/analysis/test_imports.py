@@ -1,4 +1,4 @@
-"""The tests and the benchmarks stand apart. What both need belongs in `streamrasch.analysis`."""
+"""The tests and the benchmarks stand apart. What both need belongs in `bench.crowds`."""
 
 import ast
 
@@ -11,7 +11,7 @@ def packages_imported_by(path):
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module:
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.module.startswith("bench.crowds"):
             yield node.module.partition(".")[0]
 
 

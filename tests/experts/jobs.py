@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from streamrasch.analysis.experiments import fit
-from streamrasch.analysis.recipes import rounded
+from bench.crowds.experiments import fit
+from bench.crowds.recipes import rounded
 from streamrasch.engine import Engine
 from streamrasch.events import Event, Events, Op, parse_sample
 from streamrasch.scale import Scale

@@ -4,7 +4,7 @@ import krippendorff
 import numpy as np
 import pytest
 
-from streamrasch.analysis.recipes import rounded
+from bench.crowds.recipes import rounded
 from streamrasch.engine import Engine
 from streamrasch.errors import InputError
 from streamrasch.experts import alpha

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from streamrasch.analysis.experiments import predict
-from streamrasch.analysis.recipes import rounded
+from bench.crowds.experiments import predict
+from bench.crowds.recipes import rounded
 from streamrasch.experts import Checker, alpha, check
 from tests.experts.jobs import LENIENT, TRUTH, drawn, engine_of, freeze_all, give, half_frozen, job
 

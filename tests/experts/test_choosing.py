@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from streamrasch.analysis.experiments import predict
+from bench.crowds.experiments import predict
 from streamrasch.engine import Engine
 from streamrasch.errors import InputError
 from streamrasch.experts import review

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from streamrasch.analysis.datasets import Dataset
-from streamrasch.analysis.experiments import predict
-from streamrasch.analysis.recipes import UNLIKE, rounded
+from bench.crowds.datasets import Dataset
+from bench.crowds.experiments import predict
+from bench.crowds.recipes import UNLIKE, rounded
 from streamrasch.engine import Engine
 from streamrasch.events import Event, Events, Op
 from streamrasch.experts import estimate

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamrasch.analysis.experiments import predict
-from streamrasch.analysis.recipes import rounded
+from bench.crowds.experiments import predict
+from bench.crowds.recipes import rounded
 from streamrasch.experts import check, estimate, review
 from streamrasch.experts.sampling import TAKEN_AS_RANDOM
 from streamrasch.report import findings

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from streamrasch.analysis.datasets import Dataset
-from streamrasch.analysis.recipes import assign
+from bench.crowds.datasets import Dataset
+from bench.crowds.recipes import assign
 from streamrasch.errors import InputError
 from streamrasch.events import Event, Events, Op
 from streamrasch.experts import severities

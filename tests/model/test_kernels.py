@@ -7,8 +7,8 @@ import numba
 import numpy as np
 import pytest
 
-from streamrasch.analysis.experiments import fit
-from streamrasch.analysis.recipes import Recipe
+from bench.crowds.experiments import fit
+from bench.crowds.recipes import Recipe
 from streamrasch.engine.kernels.arrays import POOL
 from streamrasch.engine.kernels.refresh import EVERY
 from streamrasch.engine.recomputing import current_evidence, refresh

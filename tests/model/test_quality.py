@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from streamrasch.analysis import baselines
-from streamrasch.analysis.datasets import (
+from bench.crowds.datasets import (
     ALL_SETS,
     PANELS,
     SEVEN_SETS,
@@ -16,7 +15,7 @@ from streamrasch.analysis.datasets import (
     load_lopsided,
     load_questions,
 )
-from streamrasch.analysis.experiments import (
+from bench.crowds.experiments import (
     changed_by_copies,
     class_error,
     column,
@@ -30,8 +29,9 @@ from streamrasch.analysis.experiments import (
     predict,
     with_random_gold,
 )
+from bench.crowds.stopping import fixed_number, stop_early
+from streamrasch.analysis import baselines
 from streamrasch.analysis.scores import ERROR, LOG_LOSS
-from streamrasch.analysis.stopping import fixed_number, stop_early
 from tests.support import read_rows, shared
 
 

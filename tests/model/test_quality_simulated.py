@@ -9,10 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamrasch import Labeler
-from streamrasch.analysis import baselines
-from streamrasch.analysis.datasets import Dataset
-from streamrasch.analysis.experiments import (
+from bench.crowds.datasets import Dataset
+from bench.crowds.experiments import (
     column,
     fit,
     gap_to_vote,
@@ -20,7 +18,9 @@ from streamrasch.analysis.experiments import (
     overruled_by,
     predict,
 )
-from streamrasch.analysis.recipes import UNLIKE, Recipe, assign, by_levels, rounded
+from bench.crowds.recipes import UNLIKE, Recipe, assign, by_levels, rounded
+from streamrasch import Labeler
+from streamrasch.analysis import baselines
 from streamrasch.analysis.scores import ECE, ERROR, LOG_LOSS, MAE
 from streamrasch.engine import Engine, fitting
 from streamrasch.engine.carrying import carry_workers

@@ -1,6 +1,6 @@
 """Simulated crowds that break the models' assumptions in chosen ways, to see where the labels suffer.
 
-`simulate.py` has the one crowd that the `simulate` and `demo` commands show to users.
+`streamrasch/analysis/simulate.py` has the one crowd that the `simulate` and `demo` commands show to users.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from streamrasch.analysis.datasets import Dataset
+from bench.crowds.datasets import Dataset
 
 _N_FAMILIES = 4
 _HELD_BACK_ITEMS = 1500

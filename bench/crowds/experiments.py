@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from bench.crowds.datasets import UNKNOWN, Dataset
 from streamrasch.analysis import baselines
 from streamrasch.analysis.baselines import Prediction
-from streamrasch.analysis.datasets import UNKNOWN, Dataset
 from streamrasch.analysis.scores import ERROR, LOG_LOSS
 from streamrasch.engine import Engine
 from streamrasch.events import Event, Events, Op, Sample

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bench.crowds.datasets import UNKNOWN, Dataset
+from bench.crowds.experiments import column, predict
 from streamrasch import defaults
-from streamrasch.analysis.datasets import UNKNOWN, Dataset
-from streamrasch.analysis.experiments import column, predict
 from streamrasch.analysis.scores import ERROR
 from streamrasch.engine import Engine
 from streamrasch.scale import Scale
