@@ -9,9 +9,10 @@ import numpy as np
 from streamrasch.engine import fitting, labels
 from streamrasch.engine.idtable import hash_ids
 from streamrasch.engine.kernels.ingest import apply_events
+from streamrasch.engine.registry import keep_latest
 from streamrasch.engine.state import State
 from streamrasch.errors import StreamraschError
-from streamrasch.events import ARRIVAL, MAX_TS, NO_ANSWER, NO_TS, Events, Op, Outcome
+from streamrasch.events import ARRIVAL, NO_ANSWER, NO_TS, Events, Op, Outcome
 from streamrasch.ids import Ids
 
 MAX_VOTES = 2**31 - 1  # rows are 32-bit
@@ -39,7 +40,9 @@ def apply(
         of_the_rest = outcomes[chunk][rest]
         _apply_chunk(state, some.take(rest), arrivals[chunk][rest], of_the_rest, around_m_step)
         outcomes[chunk][rest] = of_the_rest
-        outcomes[chunk][is_registration] = _register(state, some.take(is_registration))
+        outcomes[chunk][is_registration] = _register(
+            state, some.take(is_registration), arrivals["source"][chunk][is_registration]
+        )
     return outcomes
 
 
@@ -51,23 +54,41 @@ def _chunks(ops: np.ndarray) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def _register(state: State, events: Events) -> np.ndarray:
-    """Returns the outcomes. Registering an item that is there already, or has frozen, changes nothing."""
+def _register(state: State, events: Events, source: np.ndarray) -> np.ndarray:
+    """Returns the outcomes. A listed item only remembers it, since an earlier forget may be yet to come."""
     state.item_ids.reveal(events.item)  # the row of a forgotten item says whether this is stale
-    rows = state.item_ids.find(events.item)
+    rows, items = state.item_ids.find(events.item), state.items
     is_stale = (rows >= 0) & (events.ts != NO_TS)
-    is_stale[is_stale] = events.ts[is_stale] < state.items["forgotten_ts"][rows[is_stale]]
-    is_there = state.are_listed(events.item) | state.are_frozen(hash_ids(events.item))
-    state.registry.add(events.item, events.ts, ~(is_stale | is_there))
+    is_stale[is_stale] = events.ts[is_stale] < items["forgotten_ts"][rows[is_stale]]
+    is_listed = state.are_listed(events.item)
+    own = is_listed & ~is_stale
+    keep_latest(items["registered_ts"], items["register_source"], rows[own], events.ts[own], source[own])
+    waits = ~(is_stale | is_listed | state.are_frozen(hash_ids(events.item)))
+    state.registry.add(events.item, events.ts, source, waits)
     return np.where(is_stale, Outcome.STALE, Outcome.APPLIED)
 
 
-def _stop_waiting(state: State, events: Events, arrivals: np.ndarray, outcomes: np.ndarray) -> None:
-    """A rating or gold ends its item's wait. So does a forget, unless its `ts` is before the registration's."""
-    is_forget = events.op == Op.FORGET
-    ends = (is_forget | (events.answer != NO_ANSWER)) & (outcomes != Outcome.STALE)
-    is_timed_forget = is_forget & (events.ts != NO_TS) & ~arrivals["is_untimed"]
-    state.registry.remove(events.item.take(ends), np.where(is_timed_forget, events.ts, MAX_TS)[ends])
+def _update_waits(
+    state: State, events: Events, rows: np.ndarray, arrivals: np.ndarray, outcomes: np.ndarray
+) -> None:
+    """A rating or gold ends its item's wait. A forget erases the registration, unless that was made later."""
+    times, sources = state.items["registered_ts"], state.items["register_source"]
+    is_applied = (outcomes != Outcome.STALE) & (rows >= 0)
+    is_forget = is_applied & (events.op == Op.FORGET)
+    if state.registry.n_waiting:
+        ends = is_forget | (is_applied & (events.answer != NO_ANSWER))
+        waited, ts, source = state.registry.pop(events.item.take(ends))
+        keep_latest(times, sources, rows[ends][waited], ts, source)
+    if is_forget.any():
+        forgets, rows, arrivals = events.take(is_forget), rows[is_forget], arrivals[is_forget]
+        # An untimed forget erases all that came before it in its own partition, whatever the `ts`.
+        erases_all = (forgets.ts == NO_TS) | (arrivals["is_untimed"] & (arrivals["source"] == sources[rows]))
+        erased = rows[erases_all | (times[rows] <= forgets.ts)]
+        times[erased] = sources[erased] = 0
+        waits = (times[rows] > 0) & (state.items["listed"][rows] == 0)
+        rows = rows[waits]
+        state.registry.add(forgets.item.take(waits), times[rows], sources[rows], waits[waits])
+        times[rows] = sources[rows] = 0
 
 
 def _apply_chunk(
@@ -98,8 +119,7 @@ def _apply_chunk(
     published, forgotten = state.published, items[(ops == Op.FORGET) & (outcomes != Outcome.STALE)]
     for column in (published.values, published.label, published.doubt, published.finished):
         column[forgotten] = 0
-    if state.registry.n_waiting:
-        _stop_waiting(state, events, arrivals, outcomes)
+    _update_waits(state, events, items, arrivals, outcomes)
 
 
 def _rows_of(state: State, events: Events, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

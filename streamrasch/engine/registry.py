@@ -10,30 +10,45 @@ from streamrasch.engine.idtable import IdTable, grown
 from streamrasch.ids import Ids
 
 
+def keep_latest(
+    times: np.ndarray, sources: np.ndarray, rows: np.ndarray, ts: np.ndarray, source: np.ndarray
+) -> None:
+    """Give each of these rows the `ts` and source of its latest registration."""
+    np.maximum.at(times, rows, ts)
+    is_latest = (ts == times[rows]) & (ts > 0)
+    sources[rows[is_latest]] = source[is_latest]
+
+
 class Registry:
     """Rows are in order of registration. One that no longer waits is not saved, and `compacted` drops it."""
 
-    def __init__(self, ids: IdTable | None = None, ts: np.ndarray | None = None) -> None:
+    def __init__(
+        self, ids: IdTable | None = None, ts: np.ndarray | None = None, source: np.ndarray | None = None
+    ) -> None:
         self._ids = ids or IdTable()
-        self._ts = np.zeros(0, np.int64) if ts is None else ts  # of the item's latest registration
+        self._ts = np.zeros(0, np.int64) if ts is None else ts  # with the next, of its latest registration
+        self._source = np.zeros(0, np.int32) if source is None else source
         self._waits = np.ones(self._ids.size, bool)
         self.n_waiting = self._ids.size
 
-    def add(self, items: Ids, ts: np.ndarray, waits: np.ndarray) -> None:
+    def add(self, items: Ids, ts: np.ndarray, source: np.ndarray, waits: np.ndarray) -> None:
         """Those that need not wait get a row too, so that the order does not depend on how batches are cut."""
         rows = self._ids.add(items)[waits]
-        self._ts, self._waits = grown(self._ts, self._ids.size), grown(self._waits, self._ids.size)
+        self._ts, self._source, self._waits = (
+            grown(column, self._ids.size) for column in (self._ts, self._source, self._waits)
+        )
         self.n_waiting += len(np.unique(rows[~self._waits[rows]]))
         self._waits[rows] = True
-        np.maximum.at(self._ts, rows, ts[waits])
+        keep_latest(self._ts, self._source, rows, ts[waits], source[waits])
 
-    def remove(self, items: Ids, up_to_ts: np.ndarray) -> None:
-        """Each item stops waiting, unless it was registered after its `up_to_ts`."""
-        rows = self._ids.find(items)
-        rows, up_to_ts = rows[rows >= 0], up_to_ts[rows >= 0]
-        rows = np.unique(rows[self._waits[rows] & (self._ts[rows] <= up_to_ts)])
-        self._waits[rows], self._ts[rows] = False, 0
-        self.n_waiting -= len(rows)
+    def pop(self, items: Ids) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """These items stop waiting. Returns which did wait, and their registrations' `ts` and source."""
+        waited = self.are_waiting(items)
+        rows = self._ids.find(items.take(waited))
+        ts, source = self._ts[rows], self._source[rows]
+        self._waits[rows], self._ts[rows], self._source[rows] = False, 0, 0
+        self.n_waiting -= len(np.unique(rows))
+        return waited, ts, source
 
     def are_waiting(self, items: Ids) -> np.ndarray:
         rows = self._ids.find(items)
@@ -50,21 +65,22 @@ class Registry:
         return ids.take(waits)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The `text`, `offsets` and `ts` of the items that wait."""
+        """The `text`, `offsets`, `ts` and `source` of the items that wait."""
         (text, starts, stops), waits = self.catalog()
         sizes = stops - starts
         return {
             "text": text[np.repeat(waits, sizes)],
             "offsets": np.append(0, np.cumsum(sizes[waits])),
             "ts": self._ts[: len(waits)][waits],
+            "source": self._source[: len(waits)][waits],
         }
 
     def compacted(self) -> "Registry":
         if self.n_waiting == self._ids.size:
             return self
-        text, offsets, ts = self.arrays().values()
-        return Registry(IdTable(text, offsets), ts)
+        text, offsets, ts, source = self.arrays().values()
+        return Registry(IdTable(text, offsets), ts, source)
 
     @property
     def nbytes(self) -> int:
-        return self._ids.nbytes + 9 * self._ids.size if self._ids.size else 0
+        return self._ids.nbytes + 13 * self._ids.size if self._ids.size else 0

@@ -89,7 +89,8 @@ def state_of(snapshot: Snapshot) -> State:
     if "registry.ts" in unread:
         size = unread["registry.ts"].size
         ts = _take(unread, "registry.ts", np.dtype(np.int64), (size,))
-        state.registry = Registry(_take_ids(unread, "registry", size), ts)
+        source = _take(unread, "registry.source", np.dtype(np.int32), (size,))
+        state.registry = Registry(_take_ids(unread, "registry", size), ts, source)
     _refuse_unknown(set(unread))
     _check_rows(state)
     _check_gold(state)

@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 
 from streamrasch import InputError, Labeler
 from streamrasch.engine import Engine
-from streamrasch.events import NO_TS, Event, Events, Op, Outcome
+from streamrasch.events import ARRIVAL, NO_TS, Event, Events, Op, Outcome
 from streamrasch.ids import Ids
 from tests.engine.crowds import SCALE, crowd, digest, fitted, rate, send
 
@@ -113,9 +115,17 @@ def test_the_row_that_an_undoing_left_does_not_freeze_while_its_item_waits(undoi
     assert send(engine, rate("x", "v", 1, 200)) == [Outcome.APPLIED]
 
 
-def test_a_registration_must_arrive_after_the_forget_that_it_follows():
-    forget, again = Event(Op.FORGET, "x", ts=5), register("x", 10)
-    for events, expected in [((forget, again), ["x"]), ((again, forget), [])]:
-        engine = Engine(SCALE)
-        send(engine, rate("x", "w", 1, 1), *events)
-        assert waiting(engine) == expected
+@pytest.mark.parametrize("is_untimed", [False, True])
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_registration_outlives_an_earlier_forget_in_any_order_of_reading(order, is_untimed):
+    engine, events = Engine(SCALE), [rate("x", "w", 1, 1), Event(Op.FORGET, "x", ts=5), register("x", 10)]
+    for n in order:
+        engine.apply(Events.of([events[n]]), arrivals=np.array([(events[n].ts, n + 1, is_untimed)], ARRIVAL))
+        engine = Engine.restore(engine.snapshot())
+    assert waiting(engine) == ["x"]
+
+
+def test_an_untimed_forget_erases_a_registration_before_it_in_its_partition():
+    engine, events = Engine(SCALE), Events.of([register("x", 10), Event(Op.FORGET, "x", ts=5)])
+    engine.apply(events, arrivals=np.array([(4, 1, False), (5, 1, True)], ARRIVAL))
+    assert waiting(engine) == []

@@ -44,6 +44,8 @@ ITEM = np.dtype(
         ("forget_was_untimed", "?"),
         ("erased_ts", "<i8"),  # the latest `ts` that was erased although it was after the forget's own
         ("untimed_ts", "<i8"),  # the latest record timestamp among its untimed votes and gold
+        ("registered_ts", "<i8"),  # with the next, of its latest registration, once it no longer waits
+        ("register_source", "<i4"),
     ]
 )
 NO_GOLD, FIRST_GOLD = 0, 1

@@ -17,7 +17,8 @@ _CURRENT, _CHANGED, _MOVED = range(3)
 _MOST_POINTS = 21
 _ITEM = (
     "seen_ts:<i8 forgotten_ts:<i8 gold_ts:<i8 voters:<u8 newest_vote:<i4 length:<i4 changes:<i4 gold:<i2 listed:<i2 "
-    "sample:u1 heard_ts:<i8 sent_ts:<i8 source:<i4 forget_source:<i4 forget_was_untimed:? erased_ts:<i8 untimed_ts:<i8"
+    "sample:u1 heard_ts:<i8 sent_ts:<i8 source:<i4 forget_source:<i4 forget_was_untimed:? erased_ts:<i8 untimed_ts:<i8 "
+    "registered_ts:<i8 register_source:<i4"
 )
 _WORKER = (
     "ban_ts:<i8 banned_since:<i8 n_ratings:<i8 n_votes:<i8 touched_at:<i8 newest_vote:<i4 slot:<i4 evidence:<f4 "
@@ -56,6 +57,8 @@ def _add_missing_fields(parts: Meta, arrays: Arrays, n_levels: int) -> None:
         for column in arrays[name].dtype.names or ():
             records[column] = arrays[name][column]
         arrays[name] = records
+    if "registry.ts" in arrays:
+        arrays["registry.source"] = np.zeros(len(arrays["registry.ts"]), np.int32)
     if not has_history:
         count_history(arrays, n_levels)
     if "published.finished" not in arrays:  # then no message on the topic has that field
@@ -131,6 +134,7 @@ def _times_in_milliseconds(parts: Meta, arrays: Arrays) -> None:
 def _enforce_bans(parts: Meta, arrays: Arrays, n_levels: int) -> None:
     """A ban's `since` in another unit than the votes' times set the wrong ones aside."""
     votes, workers = arrays["ledger.votes"], arrays["ledger.workers"]
+    workers["listed"] |= workers["banned"] != 0  # and the ban of a worker with no votes did not show
     rows = 1 + np.flatnonzero(votes["answer"][1:] >= 0)
     worker = votes["worker_row"][rows]
     is_allowed = (workers["banned"][worker] == 0) | (votes["ts"][rows] < workers["banned_since"][worker])
