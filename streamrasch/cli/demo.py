@@ -153,7 +153,7 @@ def demo(
     panel = Panel(SCALE.size, n_items=1500, n_workers=30, bad_share=0.4, seed=seed)
 
     with on_first_compile(_say_compiling), _daemon() as (loop, running), ExitStack() as stack:
-        poster = Poster(loop.cluster, loop.job, loop.status)
+        poster = Poster(loop.cluster, loop.job)
         if http:
             from streamrasch import web
 

@@ -66,7 +66,7 @@ def _time(_: click.Context, __: click.Parameter, text: str | None) -> int | None
 @click.option(
     "--resume-from-earliest",
     is_flag=True,
-    help="Replace the posteriors under --out-prefix even with ones from fewer ratings, or on another scale.",
+    help="Replace the results under --out-prefix even if they rest on more, or are on another scale.",
 )
 @options.message_format
 @options.model

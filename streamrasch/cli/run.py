@@ -54,8 +54,8 @@ gold_option = click.option(
 @click.option(
     "--resume-from-earliest",
     is_flag=True,
-    help="Go on with the records that are left where some are lost, and replace posteriors even with ones from "
-    "fewer ratings, or on another scale.",
+    help="Go on with the records that are left where some are lost, and replace the results under --out-prefix "
+    "even if they rest on more, or another daemon has taken over.",
 )
 @options.http
 @options.http_write
@@ -117,7 +117,7 @@ def run(
         if http:
             from streamrasch import web
 
-            poster = stack.enter_context(closing(Poster(cluster, job, loop.status))) if http_write else None
+            poster = stack.enter_context(closing(Poster(cluster, job))) if http_write else None
             console = web.Console(poster, item_url, lease / 1000)
             stack.enter_context(web.serve(loop.status, http, http_token, console))
         warm_up()

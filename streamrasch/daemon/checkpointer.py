@@ -214,10 +214,11 @@ class Checkpointer:
         for topic, end in ends.items():
             if end.id != bookmarks[topic].id:
                 raise DeliveryFailed(f"the topic {topic} was deleted")
-            # Another restart must find the rejects of records still to be read, and the posteriors still unmatched.
+            # Another restart must find the rejects of records still to be read, and the results still unmatched.
             needed = {
                 self._job.rejects: self.sent_rejects,
                 self._job.posteriors: self._publisher.guard.unmatched,
+                self._job.workers: self._publisher.guard.is_waiting,
             }
             if not needed.get(topic):
                 bookmarks[topic] = end

@@ -36,11 +36,12 @@ class Chores:
         must_check = must_check or self._check_began is not None or feed.has_moved
         if not (must_check or self._pacer.holds_changes):
             self.checked_at = now  # the fit has not moved since the last check, so that check still holds
+        may_publish = not self._publisher.guard.is_waiting
         must_report = self._reports_wanted or self._engine.worker_feed.under_way
         has_work = {
             Chore.SETTLE: not self._engine.settled,
-            Chore.CHECK: must_check and not self._engine.is_restarting,
-            Chore.REPORT: must_report and not self._publisher.guard.is_waiting,
+            Chore.CHECK: must_check and may_publish and not self._engine.is_restarting,
+            Chore.REPORT: must_report and may_publish,
             # In a group, workers may be linked through another partition's items.
             Chore.OVERLAP: not self._job.group and self._overlap.is_wanted(self._pacer.quiet),
         }

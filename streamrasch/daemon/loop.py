@@ -130,6 +130,7 @@ class Loop:
             shard.place.move(offsets, ends)
         # 4. Publish, and do chores, as each shard's pacer says.
         self._wait_s = min(coverage.work(), LONGEST_POLL_S)
+        self._end_waiting()
         self._pass_milestone()
 
         status.lag = {p: lag for shard in coverage.shards.values() for p, lag in shard.place.lag.items()}
@@ -153,6 +154,13 @@ class Loop:
         if records:
             self._last_record = self._last_poll
         return records
+
+    def _end_waiting(self) -> None:
+        """Shards begin to publish together, since one that falls short stops them all."""
+        waiting = [shard for shard in self.coverage.shards.values() if shard.publisher.guard.is_waiting]
+        if all(shard.may_take_over for shard in waiting):
+            for shard in waiting:
+                shard.publisher.guard.is_waiting, self._wait_s = False, 0
 
     def _pass_milestone(self) -> None:
         """Leases depend on how far the reading has come in time, which a lag cannot tell while records keep coming."""

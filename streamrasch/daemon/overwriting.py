@@ -1,14 +1,14 @@
 """What happens where the output topics hold another state's results: compare with them, and stop before harm.
 
-A posterior is not replaced by one from clearly fewer ratings, or on another scale. And of two daemons that write at
-once, the one with the lower versions gives way. Versions start above all that the topics hold, so that is the earlier.
+A state publishes no result until it has read what the results there rest on: their votes, their gold and their bans.
+And of two daemons that write at once, the one with the lower versions gives way for good. Versions start above all that
+the topics hold, so that is the earlier.
 """
 
 import logging
 import math
-from itertools import compress
-
-import numpy as np
+from itertools import compress, islice
+from typing import NamedTuple
 
 from streamrasch.daemon.job import Job
 from streamrasch.engine import Engine
@@ -17,76 +17,113 @@ from streamrasch.ids import Ids
 
 log = logging.getLogger(__name__)
 
-CLEARLY_FEWER = 0.75  # of the votes that the posterior on the topic has
-OTHER_SCALE = math.inf  # in place of its votes, so that no number of them is enough
+CLEARLY_FEWER = 0.75  # of the votes of one posterior on the topic, or of them all
+_COMPARED_AT_ONCE = 1_000
+
+
+class Basis(NamedTuple):
+    """What a posterior on the topic rests on."""
+
+    votes: int
+    has_gold: bool
+    is_on_other_scale: bool
 
 
 class Superseded(StreamraschError):
     """The state is sound, and should be saved before the daemon stops."""
 
+    def __init__(self, job: Job) -> None:
+        super().__init__(
+            f"another daemon or a replay has taken over {job.posteriors}, so the state in {job.state} publishes "
+            "there no more. Remove this daemon, or give it its own --out-prefix. To take the topics back, "
+            "start it once with --resume-from-earliest"
+        )
+
 
 def give_way_or_go_on(job: Job, is_superseded: bool) -> None:
     """For a daemon that has found another's records on its topics."""
     if is_superseded:
-        raise Superseded(
-            f"another daemon or a replay has begun to publish to {job.posteriors}, so this one stops. "
-            "Run only one of them, or give each its own --out-prefix"
-        )
+        raise Superseded(job)
     log.warning(
         "something else has written to %s or %s; publishing everything again", job.posteriors, job.workers
     )
 
 
 class Guard:
-    """Keeps the posteriors that a state found on the topic, until it has about as many votes for each.
+    """Compares a state with the results that it found on the topics, and did not know of.
 
-    Banned and retracted votes count for the state, so it falls short only if it has never read some ratings.
+    Banned and retracted votes count for the state, as do gold and bans that were lifted. So it falls short only
+    if it has never read some events.
     """
 
-    def __init__(self, job: Job, engine: Engine, votes: dict[str, float]) -> None:
-        self._job, self._engine = job, engine
-        #: The votes of each posterior that the state has not yet matched.
-        self.unmatched = votes
-        #: The state may yet read the ratings that those posteriors rest on.
-        self.is_waiting = bool(votes)
+    def __init__(self, job: Job, engine: Engine, posteriors: dict[str, Basis], bans: set[str]) -> None:
+        self._job, self._engine, self._bans = job, engine, bans
+        self._n_votes = sum(basis.votes for basis in posteriors.values())
+        #: The posteriors that the state has not been seen to match.
+        self.unmatched = posteriors
+        #: No posterior or report may be published yet.
+        self.is_waiting = True
 
-    def end_waiting(self) -> None:
-        """Raises if the state falls short. An item that it does not hold is compared if it is ever rated."""
-        self.is_waiting = False
-        self.held_back(list(self.unmatched))
-        if self._job.resume_from_earliest:
-            self.unmatched = {}
+    def passes(self, has_caught_up: bool) -> bool:
+        """Whether the state may publish. Raises if it falls short, and has no more to read that could help."""
+        if has_caught_up:
+            self._stop_for(self._losses())
+            if self._job.resume_from_earliest:
+                self.unmatched = {}
+        else:  # it gives up at the first gap, so that each step of a long catch-up costs little
+            while some := list(islice(reversed(self.unmatched), _COMPARED_AT_ONCE)):
+                if any(self._compare(some)):
+                    return False
+            if self._unread_bans():
+                return False
+        return True
 
-    def held_back(self, items: list[str]) -> set[str]:
-        """Those of these items that must not be published yet. Once the waiting is over, it raises for them."""
-        if not (items := list(filter(self.unmatched.__contains__, items))):
-            return set()
-        ours, theirs = (
-            self._engine.votes_seen(Ids.of(items)),
-            np.array([self.unmatched[item] for item in items]),
-        )
-        for item in compress(items, ours >= CLEARLY_FEWER * theirs):
-            del self.unmatched[item]
-        short = np.flatnonzero(ours < CLEARLY_FEWER * theirs).tolist()
-        if short and not self.is_waiting:
-            self._stop_unless_accepted(len(short), items[short[0]], ours[short[0]])
-            return set()
-        return {items[at] for at in short} if not self._job.resume_from_earliest else set()
+    def check(self, items: list[str]) -> None:
+        """Before these are published, since an item that the state did not hold may have been rated since."""
+        if items := list(filter(self.unmatched.__contains__, items)):
+            self._stop_for(self._compare(items)[0])
 
-    def _stop_unless_accepted(self, n_items: int, item: str, ours: float) -> None:
-        job, theirs = self._job, self.unmatched[item]
-        why = (
-            "is on another scale there"
-            if theirs == OTHER_SCALE
-            else f"has {theirs:.0f} there, and {ours:.0f} here"
+    def _compare(self, items: list[str]) -> tuple[list[str], list[str]]:
+        """Drops the posteriors that are matched. Returns what the others would lose, and the items not held."""
+        ids, losses, absent = Ids.of(items), [], []
+        seen = zip(
+            items, self._engine.votes_seen(ids).tolist(), self._engine.gold_seen(ids).tolist(), strict=True
         )
-        loss = (
-            f"the state in {job.state} would replace {n_items:,} of the posteriors in {job.posteriors} with ones "
-            f"from fewer ratings or on another scale ({quote(item)} {why})"
-        )
+        for item, votes, has_gold in seen:
+            theirs = self.unmatched[item]
+            if theirs.is_on_other_scale:
+                losses.append(f"{quote(item)} is on another scale there")
+            elif math.isnan(votes):
+                absent.append(item)
+            elif votes < CLEARLY_FEWER * theirs.votes:
+                losses.append(f"{quote(item)} has {theirs.votes} votes there, and {votes:.0f} here")
+            elif theirs.has_gold and not has_gold and votes < math.inf:
+                losses.append(f"{quote(item)} has gold there, and none here")
+            else:
+                del self.unmatched[item]
+        return losses, absent
+
+    def _losses(self) -> list[str]:
+        losses, absent = self._compare(list(self.unmatched))
+        # Some items may have expired whole, and keep their posteriors. But the workers' reports rest on all items.
+        if (n := sum(self.unmatched[item].votes for item in absent)) > (1 - CLEARLY_FEWER) * self._n_votes:
+            losses.append(
+                f"{n:,} of {self._n_votes:,} votes there are on items not here, like {quote(absent[0])}"
+            )
+        return losses + [f"{quote(worker)} is banned there, and not here" for worker in self._unread_bans()]
+
+    def _unread_bans(self) -> list[str]:
+        workers = sorted(self._bans)
+        return list(compress(workers, ~self._engine.bans_seen(Ids.of(workers))))
+
+    def _stop_for(self, losses: list[str]) -> None:
+        if not losses:
+            return
+        job = self._job
+        loss = f"the state in {job.state} would replace the results under {job.prefix} with poorer ones ({losses[0]})"
         if not job.resume_from_earliest:
             raise StreamraschError(
-                f"{loss}. Bring back the state folder or the ratings, or take another --out-prefix. "
+                f"{loss}. Bring back the state folder or the events, or take another --out-prefix. "
                 "To replace them all the same, add --resume-from-earliest"
             )
         log.warning("%s; going on, as --resume-from-earliest allows", loss)

@@ -5,7 +5,6 @@ import time
 
 from streamrasch.daemon.engines import Busy
 from streamrasch.daemon.job import Job
-from streamrasch.daemon.status import Status
 from streamrasch.errors import StreamraschError
 from streamrasch.events import Events
 from streamrasch.kafka.ports import Cluster, Sink, Unavailable
@@ -17,8 +16,8 @@ CONFIRM_WITHIN_S = 5.0
 class Poster:
     """Threads may share one, and take turns."""
 
-    def __init__(self, cluster: Cluster, job: Job, status: Status) -> None:
-        self._cluster, self._job, self._status = cluster, job, status
+    def __init__(self, cluster: Cluster, job: Job) -> None:
+        self._cluster, self._job = cluster, job
         self.scale = job.scale
         self._lock = threading.Lock()
         self._sink: Sink | None = None  # opened on first use, and again after a failure

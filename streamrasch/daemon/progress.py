@@ -57,6 +57,8 @@ class Progress:
     leases: list[list[int]] = field(default_factory=list)
     saved_at: int = 0  # in milliseconds since 1970
     relay: Relay | None = None
+    #: Another writer took `outputs` over while this state was publishing there.
+    is_superseded: bool = False
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> "Progress":

@@ -33,9 +33,8 @@ class Publisher:
         """Some of the items whose votes have changed and, if `moved_too`, of those that the fit has moved."""
         with self._status.engines.lock:
             table, forgotten = self._engine.item_feed.take(limit, moved_too)
-        if self.guard.unmatched and (held := self.guard.held_back(table["item"])):
-            # Each is due again with its next vote. If none comes, the guard stops the daemon.
-            table = tables.take(table, [at for at, item in enumerate(table["item"]) if item not in held])
+        if self.guard.unmatched:
+            self.guard.check(table["item"])
         # Tombstones go first, since an item may have been forgotten and then rated again.
         self.send(self._job.posteriors, [item.encode() for item in forgotten], [None] * len(forgotten))
         if n := len(table["item"]):

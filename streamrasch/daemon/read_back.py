@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.job import Job
-from streamrasch.daemon.overwriting import OTHER_SCALE
+from streamrasch.daemon.overwriting import Basis, Superseded
 from streamrasch.daemon.progress import Bookmark, Progress
 from streamrasch.daemon.topic_checks import lacks
 from streamrasch.errors import InputError, Rejected, StreamraschError
@@ -29,8 +29,9 @@ class UnsavedOutput:
     workers: set[str] = field(default_factory=set)
     rejects: set[tuple[int, int]] = field(default_factory=set)  # each one's partition and offset
     last_version: int = 0
-    #: The votes of each item's latest posterior that was read, and ends of the ratings topic that cover them all.
-    votes: dict[str, float] = field(default_factory=dict)
+    #: What the latest results that were read rest on, and ends of the ratings topic that cover them all.
+    posteriors: dict[str, Basis] = field(default_factory=dict)
+    bans: set[str] = field(default_factory=set)
     ratings_ends: Offsets = field(default_factory=dict)
 
     def continues(self, progress: Progress) -> bool:
@@ -61,12 +62,14 @@ def read_back(context: Context, partitions: int, states: Sequence[Progress]) -> 
     """Read the output topics from where the states left them, creating them where absent.
 
     A state that is new to these topics will publish everything. For it they are read whole, to find the
-    highest version, and the posteriors that it would replace.
+    highest version, and the results that it would replace. Raises for a state that has lost these topics.
     """
     job = context.job
     ends = ensure_outputs(context.cluster, job, partitions)
     found = UnsavedOutput(ends)
     continuing = [state for state in states if found.continues(state)]
+    if any(state.is_superseded for state in continuing) and not job.resume_from_earliest:
+        raise Superseded(job)
     for topic, end in ends.items():
         bookmarks = [state.outputs[topic].offsets for state in continuing]
         unknown_from = {
@@ -83,10 +86,12 @@ def read_back(context: Context, partitions: int, states: Sequence[Progress]) -> 
             found.last_version = max(found.last_version, _version(fields))
             key = (record.key or b"").decode(errors="replace")
             if key and topic == job.posteriors:
-                found.votes[key] = _votes(fields, job.scale)
+                found.posteriors[key] = _basis(fields, job.scale)
+            elif key:
+                (found.bans.add if fields.get("verdict") == "banned" else found.bans.discard)(key)
             if key and record.offset >= unknown_from[record.partition]:
                 (found.items if topic == job.posteriors else found.workers).add(key)
-    found.votes = {item: n for item, n in found.votes.items() if n}
+    found.posteriors = {item: basis for item, basis in found.posteriors.items() if any(basis)}
     found.ratings_ends = context.cluster.end_offsets(job.topic)
     return found
 
@@ -99,11 +104,14 @@ def _version(fields: dict) -> int:
     return version if type(version := fields.get("version")) is int and version < MAX_VERSION else 0
 
 
-def _votes(posterior: dict, scale: Scale) -> float:
+def _basis(posterior: dict, scale: Scale) -> Basis:
     """A score has no levels, so any model's posterior may take its place."""
-    if isinstance(levels := posterior.get("levels"), list) and not _are_levels_of(scale, *map(str, levels)):
-        return OTHER_SCALE
-    return sum(n for name in ("n_ratings", "n_dont_know") if type(n := posterior.get(name)) is int)
+    levels = posterior.get("levels")
+    return Basis(
+        sum(n for name in ("n_ratings", "n_dont_know") if type(n := posterior.get(name)) is int),
+        posterior.get("status") == "gold",
+        isinstance(levels, list) and not _are_levels_of(scale, *map(str, levels)),
+    )
 
 
 @lru_cache(16)

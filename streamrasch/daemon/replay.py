@@ -80,7 +80,11 @@ def replay_range(
             # No clock goes into these versions, so that two replays give the same bytes.
             sink = retry(cluster.sink)
             publisher = Publisher(
-                context, sink, engine, Guard(job, engine, found.votes), found.last_version + 1
+                context,
+                sink,
+                engine,
+                Guard(job, engine, found.posteriors, found.bans),
+                found.last_version + 1,
             )
             cleanup.callback(publisher.close)
 
@@ -107,7 +111,7 @@ def replay_range(
             )
 
         if publisher:
-            publisher.guard.end_waiting()
+            publisher.guard.passes(has_caught_up=True)
         if settle:
             engine.settle()
         check_overlap(status.notices, engine)

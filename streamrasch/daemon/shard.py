@@ -36,15 +36,20 @@ def _take_up_publishing(
 ) -> Publisher:
     """Make all that the topics may have wrong due again, and return a publisher whose versions outrank them."""
     engine, progress, _ = restored
-    guard = Guard(context.job, engine, unsaved.votes)
+    guard = Guard(context.job, engine, unsaved.posteriors, unsaved.bans)
+    progress.is_superseded = False
     if unsaved.continues(progress):
         engine.item_feed.republish(unsaved.items)
         engine.worker_feed.republish(unsaved.workers)
     else:
         engine.item_feed.republish_all()
         progress.outputs = dict(unsaved.ends)
-        if guard.unmatched:
-            progress.outputs[context.job.posteriors] = Bookmark(unsaved.ends[context.job.posteriors].id, {})
+        for topic, found in (
+            (context.job.posteriors, unsaved.posteriors),
+            (context.job.workers, unsaved.bans),
+        ):
+            if found:  # a restart before the verdict must compare itself with them again
+                progress.outputs[topic] = Bookmark(unsaved.ends[topic].id, {})
     if engine.item_feed.lacks_ids:  # a checkpoint has no forgotten item's id, but the topic may
         keys = posterior_keys(context, unsaved)
         while some := list(islice(keys, context.job.batch)):
@@ -68,7 +73,7 @@ class Shard:
         self._job, self._clock = context.job, context.clock
         self.engine, progress, self.place = restored
         context.status.leases.restore(number, progress.leases, context.clock)
-        continues = unsaved.continues(progress)
+        continues, self._progress = unsaved.continues(progress), progress
         self._ratings_ends, self._lock = unsaved.ratings_ends, context.status.engines.lock
         self.publisher = _take_up_publishing(context, sink, restored, unsaved)
         self.checkpointer = Checkpointer(
@@ -82,6 +87,8 @@ class Shard:
         self.intake = Intake(context, self.engine, live=True)
         #: Quiet, settled, and with nothing left to publish.
         self.idle = False
+        #: It has read what the results on the output topics rest on.
+        self.may_take_over = False
         #: Rises whenever the engine may have changed.
         self.revision = 0
         self._has_read = False  # since the last turn
@@ -112,9 +119,10 @@ class Shard:
         self.chores.note_change()
         self.checkpointer.has_changes = True
 
-    def publish_again(self, their_version: int) -> None:
+    def publish_again(self, their_version: int, is_superseded: bool) -> None:
         """Another writer has been at the output topics, so none of what they hold can be trusted."""
         engine, publisher = self.engine, self.publisher
+        self._progress.is_superseded |= is_superseded
         publisher.next_version = max(publisher.next_version, their_version + 1, self._clock.since_1970_us())
         with self._lock:
             engine.item_feed.republish_all()
@@ -124,12 +132,12 @@ class Shard:
     def work(self) -> float:
         """One turn: publish what was just rated, then do some chores. Returns the seconds until there is more."""
         self.checkpointer.finish_if_written()
-        if self.publisher.guard.is_waiting and self.place.has_reached(self._ratings_ends):
-            self.publisher.guard.end_waiting()
-        engine, feed, pacer, began = self.engine, self.engine.item_feed, self.pacer, self._clock.now()
+        guard = self.publisher.guard
+        self.may_take_over = self.may_take_over or guard.passes(self.place.has_reached(self._ratings_ends))
+        engine, pacer, began = self.engine, self.pacer, self._clock.now()
         lag = sum(self.place.lag.values()) + self.place.strays_lag
         position = sum(self.place.offsets.values()) + self.place.strays_position
-        seen = Situation(position, lag, engine.settled, feed.has_changed)
+        seen = Situation(position, lag, engine.settled, self._has_due_items)
         # A lag may be records that cannot be read yet: in an open transaction, or on a broker that is down.
         more_to_read, self._has_read = bool(lag) and (self._has_read or not self.takes_input), False
         mode = pacer.decide_mode(began, seen)
@@ -137,11 +145,11 @@ class Shard:
         # In a flush the chores go first, so that what is published has had the benefit of them.
         if seen.has_due_items and (mode is Mode.LIVE or (mode is Mode.FLUSHING and not pacer.owes_time)):
             self._publish_changed()
-        self._do_chores(time_to_spare=not more_to_read and (pacer.holds_changes or not feed.has_changed))
+        self._do_chores(time_to_spare=not more_to_read and (pacer.holds_changes or not self._has_due_items))
 
         wanted, now = self.chores.wanted(), self._clock.now()
-        has_more = pacer.mode is not Mode.LIVE or feed.has_changed
-        self.idle = pacer.quiet and not (has_more or wanted)
+        has_more = pacer.mode is not Mode.LIVE or self._has_due_items
+        self.idle = pacer.quiet and not (has_more or wanted or guard.is_waiting)
         self._watch_target(now)
         if self.idle:
             self.publisher.confirm()
@@ -149,6 +157,10 @@ class Shard:
         if has_more and pacer.mode is not Mode.CATCHING_UP:
             return 0
         return math.inf if has_more or self.idle else pacer.seconds_to_wait(now, wanted)
+
+    @property
+    def _has_due_items(self) -> bool:
+        return self.engine.item_feed.has_changed and not self.publisher.guard.is_waiting
 
     def _watch_target(self, now: float) -> None:
         """At rest, and now and then in any case, since a topic may never go quiet."""

@@ -106,7 +106,7 @@ class Single:
                 self._context, len(shard.place.offsets), [Progress(self._job.topic, outputs=since)]
             )
             is_superseded = found.last_version >= shard.publisher.next_version
-            shard.publish_again(found.last_version)
+            shard.publish_again(found.last_version, is_superseded)
             give_way_or_go_on(self._job, is_superseded)
 
     def commit(self, offsets: Offsets) -> None:

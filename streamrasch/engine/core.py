@@ -213,6 +213,20 @@ class Engine:
         seen[state.are_frozen(hash_ids(items))] = np.inf
         return seen
 
+    def gold_seen(self, items: Ids) -> np.ndarray:
+        """Whether each item has had gold, even if that was taken back."""
+        rows = self.state.item_ids.find(items)
+        seen, here = rows >= 0, self.state.items[rows[rows >= 0]]
+        seen[rows >= 0] = (here["gold"] != 0) | (here["gold_ts"] != 0)
+        return seen
+
+    def bans_seen(self, workers: Ids) -> np.ndarray:
+        """Whether each worker has had a ban or an unban."""
+        rows = self.state.worker_ids.find(workers)
+        seen, here = rows >= 0, self.state.workers[rows[rows >= 0]]
+        seen[rows >= 0] = (here["banned"] != 0) | (here["ban_ts"] != 0)
+        return seen
+
     def worker_groups(self) -> list[int]:
         """The sizes of the groups of workers that share no items, largest first."""
         return overlap.Search(self.state).finish().sizes

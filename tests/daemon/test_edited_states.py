@@ -41,7 +41,7 @@ def test_the_offsets_are_kept_on_kafka(site_with):
 def test_another_jobs_folder_is_refused_and_left_as_it_was(tmp_path):
     cluster, ours = log_of(EVENTS), tmp_path / "ours"
     run_until_idle(cluster, quick_job(ours))
-    run_until_idle(cluster, quick_job(tmp_path / "other prefix", out_prefix="other"))
+    run_until_idle(cluster, quick_job(tmp_path / "other prefix", out_prefix="elsewhere"))
     cluster.create_topic("other", 1)
     run_until_idle(cluster, quick_job(tmp_path / "other topic", topic="other"))
     before = sorted(ours.iterdir())

@@ -65,7 +65,7 @@ def test_a_job_is_not_complete_until_what_was_posted_has_been_read(tmp_path):
 
     def posting(body):
         def action():
-            actions.send(loop.status, Poster(cluster, job, loop.status), body)
+            actions.send(loop.status, Poster(cluster, job), body)
             seen.append(overview.describe(loop.status, False)["complete"])
 
         return action
@@ -110,6 +110,21 @@ def test_leases_survive_a_clean_restart_on_kafka(site_with, n_members):
                 )
             )
             handed_out += [item for status in statuses for item in Handout(status, 600).assign(count, worker)]
+    assert sorted(handed_out) == sorted(f"r{n}" for n in range(400))
+
+
+@pytest.mark.slow
+def test_leases_go_with_their_partitions_when_a_member_joins(site_with):
+    site = site_with(4)
+    site.send([{"op": "register", "item": f"r{n}"} for n in range(400)])
+    job = {"group": site.topic, "checkpoint_every_s": 3600, "survey_every_s": 0.1}
+    with running(site.broker.settings(), site.state, site.topic, **job) as first:
+        first.until(lambda: first.status.has_caught_up and len(first.status.lag) == 4 and first.status.idle)
+        handed_out = list(Handout(first.status, 600).assign(200, "one"))
+        with running(site.broker.settings(), site.state, site.topic, **job) as second:
+            statuses = first.status, second.status
+            second.until(lambda: all(s.has_caught_up and len(s.lag) == 2 for s in statuses))
+            handed_out += [item for status in statuses for item in Handout(status, 600).assign(400, "two")]
     assert sorted(handed_out) == sorted(f"r{n}" for n in range(400))
 
 

@@ -115,7 +115,7 @@ def test_a_fresh_state_takes_over_with_higher_versions(tmp_path):
 
 @pytest.mark.parametrize("group", [None, "g"])
 @pytest.mark.parametrize("version", [1, 2**60])
-def test_another_writer_s_records_are_replaced_at_once_or_at_the_next_start(tmp_path, version, group):
+def test_another_writer_s_records_are_replaced_at_once_or_when_told_to(tmp_path, version, group):
     cluster, job, rests = log_of(EVENTS), quick_job(tmp_path, group=group), [lambda: None] * 4
 
     def rival():
@@ -125,6 +125,9 @@ def test_another_writer_s_records_are_replaced_at_once_or_at_the_next_start(tmp_
     with pytest.raises(Superseded) if version > 1 else nullcontext():
         run_until_idle(cluster, job, *rests, rival, *rests)
     if version > 1:
+        with pytest.raises(Superseded):
+            run_until_idle(cluster, job, *rests)
+        run_until_idle(cluster, quick_job(tmp_path, group=group, resume_from_earliest=True), *rests)
         run_until_idle(cluster, job, *rests)
     last = {record.key: msgpack.unpackb(record.value) for record in cluster.records("ratings.posteriors")}
     assert last[b"i0"]["version"] > version and last[b"i0"]["n_ratings"] == 5
@@ -136,7 +139,7 @@ def test_a_long_catch_up_publishes_no_item_with_clearly_fewer_ratings(tmp_path):
     before = len(cluster.records("ratings.posteriors"))
     run_until_idle(cluster, quick_job(tmp_path / "new", batch=100, slice=30, catch_up_lag=0, hold_s=0))
     since = cluster.records("ratings.posteriors")[before:]
-    assert {msgpack.unpackb(record.value)["n_ratings"] for record in since} == {4, 5}
+    assert {msgpack.unpackb(record.value)["n_ratings"] for record in since} == {5}
     assert_published(posteriors(cluster), load_engines(tmp_path / "new"))
 
 

@@ -15,7 +15,7 @@ from tests.daemon.support import T0, counts, crowd, latest, wait_for
 
 EVENTS = crowd(50, per_item=6)
 LATE = {"item": "i0", "worker": "late", "label": 1, "ts": T0 + 10**6}
-REFUSED = r"would replace \d+ of the posteriors.*--resume-from-earliest"
+REFUSED = r"would replace the results.*--resume-from-earliest"
 
 
 def where(site, state, grouped=False, **changes):
@@ -65,7 +65,7 @@ def test_a_new_state_stops_if_old_ratings_have_expired(site, grouped):
 def test_a_replay_of_what_is_left_replaces_posteriors_only_if_told_to(site):
     expire_all(site)
     site.send([LATE])
-    with pytest.raises(StreamraschError, match=r"'i0' has 6 there, and 1 here"):
+    with pytest.raises(StreamraschError, match=r"'i0' has 6 votes there, and 1 here"):
         replayed(**where(site, "replayed", out_prefix=site.topic))
     replayed(**where(site, "replayed"))
     with pytest.raises(StreamraschError, match=REFUSED):
@@ -75,14 +75,17 @@ def test_a_replay_of_what_is_left_replaces_posteriors_only_if_told_to(site):
     assert published_counts(site) == counts(EVENTS) | {"i0": 1}
 
 
-def test_on_a_topic_made_again_it_stops_only_when_an_old_item_is_rated(site):
+def test_a_few_items_that_are_gone_keep_their_posteriors_and_stop_it_if_rated(site):
     with site.broker.admin() as admin:
         admin.delete_topics([site.topic])
     wait_for(lambda: not patiently(site.cluster.describe, site.topic))
     site.broker.topic(2, site.topic)
     site.send([LATE | {"item": "new"}])
+    with pytest.raises(StreamraschError, match="300 of 300 votes there are on items not here"):
+        run_until_it_fails(**where(site, "new"))
+    site.send([event for event in EVENTS if event["item"] != "i0"])
     with running(**where(site, "new")) as daemon:
-        daemon.has_read(1)
+        daemon.until(lambda: "new" in published_counts(site) and daemon.status.idle)
     with pytest.raises(StreamraschError, match=REFUSED), running(**where(site, "new")) as daemon:
         daemon.has_read(0)
         site.send([LATE])
@@ -98,10 +101,49 @@ def test_another_job_s_prefix_ends_the_command_with_status_1(site, site_with):
     other, before = site_with(1), outputs(site)
     other.send(EVENTS[:100])
     process = other.run("--out-prefix", site.topic)
-    assert process.wait(90) == 1 and "from fewer ratings" in process.log()
+    assert process.wait(90) == 1 and "with poorer ones" in process.log()
     with pytest.raises(StreamraschError, match="is on another scale there"):
         run_until_it_fails(**where(site, "wider", scale=Scale("0..5")))
     assert outputs(site) == before
+
+
+@pytest.mark.parametrize("grouped", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_another_job_publishes_nothing_and_leaves_the_daemon_running(site, site_with, grouped):
+    other = site_with(2)
+    other.send([event | {"item": "x" + event["item"]} for event in crowd(100)])
+    eager = {"out_prefix": site.topic, "batch": 50, "hold_s": 0}
+    with running(**where(site, "old")) as daemon:
+        daemon.has_read(0)
+        before = outputs(site)
+        for state, scale, why in (("same", "1..5", "items not here"), ("wider", "0..5", "another scale")):
+            with pytest.raises(StreamraschError, match=why):
+                run_until_it_fails(**where(other, state, grouped, scale=Scale(scale), **eager))
+        assert outputs(site) == before
+        site.send([LATE])
+        daemon.has_read(1)
+
+
+@pytest.mark.parametrize(
+    ("event", "undo", "why"),
+    [
+        ({"op": "gold", "item": "i1", "label": 1}, {"label": None}, "'i1' has gold there"),
+        ({"op": "ban", "worker": "w1"}, {"op": "unban"}, "'w1' is banned there"),
+    ],
+)
+def test_a_new_state_stops_if_gold_or_a_ban_has_expired(site, event, undo, why):
+    site.send([event])
+    with running(**where(site, "old")) as daemon:
+        daemon.has_read(1)
+    expire_all(site)
+    site.send(EVENTS)
+    before = outputs(site)
+    for _ in range(2):  # the first may have left a checkpoint
+        with pytest.raises(StreamraschError, match=why):
+            run_until_it_fails(**where(site, "new", batch=20, checkpoint_every_s=0))
+    assert outputs(site) == before
+    site.send([event | undo])  # to lift it is no loss
+    with running(**where(site, "new")) as daemon:
+        daemon.until(lambda: daemon.status.idle and daemon.status.posteriors)
 
 
 def test_the_backfill_goes_through_though_bans_and_forgets_leave_fewer_ratings(site):
@@ -121,7 +163,9 @@ def test_the_backfill_goes_through_though_bans_and_forgets_leave_fewer_ratings(s
     ("first_is_a_group", "second_is_a_group"),
     [(False, False), *(pytest.param(*pair, marks=pytest.mark.slow) for pair in [(1, 0), (0, 1), (1, 1)])],
 )
-def test_of_two_daemons_on_a_prefix_the_earlier_stops(site_with, first_is_a_group, second_is_a_group):
+def test_of_two_daemons_on_a_prefix_the_earlier_stops_for_good(
+    site_with, first_is_a_group, second_is_a_group
+):
     site, events = site_with(2), crowd(200)
     site.send(events[:200])
     with ExitStack() as stack:
@@ -134,6 +178,8 @@ def test_of_two_daemons_on_a_prefix_the_earlier_stops(site_with, first_is_a_grou
             wait_for(lambda: all(member.status.posteriors for member in members))
             second = stack.enter_context(running(**where(site, "second", second_is_a_group, model="rasch")))
             wait_for(lambda: all(member.has_stopped for member in members))
+        with pytest.raises(Superseded):  # as when a supervisor restarts it
+            run_until_it_fails(**where(site, "first", first_is_a_group))
         second.has_read(len(events))
 
         def the_second_s_results_stand():

@@ -157,7 +157,7 @@ class TestSettings:
         before = site.read("posteriors")
         compact(site, site.topic)
         for start in (replayed, run_until_it_fails):
-            with pytest.raises(StreamraschError, match="from fewer ratings"):
+            with pytest.raises(StreamraschError, match=r"votes there, and \d+ here"):
                 start(site.broker.settings(), site.state, site.topic, out_prefix=site.topic)
         assert site.read("posteriors") == before
 

@@ -35,7 +35,7 @@ def daemon(broker, job, lease_s):
     stop = threading.Event()
     with closing(connect(broker.settings())) as cluster, ThreadPoolExecutor(1) as thread:
         loop = Loop(cluster, job)
-        with closing(Poster(cluster, job, loop.status)) as poster:
+        with closing(Poster(cluster, job)) as poster:
             console, running = web.Console(poster, lease_s=lease_s), thread.submit(loop.run, stop)
             try:
                 with web.serve(loop.status, ("127.0.0.1", 0), "sesame", console) as url:

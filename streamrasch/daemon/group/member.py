@@ -115,7 +115,7 @@ class Member:
         # At once, since a shard that was just taken over has new versions, and would stop the other writer too.
         if (version := self._view.rival_version) is not None:
             self._view.rival_version = None
-            self.for_each_shard(lambda shard: shard.publish_again(version))
+            self.for_each_shard(lambda shard: shard.publish_again(version, self._view.is_superseded))
             give_way_or_go_on(self._job, self._view.is_superseded)
         return has_news
 
@@ -254,9 +254,9 @@ class Member:
                 self._reports.assign(unsaved.ends[job.workers].offsets if self._counts_reports else {})
                 self._reports_read = 0
             undo.pop_all()
-        homes = self._homes.of(Ids.of(list(unsaved.votes)))
+        homes = self._homes.of(Ids.of(list(unsaved.posteriors)))
         for partition, state, sink, folder in zip(partitions, states, sinks, folders, strict=True):
-            own = replace(unsaved, votes=dict(compress(unsaved.votes.items(), homes == partition)))
+            own = replace(unsaved, posteriors=dict(compress(unsaved.posteriors.items(), homes == partition)))
             shard = Shard(self._context, state, own, sink, folder, partition)
             assert state.progress.relay is not None
             strays = Strays(self._context, partition, shard, state.progress.relay, self._route, self._view)
