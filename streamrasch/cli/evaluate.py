@@ -1,6 +1,7 @@
 """`streamrasch evaluate`: scores against truth, beside simple baselines."""
 
 from collections import Counter
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ from streamrasch.cli.fitting import fit_each, gold_files, read_files, say, stack
 from streamrasch.cli.label import STDOUT, check_outputs
 from streamrasch.engine import Engine
 from streamrasch.errors import InputError, quote
-from streamrasch.files import read_truth, write_table
+from streamrasch.files import read_item_table, write_table
+from streamrasch.files.item_tables import LABEL, QUESTION
 from streamrasch.files.writer import atomic
 
 _HEADINGS = {"error": "error", "mae": "MAE", "log_loss": "log loss", "ece": "ECE"}
@@ -56,9 +58,13 @@ def evaluate(
     if plot:
         _check_plot(plot)
     questions = read_files(files, levels, read_options, gold)
-    known, truth_summary = read_truth(truth, questions, read_options)
+    columns, scale = [LABEL] if "" in questions else [LABEL, QUESTION], next(iter(questions.values())).scale
+    table = read_item_table([truth], replace(read_options, sheet=None), columns, scale)
+    known = {
+        name: questions[name].code_gold(rows) for name, rows in table.by_question(list(questions)).items()
+    }
     fits = fit_each(questions, lambda _, scale: Engine(scale, model, target, max_ratings))
-    say(truth_summary)
+    say(table.summary)
 
     methods: dict[str, dict[str, Scored]] = {}
     unscored: dict[str, Counter[str]] = {}

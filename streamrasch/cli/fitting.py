@@ -13,7 +13,6 @@ from streamrasch.events import Events, Op
 from streamrasch.files import Ratings, ReadOptions, Summary, read_questions
 from streamrasch.files.doubts import many_replaced
 from streamrasch.files.progress_bar import progress
-from streamrasch.files.side_files import read_gold_alone, unguarded
 from streamrasch.scale import Scale
 
 #: Decorator that adds `--gold`. The command gets `gold`, a tuple of paths: each round of `review` leaves a file.
@@ -63,8 +62,6 @@ def read_files(
     dont_know = read_options.dont_know
     scale = None if levels is None else Scale(levels, dont_know)
     own = {name: Scale(levels, dont_know) for name, levels in options.question_levels().items()}
-    if not files:
-        return read_gold_alone(gold, scale, read_options, own)
     return read_questions(files, scale, read_options, gold, own)
 
 
@@ -72,7 +69,7 @@ def gold_of(questions: Mapping[str, Ratings]) -> tuple[dict[str, Events], Summar
     """The events of the gold files for each question, and the summary that they share, if there are any."""
     read = {name: ratings.gold() for name, ratings in questions.items() if ratings.has_gold}
     summary = next((summary for _, summary in read.values()), None)
-    return {name: unguarded(events) for name, (events, _) in read.items()}, summary
+    return {name: events for name, (events, _) in read.items()}, summary
 
 
 def fit_each(

@@ -10,8 +10,7 @@ from streamrasch.cli import options, sources
 from streamrasch.cli.fitting import say, say_of, stacked
 from streamrasch.cli.label import STDOUT, check_outputs
 from streamrasch.errors import InputError
-from streamrasch.files import write_table
-from streamrasch.files.side_files import has_labels
+from streamrasch.files import ReadOptions, read_item_table, write_table
 
 
 @click.command()
@@ -54,7 +53,7 @@ def review(source: sources.Source, n: int, sample: str | None, out: Path | None)
 
 def _check_unfilled(out: Path) -> None:
     try:
-        is_filled = has_labels(out)
+        is_filled = out.is_file() and out.stat().st_size and read_item_table([out], ReadOptions()).has_labels
     except InputError as error:
         raise InputError(
             f"{out} may hold an expert's labels, so give another name as --out ({error})"

@@ -135,13 +135,12 @@ def saying_when_compiling() -> AbstractContextManager:
 def load_gold(path: Path | None, scale: "Scale") -> "Events | None":
     if path is None:
         return None
-    from streamrasch.files import read_gold  # pyarrow is slow to load
-    from streamrasch.files.side_files import unguarded
+    from streamrasch.files import read_events  # pyarrow is slow to load
 
-    events, summary = read_gold(path, scale)
+    events, summary = read_events([], scale, gold=[path]).gold()
     for line in str(summary).splitlines():
         log.info("gold: %s", line.strip())
-    return unguarded(events)
+    return events
 
 
 def stop_on_signals() -> threading.Event:

@@ -9,7 +9,7 @@ from streamrasch.cli import options, reading
 from streamrasch.cli.fitting import gold_files, gold_of, read_files, say
 from streamrasch.errors import InputError
 from streamrasch.events import Events
-from streamrasch.files import read_items
+from streamrasch.files import read_item_table
 from streamrasch.files.doubts import count_replaced, many_replaced
 from streamrasch.files.progress_bar import progress
 from streamrasch.kafka.connect import connect
@@ -59,10 +59,7 @@ def send(
     if items == "-" and "-" in (*files, *gold):
         raise InputError("standard input (-) can be read only once")
     with closing(connect(kafka)) as cluster:
-        registrations: list[Events] = []
-        if items:
-            registrations, report = read_items(items, read_options)
-            say(report)
+        registrations = _registrations(items, read_options) if items else []
         by_topic = _read_by_topic(topic, files, levels, read_options, gold) if files or gold else {}
         for name, (scale, batches) in (by_topic or {topic: (_ANY_SCALE, [])}).items():
             with progress("Sending") as show:
@@ -70,6 +67,17 @@ def send(
                     cluster, name, partitions, registrations + batches, scale, message_format, show
                 )
             say(f"Sent {sent:,} event{'' if sent == 1 else 's'} to the topic {name}.")
+
+
+def _registrations(path: str, read_options: reading.ReadOptions) -> list[Events]:
+    table = read_item_table([path], replace(read_options, label=None, where=()), columns=())
+    found = [Events.registrations(batch.events.item) for batch in table.batches if len(batch.events)]
+    if not found:
+        raise InputError(f"{path}: it lists no items")
+    for events in found:
+        table.summary.accept(events)
+    say(table.summary)
+    return found
 
 
 def _read_by_topic(

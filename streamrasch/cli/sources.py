@@ -17,9 +17,9 @@ from streamrasch.daemon.progress import load_engines
 from streamrasch.engine import Engine, Stopping
 from streamrasch.errors import InputError, quote
 from streamrasch.events import Events
-from streamrasch.files import ReadOptions
+from streamrasch.files import ReadOptions, read_item_table, read_questions
+from streamrasch.files.item_tables import LABEL, QUESTION
 from streamrasch.files.names import listing
-from streamrasch.files.side_files import read_gold_alone, read_groups
 from streamrasch.scale import Scale
 
 
@@ -65,7 +65,8 @@ class Source:
                 f"there is no file {quote(by)}. A state keeps no columns, so with --state, "
                 "--by names a file of item,group"
             )
-        groups = read_groups(by, self.read_options) if by else None
+        plain = ReadOptions(encoding=self.read_options.encoding)
+        groups = read_item_table([by], plain, (LABEL, QUESTION)).by_item() if by else None
         saved = states.saved_questions(root)
         questions = [Question(name, load_engines(folder), groups) for name, folder in saved.items()]
         for engine in (engine for question in questions for engine in question.engines):
@@ -93,7 +94,7 @@ class Source:
     def _add_gold(self, questions: list[Question]) -> None:
         """It is added in memory only, since a daemon may be using the folder."""
         scales = {question.name: question.engines[0].scale for question in questions}
-        found = read_gold_alone(self.gold, questions[0].engines[0].scale, self.read_options, scales)
+        found = read_questions([], questions[0].engines[0].scale, self.read_options, self.gold, scales)
         if len(found) == len(scales) == 1 and "" in (*found, *scales):  # only one side names its question
             found = dict(zip(scales, found.values(), strict=True))
         if "" in scales and len(found) > 1:

@@ -96,6 +96,10 @@ class CodedColumn:
     def of_ids(cls, ids: Ids) -> "CodedColumn":
         return cls.of(from_ids(ids))
 
+    @classmethod
+    def repeat(cls, text: str, n: int) -> "CodedColumn":
+        return cls([text], np.zeros(n, np.int32))
+
     def take(self, rows: np.ndarray) -> "CodedColumn":
         return CodedColumn(self.texts, self.index[rows], self.lists_all_options)
 

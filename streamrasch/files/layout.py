@@ -1,6 +1,6 @@
 """What the layouts have in common. A layout says where a table's items, workers, answers and times are."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -23,7 +23,7 @@ class Candidates(NamedTuple):
     worker: Ids
     answer: CodedColumn
     time: pa.Array | None
-    sample: CodedColumn | None = None  # only a gold file has this
+    fields: Mapping[str, CodedColumn] = {}  # any other columns that are kept, by name
     is_wide: bool = False
 
 

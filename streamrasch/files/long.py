@@ -240,7 +240,7 @@ def _question(
             raise InputError(f"it has {problem}. Pick one with --label: {listing(titles, _QUESTIONS_SHOWN)}")
         if not options.label and platform.name == "Label Studio" and "wascancelled" in map(fold, names):
             # The export holds no answer at all, as when every annotation was cancelled. Read it as blanks.
-            return "(none)", lambda block: CodedColumn([""], np.zeros(len(block.lines), np.int32))
+            return "(none)", lambda block: CodedColumn.repeat("", len(block.lines))
 
     if wanted and one_hot:
         return wanted, one_hot

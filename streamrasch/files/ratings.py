@@ -25,6 +25,7 @@ from streamrasch.ids import Ids
 from streamrasch.scale import Scale
 
 _UNKNOWN = -2  # the code of an answer that is not on the scale
+_GUARD = re.compile(r"^'(?=\s*[=+\-@])")  # what `writer` puts before an id that a spreadsheet would run
 _MEND_THE_GOLD = (
     "Leaving out a true label would bias the rest, so correct it, or give the scale with --levels"
 )
@@ -94,12 +95,10 @@ class Ratings:
                 answers = as_levels
             how = "as levels" if answers is as_levels else "as raw numbers, cut by --bins"
             file.summary.notes.append(f"  its labels are taken {how}")
-        events = _concat([self._code(batch, answers) for batch in batches])
-        # A row with no item, such as the header of a saved pandas Series, is not lost for its label.
-        if any(fate == "rejected" and why != "missing_field" for fate, why in file.summary.reasons):
+        events = _unguarded(_concat([self._code(batch, answers) for batch in batches]))
+        if ("rejected", "unknown_label") in file.summary.reasons:
             lines = [*file.summary.notes, *file.summary.details(), *self._own_levels()]
             raise InputError("\n".join([f"some true labels cannot be read. {_MEND_THE_GOLD}", *lines]))
-        file.check()
         items = events.item.texts()
         if conflicts := len(set(zip(items, events.answer.tolist(), strict=True))) - len(set(items)):
             file.summary.notes.append(
@@ -155,11 +154,11 @@ class Ratings:
         raise InputError("\n".join(lines) + batches[0].file.hint())
 
     def _note_groups(self, batch: Screened) -> None:
-        if batch.group is None:
+        if (groups := batch.fields.get("by")) is None:
             return
         items = CodedColumn.of_ids(batch.events.item)
-        for pair in np.unique(items.index.astype(np.int64) << 32 | batch.group.index).tolist():
-            item, group = items.texts[pair >> 32], batch.group.texts[pair & 0xFFFFFFFF]
+        for pair in np.unique(items.index.astype(np.int64) << 32 | groups.index).tolist():
+            item, group = items.texts[pair >> 32], groups.texts[pair & 0xFFFFFFFF]
             if item and group and self.groups.setdefault(item, group) != group:
                 raise InputError(
                     f"the item {quote(item)} has both {quote(self.groups[item])} and {quote(group)} for --by. "
@@ -235,6 +234,16 @@ def _drain(batches: list[Screened]) -> Iterator[Screened]:
         while batches:
             show(1 - len(batches) / total)
             yield batches.pop()
+
+
+def _unguarded(gold: Events) -> Events:
+    """The gold with its ids as they were before `review` wrote them as CSV. Its rows are those with a `sample`."""
+    if not gold.sample.any():
+        return gold
+    rows = zip(gold.item.texts(), gold.sample.tolist(), strict=True)
+    return replace(
+        gold, item=Ids.of([_GUARD.sub("", item) if is_marked else item for item, is_marked in rows])
+    )
 
 
 def _concat(parts: list[Events]) -> Events:

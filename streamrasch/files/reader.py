@@ -6,17 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
-import numpy as np
-
 from streamrasch.errors import InputError, quote
-from streamrasch.events import Events
 from streamrasch.files import doubts, label_studio
 from streamrasch.files.answers import Answers
+from streamrasch.files.item_tables import LABEL, QUESTION, SAMPLE, ItemTable, read_item_table
 from streamrasch.files.names import listing
 from streamrasch.files.ratings import Ratings, infer_scale
 from streamrasch.files.read_options import ReadOptions
-from streamrasch.files.scanning import scan, short_names
-from streamrasch.files.screening import InputFile, Screened
+from streamrasch.files.scanning import rating_readings, scan, short_names
+from streamrasch.files.screening import InputFile, Screened, rows_of
 from streamrasch.files.summary import Summary
 from streamrasch.records import MAX_QUESTIONS
 from streamrasch.scale import Scale
@@ -24,45 +22,24 @@ from streamrasch.scale import Scale
 Path = str | os.PathLike[str]
 
 
-class RatingFiles(Ratings):
-    """The events in some files that hold one question. `read_events` makes one."""
-
-    def __init__(
-        self,
-        paths: Iterable[Path],
-        scale: Scale | None,
-        options: ReadOptions,
-        gold: Iterable[Path] = (),
-        with_sample: bool = True,
-    ) -> None:
-        paths, gold, summary = list(paths), list(gold), Summary()
-        _check_paths(paths, gold)
-        known = _scan_gold(gold, scale, options, with_sample, has_questions=False)
-        super().__init__(_scan_all(paths, scale, options, summary), known, scale, options, summary)
-
-
 def read_events(
     paths: Iterable[Path],
     scale: Scale | None = None,
     options: ReadOptions | None = None,
     gold: Iterable[Path] = (),
-) -> RatingFiles:
+) -> Ratings:
     """Read ratings and other events from files of any supported format and layout.
 
     Args:
         paths: The files, which count as one. "-" is standard input.
         scale: The levels of the answers. With None, they are inferred from the files.
         options: What the files do not show by themselves, such as unusual column names.
-        gold: A file of known true labels, if any. `RatingFiles.gold` gives its events.
+        gold: A file of known true labels, if any. `Ratings.gold` gives its events.
     """
-    return RatingFiles(paths, scale, options or ReadOptions(), gold)
-
-
-def read_gold(
-    path: Path, scale: Scale, options: ReadOptions | None = None, with_sample: bool = True
-) -> tuple[Events, Summary]:
-    """The `item,label` rows of a gold or truth file, as gold events. Truth needs no `sample` column."""
-    return RatingFiles([], scale, options or ReadOptions(), [path], with_sample).gold()
+    paths, gold, options, summary = list(paths), list(gold), options or ReadOptions(), Summary()
+    _check_paths(paths, gold)
+    known = _gold_beside(gold, scale, options).batches
+    return Ratings(_scan_all(paths, scale, options, summary), known, scale, options, summary)
 
 
 def read_questions(
@@ -75,28 +52,32 @@ def read_questions(
     """Like `read_events`, for files that may hold several questions. If they hold one, its name is "".
 
     `own_scales` has the scales of those questions that do not share `scale`. All questions share one summary,
-    and have to be iterated one after the other.
+    and have to be iterated one after the other. With no `paths`, the questions are those that the gold has labels for.
     """
     paths, gold, own_scales, summary = list(paths), list(gold), own_scales or {}, Summary()
     _check_paths(paths, gold)
+    if not paths:
+        return _questions_of(
+            read_item_table(gold, options, (LABEL, SAMPLE, QUESTION), scale), scale, options, own_scales
+        )
     only = (options.label or "").rpartition(".")[2]
     scale = own_scales.get(only, scale) if not options.question else scale
     batches = _scan_all(paths, scale, options, summary)
     if not options.question and "," not in (options.label or ""):
         if only not in own_scales:
             summary.notes += doubts.unused_levels(own_scales, [])
-        known = _scan_gold(gold, scale, options, True, has_questions=False)
+        known = _gold_beside(gold, scale, options).batches
         return {"": Ratings(batches, known, scale, options, summary)}
     first = next(batches)
     if first.question is None:  # The comma is part of a column's name, or lists the columns of a wide table.
-        known = _scan_gold(gold, scale, options, True, has_questions=False)
+        known = _gold_beside(gold, scale, options).batches
         return {"": Ratings(chain([first], batches), known, scale, options, summary)}
 
     by_question = _by_question(chain([first], batches))
     if not by_question:
         raise InputError("\n".join(["no rating is left, so there is no question", str(summary)]))
     summary.notes += doubts.unused_levels(own_scales, list(by_question))
-    gold_by_question = _gold_by_question(_scan_gold(gold, scale, options, True, True), list(by_question))
+    gold_by_question = _gold_beside(gold, scale, options, QUESTION).by_question(list(by_question))
     questions = {}
     for name, own in by_question.items():
         known, own_scale = gold_by_question[name], own_scales.get(name, scale)
@@ -109,15 +90,18 @@ def read_questions(
     return questions
 
 
-def read_truth(
-    path: Path, questions: Mapping[str, Ratings], options: ReadOptions
-) -> tuple[dict[str, Events], Summary]:
-    """Each question's true labels, on the scale of its ratings."""
-    scale = next(iter(questions.values())).scale
-    batches = _scan_gold([path], scale, options, with_sample=False, has_questions="" not in questions)
-    by_question = {"": batches} if "" in questions else _gold_by_question(batches, list(questions))
-    truth = {name: ratings.code_gold(by_question[name]) for name, ratings in questions.items()}
-    return truth, batches[0].file.summary
+def _questions_of(
+    gold: ItemTable, scale: Scale | None, options: ReadOptions, own_scales: Mapping[str, Scale]
+) -> dict[str, Ratings]:
+    if not gold.has_labels:
+        raise InputError("the gold has no label yet; fill in its label column")
+    is_one_question = all(batch.question is None for batch in gold.batches)
+    by_question = {"": gold.batches} if is_one_question else _by_question(gold.batches)
+    return {
+        name: Ratings([], own, own_scales.get(name, scale), options, Summary(), name)
+        for name, own in by_question.items()
+        if replace(gold, batches=own).has_labels
+    }
 
 
 def _check_paths(paths: list[Path], gold: list[Path]) -> None:
@@ -137,22 +121,13 @@ def _scan_all(
         InputFile(path, summary, name=name, all_paths=texts)
         for path, name in zip(texts, short_names(texts), strict=True)
     ]
-    batches = chain.from_iterable(scan(file, options, answers) for file in files)
+    batches = chain.from_iterable(scan(file, options, answers, rating_readings) for file in files)
     return label_studio.with_one_name_each(batches, summary) if len(files) > 1 else batches
 
 
-def _scan_gold(
-    paths: list[Path], scale: Scale | None, options: ReadOptions, with_sample: bool, has_questions: bool
-) -> list[Screened]:
-    options, summary = (
-        replace(options, sheet=None, pattern=None, wide=None, worker=None),
-        Summary(is_truth=True),
-    )
-    files = [
-        InputFile(os.fspath(path), summary, True, with_sample=with_sample, has_questions=has_questions)
-        for path in paths
-    ]
-    return [batch for file in files for batch in scan(file, options, Answers.of(scale, options))]
+def _gold_beside(paths: list[Path], scale: Scale | None, options: ReadOptions, *columns: str) -> ItemTable:
+    """Gold that comes with ratings, whose workbook `--sheet` is meant for."""
+    return read_item_table(paths, replace(options, sheet=None), (LABEL, SAMPLE, *columns), scale)
 
 
 def _by_question(batches: Iterable[Screened]) -> dict[str, list[Screened]]:
@@ -169,32 +144,7 @@ def _by_question(batches: Iterable[Screened]) -> dict[str, list[Screened]]:
                 f"there are more than {MAX_QUESTIONS} questions, such as {listing(list(names), 3)}. "
                 "Does --question name the items?"
             )
-    return {name: _rows_of(name, read) for name in names}
-
-
-def _rows_of(question: str, batches: list[Screened]) -> list[Screened]:
-    """Each question counts its own good and bad rows, so that one with the wrong levels cannot hide."""
-    files = {id(batch.file): replace(batch.file, good=0, bad=0) for batch in batches}
-    own = []
-    for batch in batches:
-        if batch.question is not None:
-            batch = batch.take(np.flatnonzero(batch.question.where({question, ""}.__contains__)))
-        own.append(replace(batch, file=files[id(batch.file)]))
-        own[-1].file.good += len(batch.lines)
-    return own
-
-
-def _gold_by_question(batches: list[Screened], questions: list[str]) -> dict[str, list[Screened]]:
-    for batch in batches:
-        batch.file.check()
-        if batch.question is not None and (other := batch.question.where(lambda q: q not in questions)).any():
-            example = f"{quote(batch.question.texts[batch.question.index[other][0]])} has no ratings"
-            batch.file.drop("left out", "another question", batch.lines[other], example)
-    if batches and batches[0].question is None and len(questions) > 1:
-        batches[0].file.summary.notes.append(
-            "  Warning: it has no question column, so each of its labels counts for every question"
-        )
-    return {name: _rows_of(name, batches) for name in questions}
+    return {name: rows_of(name, read) for name in names}
 
 
 def _shared_if_too_few(

@@ -10,11 +10,12 @@ from itertools import chain
 import numpy as np
 
 from streamrasch.errors import InputError, quote
+from streamrasch.events import Op
 from streamrasch.files import doubts, platforms
 from streamrasch.files.answers import Answers
 from streamrasch.files.arrow import CodedColumn
 from streamrasch.files.counts import counts_layout
-from streamrasch.files.gold import gold_layout, gold_options
+from streamrasch.files.delimited import read_delimited
 from streamrasch.files.hints import hint
 from streamrasch.files.layout import Layout, MissingColumn, find_flagged, joined_ids
 from streamrasch.files.long import LongLayout, long_layout
@@ -26,7 +27,7 @@ from streamrasch.files.names import (
     listing,
 )
 from streamrasch.files.nested import Unfolding, rooted
-from streamrasch.files.opening import open_table
+from streamrasch.files.opening import TextReader, open_table
 from streamrasch.files.progress_bar import progress
 from streamrasch.files.raw_table import Block, RawTable
 from streamrasch.files.read_options import ReadOptions
@@ -40,6 +41,11 @@ from streamrasch.records.rules import Filter
 
 _VALUES_SHOWN = 10
 
+#: Says how a table is read, from its first block.
+Planner = Callable[[InputFile, RawTable, Block, ReadOptions, Answers], list["Reading"]]
+#: Chooses a table's layout from its first block. The last argument lists the columns with other roles.
+LayoutChooser = Callable[[RawTable, Block, ReadOptions, list[int]], Layout]
+
 
 def short_names(paths: Sequence[str]) -> list[str]:
     """Each file's name without its ending or, where that confuses two files, with what tells them apart."""
@@ -51,11 +57,17 @@ def short_names(paths: Sequence[str]) -> list[str]:
     return next(names for names in spellings if len(set(names)) == len(set(whole)))
 
 
-def scan(file: InputFile, options: ReadOptions, answers: Answers) -> Iterator[Screened]:
+def scan(
+    file: InputFile,
+    options: ReadOptions,
+    answers: Answers,
+    plan: Planner,
+    read_text: TextReader = read_delimited,
+) -> Iterator[Screened]:
     """Open a file, choose its layout, and screen each of its blocks."""
     name = display_name(file.path)
     with (
-        open_table(file.path, options, answers.without_pattern()) as (table, fraction_read),
+        open_table(file.path, options, answers.without_pattern(), read_text) as (table, fraction_read),
         progress(f"Reading {name}") as show,
     ):
         file.unit = table.unit
@@ -67,10 +79,10 @@ def scan(file: InputFile, options: ReadOptions, answers: Answers) -> Iterator[Sc
                 if table.has_header and not table.is_json
                 else "it is empty"
             )
-        if not file.is_gold:
+        if file.op == Op.RATE:
             file.hint = partial(hint, file.all_paths, table, first, options, answers)
         try:
-            readings = _readings(file, table, first, options, answers)
+            readings = plan(file, table, first, options, answers)
         except InputError as error:
             raise InputError(f"{error}{file.hint()}") from None
         file.summary.notes += [f"{name}: {reading.description}" for reading in readings]
@@ -88,26 +100,30 @@ def scan(file: InputFile, options: ReadOptions, answers: Answers) -> Iterator[Sc
         file.summary.notes += [f"  {warning}" for warning in readings[0].unmet_filters()]
 
 
-def _readings(
-    file: InputFile, table: RawTable, first: Block, options: ReadOptions, answers: Answers
-) -> list["_Reading"]:
-    """One reading of the table for each of the questions that `--label` lists, or just one."""
+def questions_in(table: RawTable, options: ReadOptions) -> dict[str | None, str | None]:
+    """Each question that `--label` lists, with its part of that flag. A lone question has no name."""
     labels = flag_parts(table.names, options.label) if options.label else []
-    questions: dict[str | None, str | None] = {None: options.label}
-    if len(labels) > 1 and not options.wide:
-        paths = [rooted(label, table.names) or Path(label, (label,)) for label in labels]
-        questions = dict(zip(question_names(paths), labels, strict=True))
-        if options.question and not file.is_gold:
-            raise InputError("give --question, or several questions in --label, but not both")
-    if file.is_gold:
-        options, questions = gold_options(table, first, options, questions, file.has_questions)
+    if len(labels) < 2 or options.wide:
+        return {None: options.label}
+    paths = [rooted(label, table.names) or Path(label, (label,)) for label in labels]
+    return dict(zip(question_names(paths), labels, strict=True))
+
+
+def rating_readings(
+    file: InputFile, table: RawTable, first: Block, options: ReadOptions, answers: Answers
+) -> list["Reading"]:
+    """One reading of the table for each of the questions that `--label` lists, or just one."""
+    questions = questions_in(table, options)
+    if len(questions) > 1 and options.question:
+        raise InputError("give --question, or several questions in --label, but not both")
+    labels = list(filter(None, questions.values()))
     return [
-        _Reading(file, table, first, replace(options, label=label), answers, question, labels)
+        Reading(file, table, first, replace(options, label=label), answers, question, labels)
         for question, label in questions.items()
     ]
 
 
-class _Reading:
+class Reading:
     """How a table's blocks become screened rows, for one question of `--label` or for the only one."""
 
     def __init__(
@@ -119,6 +135,7 @@ class _Reading:
         answers: Answers,
         question: str | None,
         labels: list[str],
+        choose_layout: LayoutChooser | None = None,
     ) -> None:
         self._file, self._question = file, question
         rater = (options.worker or "").lower()
@@ -145,7 +162,7 @@ class _Reading:
         self._questions = find_flagged(names, options.question, "--question") if options.question else []
         self._groups = find_flagged(names, options.by, "--by") if options.by else []
         taken = [*self._unmet, *self._questions, *self._groups]
-        self._layout = self._choose_layout(first, options, answers, taken)
+        self._layout = (choose_layout or partial(self._rating_layout, answers))(table, first, options, taken)
         self.description = self._layout.description
         if self._raters:
             self.description += f", worker = {'none' if file.is_unnamed else listing([file.name])}"
@@ -172,7 +189,9 @@ class _Reading:
                 self._file.authors += platforms.authors(self._table.names, block)
             question = self._texts(block, self._questions, cells.row)
             if self._question is not None:
-                question = CodedColumn([self._question], np.zeros(len(cells.row), np.int32))
+                question = CodedColumn.repeat(self._question, len(cells.row))
+            if groups := self._texts(block, self._groups, cells.row):
+                cells = cells._replace(fields={"by": groups})
             yield screen(
                 self._file,
                 self._table,
@@ -182,7 +201,6 @@ class _Reading:
                 self._passes(block),
                 self._raters,
                 question,
-                self._texts(block, self._groups, cells.row),
             )
         self._first_unfolded = []
 
@@ -191,13 +209,11 @@ class _Reading:
             name, values = quote(self._table.names[at]), listing(list(seen), _VALUES_SHOWN)
             yield f"Warning: --where leaves out every row. The values of {name} include: {values}"
 
-    def _choose_layout(
-        self, first: Block, options: ReadOptions, answers: Answers, taken: list[int]
+    def _rating_layout(
+        self, answers: Answers, table: RawTable, first: Block, options: ReadOptions, taken: list[int]
     ) -> Layout:
         """Try the table as a long one, and as a wide one if a column is missing or `--wide` says so."""
-        table, has_workers = self._table, self._raters is None
-        if self._file.is_gold:
-            return gold_layout(table, first, options, self._file.with_sample, taken)
+        has_workers = self._raters is None
         if options.wide == "counts":
             return counts_layout(table, first, options, answers, taken)
         try:

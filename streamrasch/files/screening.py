@@ -1,8 +1,8 @@
 """Screening: the checks on a block's rows that can be made before the scale is known."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,17 +33,19 @@ class InputFile:
 
     path: str
     summary: Summary
-    is_gold: bool = False
+    op: Op = Op.RATE  # what its rows are, unless they are events and say so themselves
     unit: str = "line"
     good: int = 0
     bad: int = 0
     name: str = ""  # short, but unlike that of any other file in the run
     is_unnamed: bool = False  # whether its workers are made up
-    with_sample: bool = True  # whether a gold file's `sample` is read
-    has_questions: bool = False  # whether a gold file is for several questions
     all_paths: Sequence[str] = ()  # of every file of ratings in the run
     hint: Callable[[], str] = str  # gives advice to add to an error
     authors: list[tuple[str, str, str, str]] = field(default_factory=list)  # see `platforms.authors`
+
+    @property
+    def is_gold(self) -> bool:
+        return self.op == Op.GOLD
 
     def drop(self, fate: str, reason: str, lines: np.ndarray, example: str = "") -> None:
         self.summary.drop(fate, reason, display_name(self.path), self.unit, lines, example)
@@ -71,12 +73,25 @@ class Screened:
     answer: CodedColumn
     lines: np.ndarray
     question: CodedColumn | None = None
-    group: CodedColumn | None = None
+    fields: Mapping[str, CodedColumn] = field(default_factory=dict)  # see `Candidates`
 
     def take(self, rows: np.ndarray) -> "Screened":
-        question, group = (column and column.take(rows) for column in (self.question, self.group))
+        question = self.question and self.question.take(rows)
+        fields = {name: column.take(rows) for name, column in self.fields.items()}
         answer = self.answer.take(rows).compact()
-        return Screened(self.file, self.events.take(rows), answer, self.lines[rows], question, group)
+        return Screened(self.file, self.events.take(rows), answer, self.lines[rows], question, fields)
+
+
+def rows_of(question: str, batches: list[Screened]) -> list[Screened]:
+    """Each question counts its own good and bad rows, so that one with the wrong levels cannot hide."""
+    files = {id(batch.file): replace(batch.file, good=0, bad=0) for batch in batches}
+    own = []
+    for batch in batches:
+        if batch.question is not None:
+            batch = batch.take(np.flatnonzero(batch.question.where({question, ""}.__contains__)))
+        own.append(replace(batch, file=files[id(batch.file)]))
+        own[-1].file.good += len(batch.lines)
+    return own
 
 
 def screen(
@@ -88,12 +103,11 @@ def screen(
     passes: np.ndarray | None,
     raters: Callable[[Ids], Ids] | None,
     question: CodedColumn | None,
-    group: CodedColumn | None,
 ) -> Screened:
     """Count and drop what is empty, is left out by a filter or the platform, or has a bad id or time.
 
     `passes` marks the block's rows that the filters take. `raters` gives the workers from the items, for a
-    file that names none. `question` and `group` have an entry for each of the cells.
+    file that names none. `question` has an entry for each of the cells.
     """
     lines, n = block.lines[cells.row], len(cells.row)
     keep = np.ones(n, bool)
@@ -115,8 +129,8 @@ def screen(
         rows = sorted(row for row, fault in block.faults.items() if fault.reason == reason)
         drop(np.isin(cells.row, rows), "rejected", reason, block.faults[rows[0]].detail)
 
-    op = np.full(n, Op.GOLD if file.is_gold else Op.RATE, np.uint8)
-    if block.op is not None and not file.is_gold:
+    op = np.full(n, file.op, np.uint8)
+    if block.op is not None and file.op == Op.RATE:
         op = block.op[cells.row]
     item_size, worker_size = cells.item.stops - cells.item.starts, cells.worker.stops - cells.worker.starts
     no_answer = cells.answer.where(lambda cell: not cell)
@@ -131,7 +145,7 @@ def screen(
         drop(no_answer & (worker_size == 0) & (op == Op.RATE), "blank", "")
     if not table.is_json and (is_wide or file.is_gold) and _ends_in_totals(table, block):
         drop(cells.row == cells.row[-1], "left out", "a row of totals")
-    for at, title in enumerate(table.names):
+    for at, title in enumerate(table.names if file.op != Op.REGISTER else ()):
         if verdicts := LEFT_OUT.get(fold(title)):
             status = CodedColumn.of(block.column(at))
             why = np.array([verdicts.get(cell.lower(), "") for cell in status.texts])
@@ -165,11 +179,11 @@ def screen(
         worker = worker._replace(stops=np.where(has_worker, worker.stops, worker.starts))
     since = np.zeros(n, np.int64) if block.since is None else block.since[cells.row]
     sample = np.zeros(n, np.uint8) if block.sample is None else block.sample[cells.row]
-    if cells.sample is not None:
-        sample = np.array([*map(sample_or_unmarked, cells.sample.texts)], np.uint8)[cells.sample.index]
+    if marks := cells.fields.get("sample"):
+        sample = np.array([*map(sample_or_unmarked, marks.texts)], np.uint8)[marks.index]
     events = Events(op, item, worker, np.zeros(n, np.int8), ts, since, sample)
     file.good += int(keep.sum())
-    batch = Screened(file, events, cells.answer, lines, question, group)
+    batch = Screened(file, events, cells.answer, lines, question, cells.fields)
     return batch if keep.all() else batch.take(keep)
 
 

@@ -36,11 +36,11 @@ class Summary:
     """Counts the rows by fate, and prints as the report that ends a command.
 
     Each row has one fate, so `counts` adds up to `read`. In a wide table, each cell counts as a row.
-    `is_truth` is for a gold or truth file, which has fewer fates.
+    A table keyed by item, such as a gold file, has fewer fates.
     """
 
-    def __init__(self, is_truth: bool = False) -> None:
-        self.is_truth = is_truth
+    def __init__(self, is_item_table: bool = False) -> None:
+        self.is_item_table = is_item_table
         self.counts: Counter[str] = Counter()
         self.reasons: dict[tuple[str, str], Reason] = {}  # by fate and reason
         self.notes: list[str] = []
@@ -81,7 +81,7 @@ class Summary:
             self.counts[fate] += int(which.sum())
 
     def _kinds(self, op: np.ndarray, answer: np.ndarray) -> dict[str, int]:
-        if self.is_truth:
+        if self.is_item_table:
             return {"used": len(op)}
         is_rating = op == Op.RATE
         n_ratings, n_gold = int(is_rating.sum()), int((op == Op.GOLD).sum())
@@ -109,7 +109,7 @@ class Summary:
 
     def __str__(self) -> str:
         fates = ["used", "replaced", "blank", "don't know", "rejected"]
-        if self.is_truth:
+        if self.is_item_table:
             fates = ["used", "blank", "rejected"]
         rarer = ["gold", "repeated", "other events", "left out", "empty"]
         fates += [fate for fate in rarer if self.counts[fate]]

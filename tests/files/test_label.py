@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streamrasch.events import Sample
-from streamrasch.files import read_events, read_gold, text, write_table, writer
+from streamrasch.files import read_events, text, write_table, writer
 from streamrasch.scale import Scale
 from tests.files.samples import HEADER, SCALE, VOTES, crowd, crowd_with_a_copy, json_lines, table
 from tests.support import ROOT, read_rows
@@ -177,14 +177,14 @@ def test_gold_files(label, tmp_path, gold):
 )
 def test_a_gold_file_says_how_each_item_was_chosen(tmp_path, gold):
     (tmp_path / "gold").write_text(gold)
-    events, _ = read_gold(tmp_path / "gold", Scale("1..5"))
+    events, _ = read_events([], Scale("1..5"), gold=[tmp_path / "gold"]).gold()
     assert (events.item.texts(), events.answer.tolist()) == (["i0", "i1", "i2"], [4, 3, 2])
     assert events.sample.tolist() == [Sample.RANDOM, Sample.PICKED, Sample.UNMARKED]
 
 
 def test_a_column_named_sample_may_hold_the_items(tmp_path):
     (tmp_path / "gold").write_text("sample,label\ni0,5\ni1,4\n")
-    events, _ = read_gold(tmp_path / "gold", Scale("1..5"))
+    events, _ = read_events([], Scale("1..5"), gold=[tmp_path / "gold"]).gold()
     assert (events.item.texts(), events.sample.tolist()) == (["i0", "i1"], [Sample.UNMARKED] * 2)
 
 

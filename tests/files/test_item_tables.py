@@ -5,15 +5,15 @@ import pytest
 
 from streamrasch.errors import InputError
 from streamrasch.events import Op
-from streamrasch.files import ReadOptions, read_events, read_items
+from streamrasch.files import ReadOptions, read_events, read_item_table
 from streamrasch.scale import Scale
 
 IDS = ["my photo.jpg", "007", "a,b"]
 
 
 def listed(path, **options):
-    batches, _ = read_items(str(path), ReadOptions(**options))
-    return [item for events in batches for item in events.item.texts()]
+    table = read_item_table([path], ReadOptions(**options), columns=())
+    return [item for batch in table.batches for item in batch.events.item.texts()]
 
 
 @pytest.mark.parametrize(
@@ -40,11 +40,28 @@ def test_a_column_with_an_unusual_name(tmp_path, save):
         listed(path)
 
 
-@pytest.mark.parametrize(("text", "cause"), [("item\n", "no items"), (f"a\n{'b' * 5000}\n", "line 2")])
+@pytest.mark.parametrize(("text", "cause"), [("item\n", "empty"), (f"a\n{'b' * 5000}\n", "line 2")])
 def test_a_bad_list_is_refused(tmp_path, text, cause):
     (tmp_path / "items").write_text(text)
     with pytest.raises(InputError, match=cause):
         listed(tmp_path / "items")
+
+
+def test_a_list_keeps_items_that_look_like_totals_or_rejected_work(tmp_path):
+    (tmp_path / "items").write_text('item,AssignmentStatus,label\na,Rejected,1\ntotal,Approved,"[1, 2]"\n')
+    assert listed(tmp_path / "items") == ["a", "total"]
+
+
+def test_columns_are_read_by_their_names(tmp_path):
+    (path := tmp_path / "p.csv").write_text(
+        "question,item,label,p_1,p_2\ntone,a,1,0.9,0.1\nharm,a,2,0.2,0.8\n"
+    )
+    table = read_item_table([path], ReadOptions(where=("question=harm",)), ["p_1", "p_2"])
+    assert [table.by_item(name) for name in ("p_1", "p_2")] == [{"a": "0.2"}, {"a": "0.8"}]
+    (tone,) = read_item_table([path], ReadOptions(), ["question", "p_2"]).by_question(["tone"])["tone"]
+    assert tone.fields["p_2"].counts() == {"0.1": 1}
+    with pytest.raises(InputError, match="no column 'p_3'"):
+        read_item_table([path], ReadOptions(), ["p_3"])
 
 
 @pytest.mark.parametrize("ratings", ["", '{"item": "b", "worker": "w", "label": 1}\n'])
