@@ -223,6 +223,6 @@ def _explained(faults: list[Rejected], value: Any) -> Rejected:
     if len(faults) > 1:
         detail += f" (the first of {len(faults)} faults)"
     if first.reason == "missing_field":
-        paths = dict.fromkeys(quote(path) for path, _ in islice(paths_in(value), _PATHS_SHOWN))
+        paths = dict.fromkeys(map(quote, islice(paths_in([value]), _PATHS_SHOWN)))
         detail += f"; --item, --worker and --label take paths, and it has {', '.join(paths) or 'none'}"
     return Rejected(first.reason, detail)

@@ -14,8 +14,8 @@
 `reader` then sorts the rows by question. For each one, `ratings` finds the scale, `answers` turns each answer into
 one of its levels, and the result is `Events` for the engine.
 
-`summary` counts what became of every row along the way. `doubts` warns of guesses that may be wrong, and `hints`
-suggests flags for a file that cannot be read. `writer` stands apart, and writes the results.
+`summary` counts what became of every row along the way. `doubts` warns of guesses that may be wrong.
+`writer` stands apart, and writes the results.
 `item_tables` reads tables keyed by item, such as gold, through the same steps and with a layout of its own.
 """
 

@@ -31,6 +31,7 @@ _ROWS_SAMPLED = 100
 _ROWS_COMPARED = 12  # So few rows of any column fit in memory.
 _REPEATS_BEYOND_CHANCE = 6  # With fewer second ratings of an item, raters may well agree on them all.
 _QUESTIONS_SHOWN = 300  # in an error message
+_WITHOUT_WORKERS = ", or pass --worker none if the raters have no names, or --worker @file if each has a file"
 
 
 @dataclass
@@ -124,7 +125,7 @@ def _exactly_one(names: Sequence[str], found: list[int], role: str) -> list[int]
     if not found:
         raise MissingColumn(
             f"it has no {role} column. Its columns are: {listing(names)}. Name one with --{role}"
-            + (", or pass --worker none if the raters have no names" if role == "worker" else "")
+            + (_WITHOUT_WORKERS if role == "worker" else "")
         )
     return found
 

@@ -7,6 +7,7 @@ need to know nothing of paths.
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,10 @@ import pyarrow.compute as pc
 from streamrasch.errors import InputError, Rejected, quote
 from streamrasch.files.answers import is_blank
 from streamrasch.files.arrow import CodedColumn, from_numpy, to_ids
-from streamrasch.files.names import find_named, find_usual, flag_parts
+from streamrasch.files.names import find_named, find_usual, flag_parts, listing
 from streamrasch.files.raw_table import Block, RawTable, block_rows, check_text_size, id_cells, text_cells
 from streamrasch.files.read_options import ReadOptions
-from streamrasch.records.paths import Fan, Path
+from streamrasch.records.paths import Fan, Path, paths_in
 from streamrasch.records.selection import Selection, may_be_decimal, may_be_list
 from streamrasch.records.values import ABSENT, opened
 from streamrasch.scale import Scale
@@ -28,6 +29,7 @@ _ROW_NUMBER = "(row number)"
 _NO_PATH = Path("", ("\0",))  # stands in for the label where a layout finds that by itself
 _ID_ROLES = ("item", "worker", "question")
 _ROWS_PROBED = 200
+_ROWS_LISTED, _COLUMNS_LISTED, _PATHS_LISTED = 30, 100, 100
 _MAX_RATINGS_IN_BLOCK = 1 << 22  # Parquet can pack far more into a few bytes than memory holds.
 
 
@@ -51,6 +53,16 @@ def rooted(text: str, names: Sequence[str]) -> Path | None:
         if (path := Path.parse(inner)).steps[0] in names:
             return Path(text, path.steps)
     return None
+
+
+def path_listing(table: RawTable, first: Block) -> str:
+    """A line for an error that lists the table's paths, or "" if it has only plain columns."""
+    head, paths = first.head(_ROWS_LISTED), list[str]()
+    for at, name in enumerate(table.names[:_COLUMNS_LISTED]):
+        paths += islice(paths_in(head.values(at)[:_ROWS_LISTED], name or "*", 1), _PATHS_LISTED)
+    if set(paths) <= set(table.names):
+        return ""
+    return f"\n--item, --worker and --label take paths. Its paths are: {listing(paths, _PATHS_LISTED, 200)}"
 
 
 class Unfolding:

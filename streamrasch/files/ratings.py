@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -15,7 +14,6 @@ from streamrasch.events import NO_ANSWER, Events, Op
 from streamrasch.files import doubts
 from streamrasch.files.answers import PLACEHOLDER, Answers
 from streamrasch.files.arrow import CodedColumn
-from streamrasch.files.hints import pattern_for
 from streamrasch.files.names import display_name, listing
 from streamrasch.files.progress_bar import progress
 from streamrasch.files.read_options import ReadOptions
@@ -146,12 +144,13 @@ class Ratings:
         if not isinstance(inferred, InputError):
             return inferred
         files = listing(list(dict.fromkeys(display_name(batch.file.path) for batch in batches)))
-        advice = "--bins cuts numbers into levels, and --missing names a code for no answer"
-        if not self._options.pattern and (pattern := pattern_for(cells, answers)):
-            advice = f"Or take the level out of each text, with --pattern {shlex.quote(pattern)}"
+        advice = (
+            "--bins cuts numbers into levels, --missing names a code for no answer, and --pattern takes the "
+            "level out of a longer text"
+        )
         warnings = [note for note in self.summary.notes if "Warning" in note]
         lines = [f"{files}: {inferred}. {advice}", *self._own_levels(), *warnings, *self.summary.details()]
-        raise InputError("\n".join(lines) + batches[0].file.hint())
+        raise InputError("\n".join(lines) + batches[0].file.list_paths())
 
     def _note_groups(self, batch: Screened) -> None:
         if (groups := batch.fields.get("by")) is None:

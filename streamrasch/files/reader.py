@@ -118,8 +118,7 @@ def _scan_all(
 ) -> Iterator[Screened]:
     answers, texts = Answers.of(scale, options), [os.fspath(path) for path in paths]
     files = [
-        InputFile(path, summary, name=name, all_paths=texts)
-        for path, name in zip(texts, short_names(texts), strict=True)
+        InputFile(path, summary, name=name) for path, name in zip(texts, short_names(texts), strict=True)
     ]
     batches = chain.from_iterable(scan(file, options, answers, rating_readings) for file in files)
     return label_studio.with_one_name_each(batches, summary) if len(files) > 1 else batches

@@ -16,7 +16,6 @@ from streamrasch.files.answers import Answers
 from streamrasch.files.arrow import CodedColumn
 from streamrasch.files.counts import counts_layout
 from streamrasch.files.delimited import read_delimited
-from streamrasch.files.hints import hint
 from streamrasch.files.layout import Layout, MissingColumn, find_flagged, joined_ids
 from streamrasch.files.long import LongLayout, long_layout
 from streamrasch.files.names import (
@@ -26,7 +25,7 @@ from streamrasch.files.names import (
     fold,
     listing,
 )
-from streamrasch.files.nested import Unfolding, rooted
+from streamrasch.files.nested import Unfolding, path_listing, rooted
 from streamrasch.files.opening import TextReader, open_table
 from streamrasch.files.progress_bar import progress
 from streamrasch.files.raw_table import Block, RawTable
@@ -80,11 +79,11 @@ def scan(
                 else "it is empty"
             )
         if file.op == Op.RATE:
-            file.hint = partial(hint, file.all_paths, table, first, options, answers)
+            file.list_paths = partial(path_listing, table, first)
         try:
             readings = plan(file, table, first, options, answers)
         except InputError as error:
-            raise InputError(f"{error}{file.hint()}") from None
+            raise InputError(f"{error}{file.list_paths()}") from None
         file.summary.notes += [f"{name}: {reading.description}" for reading in readings]
         warnings: list[str] = []
         for block in chain([first], table.blocks):

@@ -1,7 +1,7 @@
 """Screening: the checks on a block's rows that can be made before the scale is known."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -39,8 +39,7 @@ class InputFile:
     bad: int = 0
     name: str = ""  # short, but unlike that of any other file in the run
     is_unnamed: bool = False  # whether its workers are made up
-    all_paths: Sequence[str] = ()  # of every file of ratings in the run
-    hint: Callable[[], str] = str  # gives advice to add to an error
+    list_paths: Callable[[], str] = str  # gives a line to add to an error
     authors: list[tuple[str, str, str, str]] = field(default_factory=list)  # see `platforms.authors`
 
     @property
@@ -60,7 +59,7 @@ class InputFile:
             details = "\n".join([*self.summary.notes, *warnings, *self.summary.details()])
             raise InputError(
                 f"{display_name(self.path)}: {self.bad} of {self.bad + self.good} rows are bad, so the "
-                f"options are probably wrong; check --levels, the columns and --pattern.\n{details}{self.hint()}"
+                f"options are probably wrong; check --levels, the columns and --pattern.\n{details}{self.list_paths()}"
             )
 
 

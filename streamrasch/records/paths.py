@@ -1,10 +1,11 @@
 """Paths, which say where a value lies in a record: `task.id`, `choices[0].text`, `votes[].value`, `votes.*`."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from streamrasch.errors import InputError, Rejected, quote
@@ -20,7 +21,10 @@ _STEP = re.compile(
 )
 _PLAIN_NAME = re.compile(r"[^.,\[\]]+")
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
-_MEMBERS_SHOWN = 20  # how many members of a list or a map `paths_in` looks at
+_NUMBER = re.compile(r"-?[\d.]+")
+# `paths_in` looks at this many members of each list or map, and at this many values for each path.
+_MEMBERS_SEEN, _VALUES_SEEN = 20, 500
+_MAX_KEYS_NAMED = 5  # A larger map to which `*` applies is listed only so.
 
 
 class Fan(Enum):
@@ -77,20 +81,46 @@ def split_paths(text: str) -> list[str]:
     return [part.strip() for part in _COMMA_OUTSIDE_BRACKETS.split(text)]
 
 
-def paths_in(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """The path of each scalar in a value, with the scalar. Long lists and maps are only sampled."""
+def paths_in(values: Iterable[Any], prefix: str = "", depth: int = 0) -> Iterator[str]:
+    """The paths that lead into these values, for a message. There may be very many, so take only the first."""
+    members: dict[Any, list[Any]] = {}
+    elements, has_scalar = [], False
+    for value in map(_opened_or_whole, islice(values, _VALUES_SEEN) if depth < MAX_DEPTH else ()):
+        if isinstance(value, dict):
+            for key, inner in islice(value.items(), _MEMBERS_SEEN if depth else None):
+                members.setdefault(key, []).append(inner)
+        elif isinstance(value, list):
+            elements += value[:_MEMBERS_SEEN]
+        else:
+            has_scalar |= value not in (None, "")
+    if prefix and (has_scalar or not (members or elements)):
+        yield prefix
+    if elements:
+        yield from paths_in(elements, f"{prefix}[]", depth + 1)
+    if depth and len(members) > 1 and _are_alike(list(members.values())):
+        yield from paths_in(chain.from_iterable(members.values()), f"{prefix}.*", depth + 1)
+        if len(members) > _MAX_KEYS_NAMED:
+            return
+    for key, inner in members.items():
+        step = f".{key}" if _PLAIN_NAME.fullmatch(str(key)) else f'["{key}"]'
+        yield from paths_in(inner, (prefix + step).removeprefix("."), depth + 1)
+
+
+def _opened_or_whole(value: Any) -> Any:
     try:
-        value = opened(value)
+        return opened(value)
     except Rejected:
-        return
-    if depth == MAX_DEPTH:
-        return
-    if isinstance(value, dict):
-        for key, inner in islice(value.items(), _MEMBERS_SHOWN if depth else None):
-            step = f".{key}" if _PLAIN_NAME.fullmatch(str(key)) else f'["{key}"]'
-            yield from paths_in(inner, (prefix + step).removeprefix("."), depth + 1)
-    elif isinstance(value, list):
-        for inner in value[:_MEMBERS_SHOWN]:
-            yield from paths_in(inner, f"{prefix}[]", depth + 1)
-    else:
-        yield prefix, value
+        return value
+
+
+def _are_alike(members: list[list[Any]]) -> bool:
+    """Whether a map's keys hold one kind of thing, as the votes of several raters do, so that `*` applies."""
+
+    def kind(value: Any) -> Any:
+        if isinstance(value, dict):
+            return frozenset(value)
+        return list if isinstance(value, list) else float if _NUMBER.fullmatch(str(value)) else str(value)
+
+    kinds = [{kind(value) for value in values if value is not None} for values in members]
+    counts = Counter(chain.from_iterable(kinds))
+    return bool(counts) and all(any(counts[one] > 1 for one in own) for own in kinds if own)

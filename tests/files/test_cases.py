@@ -48,22 +48,17 @@ def test_case(run, case):
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "paths"),
     [
-        "argilla_v1.jsonl",
-        "judge_brackets.csv",
-        "judgebench.json",
-        "lewidi_joined.json",
-        "list_per_row.jsonl",
-        "openai_batch.jsonl",
-        "parallel_lists.parquet",
-        "prodigy_choice.jsonl",
-        "zooniverse.csv",
+        ("argilla_v1.jsonl", {"external_id", "quality[].user_id", "quality[].value"}),
+        ("judgebench.json", {"instances[].id", "instances[].annotations.clarity.individual_human_scores[]"}),
+        ("list_per_row.jsonl", {"helpfulness[]"}),
+        ("openai_batch.jsonl", {"response.body.model", "response.body.choices[].message.content"}),
+        ("parallel_lists.parquet", {"annotators[]", "ratings[]"}),
+        ("zooniverse.csv", {"subject_ids", "annotations[].value"}),
     ],
 )
-def test_the_error_suggests_a_command_that_works(run, name):
+def test_the_error_lists_the_paths(run, name, paths):
     refusal = run("label", FOLDER / name)
-    assert refusal.refused("Try: streamrasch label")
-    result = run(*shlex.split(refusal.err.partition("Try: streamrasch")[2]))
-    assert len(result.rows) == 4
-    assert result.counts["used"] == (11 if "prodigy" in name else 12)
+    assert refusal.refused("--label", "Its paths are: ")
+    assert paths <= set(refusal.err.partition("Its paths are: ")[2].strip().split(", "))

@@ -1,18 +1,14 @@
-"""What the reader suggests for a file that it cannot read, and what it says where a guess may be wrong."""
+"""What the reader says of a file that it cannot read, and where a guess may be wrong."""
 
 import json
 import re
-import shlex
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streamrasch.files.answers import Answers
-from streamrasch.files.hints import pattern_for
 from streamrasch.kafka.memory import MemoryCluster
-from streamrasch.records.rules import AnswerRules
 from tests.files.samples import table
 
 CASES = Path(__file__).with_name("cases")
@@ -24,40 +20,25 @@ CRITERIA = table(
 )
 
 
-def suggested(refusal):
-    assert refusal.refused("Try: streamrasch label")
-    return shlex.split(refusal.err.partition("Try: streamrasch")[2])
+def test_one_judge_of_three_writes_words(label):
+    content = table([(item, who, f"[RESULT] {n}" if who == "cy" else n) for item, who, n in VOTES])
+    assert label(content).refused("--pattern")
+    assert label(content, "--pattern", r"(\d+)$").counts == {"read": 12, "used": 12}
 
 
-@pytest.mark.parametrize(
-    ("text", "answer"),
-    [
-        ("Score: 3.5", "3.5"),
-        ("Score: 3-4", "3-4"),
-        ("Score: -1", "-1"),
-        ("Rating (1-5): 4", "4"),
-        ("Score: 2. A score of 5 needs sources.", "2"),
-        ("**Score:** 2. Score 5 needs sources.", "2"),
-        ("Grade - 4", "4"),
-        ("[RESULT] 4", "4"),
-        ("Fine. [[3.5]]", "3.5"),
-        ("I say 3.5/5", "3.5"),
-    ],
-)
-def test_a_suggested_pattern_takes_the_whole_verdict_and_keeps_bare_levels(text, answer):
-    rules = AnswerRules(pattern=pattern_for([text, "1", "2"], Answers(None, None, ())))
-    assert [rules.answer(cell) for cell in (text, "1")] == [answer, "1"]
+def test_the_error_tells_of_a_file_for_each_rater(run):
+    assert run("label", CASES / "doccano_ra.jsonl", CASES / "doccano_rb.jsonl").refused("--worker @file")
 
 
-def test_one_judge_of_three_writes_words(label, run):
-    rows = [(item, who, f"[RESULT] {n}" if who == "cy" else n) for item, who, n in VOTES]
-    assert run(*suggested(label(table(rows)))).counts == {"read": 12, "used": 12}
-
-
-def test_a_file_for_each_rater_is_suggested_as_that(run):
-    words = suggested(run("label", CASES / "doccano_ra.jsonl", CASES / "doccano_rb.jsonl"))
-    assert "@file" in words
-    assert run(*words).counts == {"read": 8, "used": 8}
+@pytest.mark.parametrize("spell", [str, lambda n: {"score": n}, lambda n: "good" if n > 2 else "bad"])
+def test_a_map_of_raters_is_listed_with_a_star(label, spell):
+    document = {item: {"text": {"q": item, "a": "x"}, "votes": {}} for item, _, _ in VOTES}
+    for item, who, n in VOTES:
+        document[item]["votes"][who] = spell(n)
+    error = label(json.dumps(document)).err
+    (path,) = re.findall(r"\w+\.\*[.\w]*", error)
+    levels = ("--levels", "bad,good") if spell(1) == "bad" else ()
+    assert label(json.dumps(document), "--label", path, *levels).counts == {"read": 12, "used": 12}
 
 
 def test_potato_keeps_the_answer_under_a_changing_key(run):
@@ -65,8 +46,9 @@ def test_potato_keeps_the_answer_under_a_changing_key(run):
         record = {"id": item, "text": "x", "label_annotations": {"polite": {f"scale_{n}": str(n)}}}
         with open(f"{who}.jsonl", "a") as file:
             print(json.dumps(record), file=file)
-    words = suggested(run("label", "ann.jsonl", "bob.jsonl", "cy.jsonl"))
-    assert run(*words).counts == {"read": 12, "used": 12}
+    command, path = ["label", "ann.jsonl", "bob.jsonl", "cy.jsonl"], "label_annotations.polite.*"
+    assert run(*command).refused(path)
+    assert run(*command, "--label", path, "--worker", "@file").counts == {"read": 12, "used": 12}
 
 
 @pytest.fixture
@@ -78,15 +60,10 @@ def two_tasks():
     return table(rows, ("user_name", "user_id", "created_at", "annotations", "subject_ids"))
 
 
-def test_prose_does_not_make_spaces_the_separator(label, two_tasks, run):
-    refusal = label(two_tasks)
-    assert refusal.refused("Its columns are: user_name, user_id")
-    assert run(*suggested(refusal)).counts == {"read": 24, "used": 24}
-
-
-def test_a_suggestion_keeps_the_flags_that_were_given(label, two_tasks, run):
-    flags = ["--label", "annotations[0].value", "--item", "subject_ids", "--missing", "5"]
-    assert run(*suggested(label(two_tasks, *flags))).counts == {"read": 12, "used": 11, "blank": 1}
+def test_prose_does_not_make_spaces_the_separator(label, two_tasks):
+    assert label(two_tasks).refused("Its columns are: user_name, user_id", "annotations[].task")
+    flags = "--item subject_ids --worker user_id --label annotations[].value --question annotations[].task"
+    assert label(two_tasks, *flags.split()).counts == {"read": 24, "used": 24}
 
 
 @pytest.mark.parametrize("n", [1, 2])
@@ -146,9 +123,11 @@ def test_a_parallel_list_of_statuses(run, name, each):
 
 
 @pytest.mark.parametrize("asked", ["Your name", "Comments"])
-def test_a_form_with_no_email_and_two_answers_in_one_second(label, run, asked):
+def test_a_form_with_no_email_and_two_answers_in_one_second(label, asked):
     rows = [("5/13/2024 14:00:10", "amy", 1, 3), ("5/13/2024 14:00:10", "ben", 2, 3)]
-    result = run(*suggested(label(table(rows, ("Timestamp", asked, "Clip 1", "Clip 2")))))
+    form = table(rows, ("Timestamp", asked, "Clip 1", "Clip 2"))
+    assert label(form).refused("--wide workers")
+    result = label(form, "--wide", "workers")
     assert result.counts == {"read": 4, "used": 4}
     assert ("named by Your name" in result.err) == (asked == "Your name")
 

@@ -244,7 +244,7 @@ def test_a_refusal_in_place_of_json_is_rejected(label):
 
 def test_annotations_alone_do_not_make_label_studio(label):
     records = json_lines({"id": r["id"], "annotations": r["votes"]} for r in LISTS)
-    assert label(records).refused("annotations[].by", "--label 'annotations[].value'")
+    assert label(records).refused("annotations[].by", "annotations[].value")
 
 
 def test_lists_whose_rows_share_a_prompt_get_a_warning(label):
