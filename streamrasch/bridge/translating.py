@@ -16,8 +16,7 @@ from streamrasch.kafka.batch import Record, Records
 from streamrasch.messages.codec import packer
 from streamrasch.messages.decoding import MAX_FUTURE_MS
 from streamrasch.records import MAX_QUESTIONS, Mapping, Row, Skipped, question_topic
-from streamrasch.records.naming import question_names
-from streamrasch.records.paths import Path, paths_in, split_paths
+from streamrasch.records.paths import paths_in
 from streamrasch.scale import Scale
 from streamrasch.timestamps import parse_time
 
@@ -73,9 +72,7 @@ class Translator:
         self._reads_events = not route.mapping.has_paths  # The records may be the product's own events.
         self._is_unnamed = route.mapping.is_unnamed
         self._expects_tombstones = not self._passes_through
-        labels = [Path.parse(text) for text in split_paths(route.mapping.label or "label")]
-        #: The questions that `--label` names. Where it names only one, that is "".
-        self.questions = question_names(labels) if len(labels) > 1 else [""]
+        self.questions = route.mapping.questions
         self._changes = ChangeReader(route.mapping, self.questions, self._scales, self._unpack)
 
     def translate(self, records: Records, now_ms: int) -> Translated:

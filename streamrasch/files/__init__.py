@@ -4,7 +4,8 @@
 
 1. `opening` tells the format from the first bytes. `delimited` (CSV), `json_rows` or `typed` (Parquet and
    Excel) reads it into a `RawTable`: named columns, which come in blocks of rows.
-2. If a flag is a path, or a column holds lists, `nested` unfolds the table into one with a row for each rating.
+2. `Mapping.bind` turns the flags into paths, as it does for a topic. If a path leads inside a column, or a column
+   holds lists, `nested` unfolds the table into one with a row for each rating.
 3. A `layout` is worked out, that is, where the items, workers, answers and times are. A `long` table has a row
    for each rating, a `wide` one has a cell for each, and one of `counts` has a cell for each level.
    `names` knows the usual column names, and `platforms` those of annotation tools.

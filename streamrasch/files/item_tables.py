@@ -27,10 +27,10 @@ from streamrasch.files.names import (
     is_index,
     listing,
 )
-from streamrasch.files.nested import rooted
+from streamrasch.files.nested import Columns, rooted
 from streamrasch.files.raw_table import Block, RawTable
 from streamrasch.files.read_options import ReadOptions
-from streamrasch.files.scanning import Reading, questions_in, scan
+from streamrasch.files.scanning import Reading, scan
 from streamrasch.files.screening import InputFile, Screened, rows_of
 from streamrasch.files.summary import Summary
 from streamrasch.files.text import Lines
@@ -134,10 +134,10 @@ def _readings(
         return has(test.path) and find_named(names, test.path) != find_usual(names, "gold")
 
     where, item = tuple(filter(applies, options.where)), options.item if has(options.item) else None
-    labels = questions_in(table, options)
-    own: dict[str | None, str | None] = {name: label for name, label in labels.items() if name and has(label)}
+    labels = flag_parts(names, options.label or "") if LABEL in columns else []
+    has_own = len(labels) > 1 and any(map(has, labels))
     asking = [name for name in (options.question, QUESTION) if name and name != item and has(name)]
-    question = asking[0] if columns and asking and len(names) > 2 and not own else None
+    question = asking[0] if columns and asking and len(names) > 2 and not has_own else None
     if question and QUESTION not in columns:
         # One question is being read, and the file may serve others too. The flags tell which one it is.
         asked = {options.label, *(value for test in Filter.parse(options.where) for value in test.wanted)}
@@ -146,15 +146,12 @@ def _readings(
         }
         where += tuple(f"{question}={name}" for name in found & asked)
         question = None
-    only = options.label if None in labels and find_named(names, options.label or "\0") else None
-    # With no column of labels, there are no lists of them to unfold, as in a wide table.
-    options = ReadOptions(
-        item=item, question=question, where=where, wide=None if LABEL in columns else "items"
-    )
-    layout, paths = partial(_item_layout, columns), list(filter(None, labels.values()))
+    label = options.label if has_own or (len(labels) == 1 and find_named(names, labels[0] or "\0")) else None
+    options = ReadOptions(item=item, label=label, question=question, where=where)
     return [
-        Reading(file, table, first, replace(options, label=label), answers, name, paths, layout)
-        for name, label in (own or {None: only}).items()
+        Reading(file, table, first, options, answers, binding, partial(_item_layout, columns))
+        for binding in options.bind(Columns(names, has_label=LABEL in columns))
+        if not binding.name or has(binding.label.text)
     ]
 
 

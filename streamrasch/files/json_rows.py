@@ -23,8 +23,7 @@ from streamrasch.files.raw_table import Block, RawTable, block_rows, id_cells, t
 from streamrasch.files.read_options import ReadOptions
 from streamrasch.files.text import Lines
 from streamrasch.files.typed import as_text
-from streamrasch.records.paths import Fan, Path, Step, split_paths
-from streamrasch.records.rules import Filter
+from streamrasch.records.paths import Fan, Path, Step
 from streamrasch.scale import Scale
 
 MAX_DOCUMENT_CHARS = 1 << 29
@@ -54,12 +53,8 @@ def read_json(lines: Lines, options: ReadOptions) -> RawTable:
 
 def _paths(options: ReadOptions) -> list[Path]:
     """The paths in the flags that go inside a field. They say what the records are, so nothing is guessed."""
-    flags = filter(
-        None, (options.item, options.worker, options.label, options.time, options.question, options.by)
-    )
-    texts = [text for flag in flags for text in split_paths(flag)]
     paths = []
-    for text in texts + [condition.path for condition in Filter.parse(options.where)]:
+    for text in options.texts:
         with suppress(InputError):  # It may be the name of a column.
             paths.append(Path.parse(text))
     return [path for path in paths if len(path.steps) > 1]

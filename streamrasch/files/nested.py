@@ -6,7 +6,7 @@ need to know nothing of paths.
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -20,14 +20,13 @@ from streamrasch.files.arrow import CodedColumn, from_numpy, to_ids
 from streamrasch.files.names import find_named, find_usual, flag_parts, listing
 from streamrasch.files.raw_table import Block, RawTable, block_rows, check_text_size, id_cells, text_cells
 from streamrasch.files.read_options import ReadOptions
+from streamrasch.records.mapping import Binding
 from streamrasch.records.paths import Fan, Path, paths_in
 from streamrasch.records.selection import Selection, may_be_decimal, may_be_list
 from streamrasch.records.values import ABSENT, opened
 from streamrasch.scale import Scale
 
 _ROW_NUMBER = "(row number)"
-_NO_PATH = Path("", ("\0",))  # stands in for the label where a layout finds that by itself
-_ID_ROLES = ("item", "worker", "question")
 _ROWS_PROBED = 200
 _ROWS_LISTED, _COLUMNS_LISTED, _PATHS_LISTED = 30, 100, 100
 _MAX_RATINGS_IN_BLOCK = 1 << 22  # Parquet can pack far more into a few bytes than memory holds.
@@ -55,6 +54,25 @@ def rooted(text: str, names: Sequence[str]) -> Path | None:
     return None
 
 
+@dataclass
+class Columns:
+    """The schema of a table, for `Mapping.bind`."""
+
+    names: Sequence[str]
+    has_label: bool = True  # False where no one column holds the answers, as in a wide table
+
+    def has(self, name: str) -> bool:
+        return name.lower() in map(str.lower, self.names)
+
+    def find(self, role: str, flag: str | None) -> list[Path]:
+        if role == "label" and not self.has_label:
+            return []
+        if flag:  # What is no path is left to the layout, which may know it as a platform's question.
+            return [rooted(text, self.names) or Path(text, (text,)) for text in flag_parts(self.names, flag)]
+        usual = [self.names[at] for at in find_usual(self.names, role)]
+        return [Path(usual[0], (usual[0],))] if len(usual) == 1 else []
+
+
 def path_listing(table: RawTable, first: Block) -> str:
     """A line for an error that lists the table's paths, or "" if it has only plain columns."""
     head, paths = first.head(_ROWS_LISTED), list[str]()
@@ -72,9 +90,7 @@ class Unfolding:
         source: The table as the file has it.
         first: Its first block, which shows whether columns hold lists.
         options: The flags, with one question at most in `label`.
-        labels: All the parts of `--label`.
-        tested: The paths that filters test.
-        unnamed: Whether the raters have no names.
+        binding: Their paths in the source.
         scale: The answers' scale, if it is known.
     """
 
@@ -83,37 +99,27 @@ class Unfolding:
         source: RawTable,
         first: Block,
         options: ReadOptions,
-        labels: Sequence[str],
-        tested: Sequence[str],
-        unnamed: bool,
+        binding: Binding,
         scale: Scale | None,
     ) -> None:
         self.table, self.options = source, options
         self._source, self._n_rows, self._scales = source, 0, [scale] if scale else []
         self._selection: Selection | None = None
-        label, roles = self._roles(unnamed)
-        ids = [path for role in _ID_ROLES for path in roles[role]]
-        required = [label, *ids, *roles["time"], *roles["by"]]
-        self._slots, self._required = required + self._found(tested), len(required)
-        has_paths = any(map(self._leads_inside, self._slots))
-        self._slots += self._status_beside(label)
-        lists = self._cells_like_lists(first, label)
+        label, lists = binding.label, self._cells_like_lists(first, binding.label)
+        has_paths = any(map(self._leads_inside, binding.paths))
+        # A filter may ask that a field be absent, and a status need not be there. The other paths must lead somewhere.
+        self._n_required = len(binding.paths) - len(binding.filters)
+        self._binding = replace(binding, kept=binding.kept + self._status_beside(label))
+        self._slots = self._binding.paths
         if not (has_paths or lists):
             return
-        selection = Selection(
-            label,
-            ids,
-            self._slots[1 + len(ids) :],
-            self._found(labels),
-            workers=roles["worker"],
-            unnamed=unnamed,
-            splits_text=not options.pattern
-            and not self._commas_mean_else(first, label, roles["worker"], lists),
+        selection = self._binding.selection(
+            splits_text=not options.pattern and not self._is_decimal_comma(first, label, lists),
             splits_decimals=bool(lists),  # The column has then shown what its commas mean.
         )
         if has_paths or self._holds_lists(first, selection):
             self._selection = selection
-            self._name_columns(roles, label)
+            self._name_columns()
             if not options.item and (label.fans_out or not has_paths):
                 self._choose_item(first)
 
@@ -125,6 +131,7 @@ class Unfolding:
         rows: list[list[Any]] = []
         origins: list[int] = []
         faults: dict[int, Rejected] = {}
+        passes: dict[int, bool] = {}
         limit, n_ratings = block_rows(len(self._slots)), 0
         for at, record in enumerate(self._records(block)):
             try:
@@ -135,24 +142,16 @@ class Unfolding:
                     self._refuse_prose(record)
             except Rejected as fault:
                 faults[len(rows)] = fault.with_traceback(None)
-                found = [[self._outer(record, path) for path in self._slots]]
+                passes[len(rows)] = not self._binding.is_left_out(record)
+                found = [[ABSENT] * len(self._slots)]
             rows += found
             origins += [at] * len(found)
             if (n_ratings := n_ratings + len(found)) > _MAX_RATINGS_IN_BLOCK + 64 * len(block.lines):
                 raise InputError("its lists hold too many ratings for its rows; save it as a long table")
             if len(rows) >= limit or at == len(block.lines) - 1:
-                yield self._block(block, rows, np.array(origins), faults)
-                rows, origins, faults = [], [], {}
+                yield replace(self._block(block, rows, np.array(origins), faults), passes=passes)
+                rows, origins, faults, passes = [], [], {}, {}
         self._n_rows += len(block.lines)
-
-    def _roles(self, unnamed: bool) -> tuple[Path, dict[str, list[Path]]]:
-        """The label's path, and each role's paths. With no `--worker`, the keys of a map of answers are that."""
-        roles = {role: self._paths(role) for role in ("label", *_ID_ROLES, "time", "by")}
-        label = roles["label"][0] if len(roles["label"]) == 1 and not self.options.wide else _NO_PATH
-        if not self.options.worker and not unnamed and (keys := label.up_to_last_star()):
-            roles["worker"] = [keys]
-            self.options = replace(self.options, worker=keys.text)
-        return label, roles
 
     def _leads_inside(self, path: Path) -> bool:
         return bool(path.text) and path.steps != (path.text,) and not self._is_column(path)
@@ -161,21 +160,15 @@ class Unfolding:
         """The path of each listed answer's status, which `doubts.unfinished_work` looks at."""
         # Argilla's tables keep the statuses in a list of their own, named after the list of answers.
         if (parallel := f"{label.steps[0]}.status") in self._source.names:
-            return self._found([parallel + "[]" * label.fans_out])
-        if label.fans_out and label.text.endswith((".value", ".rating", ".label")):
-            return self._found([label.text.rpartition(".")[0] + ".status"])
-        return []
+            text = parallel + "[]" * label.fans_out
+        elif label.fans_out and label.text.endswith((".value", ".rating", ".label")):
+            text = label.text.rpartition(".")[0] + ".status"
+        else:
+            return []
+        return [path] if (path := rooted(text, self._source.names)) else []
 
-    def _paths(self, role: str) -> list[Path]:
-        names, flag = self._source.names, getattr(self.options, role)
-        if flag:
-            return [] if role == "time" and flag.lower() == "none" else self._found(flag_parts(names, flag))
-        usual = find_usual(names, role) if role in ("label", "item", "worker", "time") else []
-        return [Path(names[at], (names[at],)) for at in usual] if len(usual) == 1 else []
-
-    def _found(self, texts: Sequence[str]) -> list[Path]:
-        """What is no path is left to the layout, which may know it as a platform's question."""
-        return [path for text in texts if (path := rooted(text, self._source.names))]
+    def _is_rooted(self, path: Path) -> bool:
+        return path.steps[0] in self._source.names
 
     def _is_column(self, path: Path) -> bool:
         names = self._source.names
@@ -185,15 +178,17 @@ class Unfolding:
         return CodedColumn.of(block.column(self._source.names.index(str(path.steps[0]))))
 
     def _cells_like_lists(self, block: Block, label: Path) -> list[str]:
-        if label is _NO_PATH or len(label.steps) > 1:
+        if not self._is_rooted(label) or len(label.steps) > 1:
             return []
         return list(filter(may_be_list, self._column(block, label).texts))
 
-    def _commas_mean_else(self, first: Block, label: Path, workers: list[Path], lists: list[str]) -> bool:
+    def _is_decimal_comma(self, first: Block, label: Path, lists: list[str]) -> bool:
         """Whether `4,5` is a decimal, as it is unless longer lists or lists of workers show otherwise."""
         if not lists or not all(map(may_be_decimal, lists)):
             return False
-        if len(workers) != 1:
+        # A column of workers shows it even where `--worker none` leaves their names out.
+        workers = self._binding.worker or Columns(self._source.names).find("worker", None)
+        if len(workers) != 1 or not self._is_rooted(workers[0]):
             return True
         is_pair = self._column(first, workers[0]).where(lambda cell: "," in cell)
         return bool((is_pair != self._column(first, label).where(may_be_decimal)).any())
@@ -208,21 +203,18 @@ class Unfolding:
                 return True
         return False
 
-    def _name_columns(self, roles: dict[str, list[Path]], label: Path) -> None:
+    def _name_columns(self) -> None:
         names, self._slot_of = list(self._source.names), dict[int, int]()
         for slot, path in enumerate(self._slots):
-            if path is _NO_PATH:
-                continue
-            name = str(path.steps[0]) if self._is_column(path) else path.text
-            if slot and path.steps == label.steps and path.steps[-1] is Fan.VALUES:
-                name = f"the keys of {path.text}"
-                role = next((role for role in _ID_ROLES if any(path is p for p in roles[role])), None)
-                if role:
-                    flag = ",".join(name if p is path else p.text for p in roles[role])
-                    self.options = replace(self.options, **{role: flag})  # type: ignore[arg-type]
-            names += [] if name in names else [name]
-            self._slot_of.setdefault(names.index(name), slot)
+            if self._is_rooted(path):
+                name = str(path.steps[0]) if self._is_column(path) else path.text
+                names += [] if name in names else [name]
+                self._slot_of.setdefault(names.index(name), slot)
         self.table = replace(self._source, names=names, is_unfolded=True)
+        for role in ("item", "worker", "question"):
+            if any(Fan.KEYS in path.steps for path in getattr(self._binding, role)):
+                flag: Any = ",".join(path.text for path in getattr(self._binding, role))
+                self.options = replace(self.options, **{role: flag})
 
     def _choose_item(self, first: Block) -> None:
         """A row with a list holds a whole item. So its key or its number will do where no column names it."""
@@ -243,7 +235,7 @@ class Unfolding:
                     )
 
     def _records(self, block: Block) -> Iterator[dict[Any, Any]]:
-        roots = list({path.steps[0] for path in self._slots if path is not _NO_PATH})
+        roots = list({path.steps[0] for path in self._slots if self._is_rooted(path)})
         columns = [block.values(self._source.names.index(str(root))) for root in roots]
         return (dict(zip(roots, row, strict=True)) for row in zip(*columns, strict=True))
 
@@ -257,19 +249,13 @@ class Unfolding:
         ):
             raise Rejected("missing_field", f"there is no {quote(label.text)} in the text {quote(text)}")
 
-    def _outer(self, record: dict[Any, Any], path: Path) -> Any:
-        """What a faulty row holds outside its lists, by which a filter may still leave it out."""
-        with suppress(Rejected):
-            return None if path.fans_out else Selection(path, []).rows(record)[0][0]
-        return None
-
     def _block(
         self, source: Block, rows: list[list[Any]], origins: np.ndarray, faults: dict[int, Rejected]
     ) -> Block:
         columns = list(zip(*rows, strict=True))
         if not self._n_rows and not origins[0] and len(faults) < len(rows):
-            for path, values in zip(self._slots[: self._required], columns, strict=False):
-                if path is not _NO_PATH and all(value is ABSENT for value in values):
+            for path, values in zip(self._slots[: self._n_required], columns, strict=False):
+                if self._is_rooted(path) and all(value is ABSENT for value in values):
                     raise InputError(f"it has nothing at the path {quote(path.text)}")
         numbers = self._n_rows + origins + 1
 

@@ -64,6 +64,7 @@ class Block:
         op: Each row's kind of event, or None if all are ratings. Only JSON holds other events.
         since: Each row's `since` field, given together with `op`.
         sample: Each row's `Sample`, given together with `op`.
+        passes: For each record that could not be unfolded into cells, whether the filters take it.
         late_names: Keys of JSON Lines that have no column, because the first records lacked them.
         value_column: Gives a column as decoded values, in a format that has lists and maps.
         first_rows: Serves `head`, in a format where a whole column may be vast.
@@ -76,6 +77,7 @@ class Block:
     op: np.ndarray | None = None
     since: np.ndarray | None = None
     sample: np.ndarray | None = None
+    passes: dict[int, bool] = field(default_factory=dict)
     late_names: Sequence[str] = ()
     value_column: Callable[[int], list[Any]] | None = None
     first_rows: Callable[[int], "Block"] | None = None

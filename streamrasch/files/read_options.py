@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass
 
+from streamrasch.records import Mapping
+
 WIDE = ("items", "workers", "counts")
 DATES = ("day-first", "month-first", "year-first")
 
 
 @dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(Mapping):
     """How to read the files. Each field is the flag of that name, and None lets the reader work it out."""
 
-    item: str | None = None
-    worker: str | None = None
-    label: str | None = None
-    time: str | None = None
     wide: str | None = None  # what the rows of a wide table are
     bins: str | None = None
     dates: str | None = None
@@ -23,9 +21,9 @@ class ReadOptions:
     dont_know: tuple[str, ...] = ()
     # This has no flag. `send` sets it, because it only passes answers on and so need not know their order.
     unordered: bool = False
-    question: str | None = None
-    where: tuple[str, ...] = ()
-    missing: tuple[str, ...] = ()
-    pattern: str | None = None
     # A column or path whose value is kept for each item, in `Ratings.groups`.
     by: str | None = None
+
+    @property
+    def kept(self) -> list[str]:
+        return [self.by] if self.by else []

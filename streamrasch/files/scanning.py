@@ -21,11 +21,10 @@ from streamrasch.files.long import LongLayout, long_layout
 from streamrasch.files.names import (
     column_names,
     display_name,
-    flag_parts,
     fold,
     listing,
 )
-from streamrasch.files.nested import Unfolding, path_listing, rooted
+from streamrasch.files.nested import Columns, Unfolding, path_listing
 from streamrasch.files.opening import TextReader, open_table
 from streamrasch.files.progress_bar import progress
 from streamrasch.files.raw_table import Block, RawTable
@@ -34,7 +33,8 @@ from streamrasch.files.screening import InputFile, Screened, id_warnings, screen
 from streamrasch.files.times import TimeReader
 from streamrasch.files.wide import wide_layout
 from streamrasch.ids import Ids
-from streamrasch.records.naming import FILE_WORKER, NO_WORKER, question_names, unnamed_worker
+from streamrasch.records.mapping import Binding
+from streamrasch.records.naming import NO_WORKER, unnamed_worker
 from streamrasch.records.paths import Path
 from streamrasch.records.rules import Filter
 
@@ -99,27 +99,12 @@ def scan(
         file.summary.notes += [f"  {warning}" for warning in readings[0].unmet_filters()]
 
 
-def questions_in(table: RawTable, options: ReadOptions) -> dict[str | None, str | None]:
-    """Each question that `--label` lists, with its part of that flag. A lone question has no name."""
-    labels = flag_parts(table.names, options.label) if options.label else []
-    if len(labels) < 2 or options.wide:
-        return {None: options.label}
-    paths = [rooted(label, table.names) or Path(label, (label,)) for label in labels]
-    return dict(zip(question_names(paths), labels, strict=True))
-
-
 def rating_readings(
     file: InputFile, table: RawTable, first: Block, options: ReadOptions, answers: Answers
 ) -> list["Reading"]:
     """One reading of the table for each of the questions that `--label` lists, or just one."""
-    questions = questions_in(table, options)
-    if len(questions) > 1 and options.question:
-        raise InputError("give --question, or several questions in --label, but not both")
-    labels = list(filter(None, questions.values()))
-    return [
-        Reading(file, table, first, replace(options, label=label), answers, question, labels)
-        for question, label in questions.items()
-    ]
+    bindings = options.bind(Columns(table.names, has_label=not options.wide))
+    return [Reading(file, table, first, options, answers, binding) for binding in bindings]
 
 
 class Reading:
@@ -132,31 +117,28 @@ class Reading:
         first: Block,
         options: ReadOptions,
         answers: Answers,
-        question: str | None,
-        labels: list[str],
+        binding: Binding,
         choose_layout: LayoutChooser | None = None,
     ) -> None:
-        self._file, self._question = file, question
-        rater = (options.worker or "").lower()
-        rater = "" if rater in map(str.lower, source.names) else rater  # A column of that name wins.
-        rater = NO_WORKER if options.wide == "counts" else rater
+        self._file, self._question = file, binding.name
+        if binding.name:
+            options = replace(options, label=binding.label.text)
+        raters = NO_WORKER if options.wide == "counts" else binding.raters
         self._raters: Callable[[Ids], Ids] | None = None
-        if rater in (NO_WORKER, FILE_WORKER):
-            self._raters = _Unnamed(file.name) if rater == NO_WORKER else partial(_all_by, file.name)
-        if self._raters:
+        if raters:
+            self._raters = _Unnamed(file.name) if raters == NO_WORKER else partial(_all_by, file.name)
             options = replace(options, worker=None)
-        file.is_unnamed = rater == NO_WORKER
-        filters = Filter.parse(options.where)
-        if not any(condition.path == "answer" for condition in filters):
-            filters += Filter.parse(platforms.usual_filters(source, options))
-        tested = [condition.path for condition in filters]
-        self._unfolding = Unfolding(source, first, options, labels, tested, file.is_unnamed, answers.scale)
+        file.is_unnamed = raters == NO_WORKER
+        if not any(test.path == "answer" for _, test in binding.filters):
+            usual = [(Path.parse(t.path), t) for t in Filter.parse(platforms.usual_filters(source, options))]
+            binding = replace(binding, filters=binding.filters + usual)
+        self._unfolding = Unfolding(source, first, options, binding, answers.scale)
         # The first block is unfolded only once, since that takes time.
         self._first, self._first_unfolded = first, list(self._unfolding.blocks(first))
         table, options, first = self._unfolding.table, self._unfolding.options, self._first_unfolded[0]
         self._table, names = table, table.names
 
-        self._filters = [(find_flagged(names, test.path, "--where")[0], test) for test in filters]
+        self._filters = [(find_flagged(names, test.path, "--where")[0], test) for _, test in binding.filters]
         self._unmet: dict[int, dict[str, None]] = {at: {} for at, _ in self._filters}  # and the values seen
         self._questions = find_flagged(names, options.question, "--question") if options.question else []
         self._groups = find_flagged(names, options.by, "--by") if options.by else []
@@ -187,7 +169,7 @@ class Reading:
             if self._notes_authors:
                 self._file.authors += platforms.authors(self._table.names, block)
             question = self._texts(block, self._questions, cells.row)
-            if self._question is not None:
+            if self._question:
                 question = CodedColumn.repeat(self._question, len(cells.row))
             if groups := self._texts(block, self._groups, cells.row):
                 cells = cells._replace(fields={"by": groups})

@@ -117,6 +117,7 @@ def screen(
             keep[which] = False
 
     if passes is not None:
+        passes[list(block.passes)] = list(block.passes.values())
         # A line that is no record at all is a fault, whatever the filter. Events such as bans have no such fields.
         passes[[row for row, fault in block.faults.items() if fault.reason in _UNREADABLE]] = True
         drop(

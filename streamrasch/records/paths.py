@@ -32,7 +32,7 @@ class Fan(Enum):
 
     ELEMENTS = "[]"
     VALUES = "*"
-    KEYS = "the keys of *"  # Nobody types this one. `Selection` puts it in the place of a `*`.
+    KEYS = "the keys of *"  # Nobody types this one. `Mapping.bind` puts it in the place of a `*`.
 
 
 Step = str | int | Fan
@@ -74,6 +74,10 @@ class Path:
     def up_to_last_star(self) -> "Path | None":
         stars = [at for at, step in enumerate(self.steps) if step is Fan.VALUES]
         return Path(self.text[: self.text.rfind("*") + 1], self.steps[: stars[-1] + 1]) if stars else None
+
+
+#: Leads to nothing. It stands for the label of a table that has no one column of answers.
+NO_PATH = Path("", ("\0",))
 
 
 def split_paths(text: str) -> list[str]:

@@ -31,10 +31,8 @@ class Selection:
 
     Args:
         label: The path of the answer.
-        ids: The paths of the item, the worker and the question. One that is the start of `label` up to a `*`
-            takes the keys of that map.
+        ids: The paths of the item, the worker and the question.
         others: Any other paths, such as those of the time and of filters.
-        siblings: The other questions' answers. A path through one of their lists goes through this one's.
         workers: Those of `ids` that name the worker.
         unnamed: Whether the raters have no names, so that a list of answers needs no list of ids.
         splits_text: Whether text such as `1,2,1` may be a list.
@@ -46,30 +44,20 @@ class Selection:
         label: Path,
         ids: Sequence[Path],
         others: Sequence[Path] = (),
-        siblings: Sequence[Path] = (),
         *,
         workers: Sequence[Path] = (),
         unnamed: bool = False,
         splits_text: bool = True,
         splits_decimals: bool = False,
-        max_rows: int = MAX_ROWS,
     ) -> None:
         self._ids = range(1, 1 + len(ids))
         self._workers = [slot for slot in self._ids if ids[slot - 1] in workers]
-        self._unnamed, self._max_rows = unnamed, max_rows
+        self._unnamed = unnamed
         self._splits_text, self._splits_decimals = splits_text, splits_decimals
-        heads = {sibling.head for sibling in siblings if sibling.head and label.head}
-        paths = [
-            label.head + path.steps[len(path.head) :] if path.head in heads else path.steps
-            for path in (label, *ids, *others)
-        ]
-        for slot in self._ids:
-            if paths[slot][-1] is Fan.VALUES and paths[slot] == label.steps[: len(paths[slot])]:
-                paths[slot] = (*paths[slot][:-1], Fan.KEYS)
         # Each path is cut at its fans. `_levels[n]` lists the paths with an nth fan, and their steps after it.
         self._starts: list[tuple[Step, ...]] = []
         self._levels: list[list[tuple[int, Any, tuple[Step, ...]]]] = []
-        for slot, steps in enumerate(paths):
+        for slot, steps in enumerate(path.steps for path in (label, *ids, *others)):
             cuts = [at for at, step in enumerate(steps) if isinstance(step, Fan)] + [len(steps)]
             self._starts.append(steps[: cuts[0]])
             for level, (cut, end) in enumerate(pairwise(cuts)):
@@ -176,8 +164,8 @@ class Selection:
             sizes = " and ".join(map(str, sorted(lengths)))
             raise Rejected("uneven_lists", f"lists of {sizes} values cannot be paired by position")
         n = max(lengths, default=0)
-        if n_rows + n > self._max_rows:
-            raise Rejected("too_large", f"the record's lists hold more than {self._max_rows} ratings")
+        if n_rows + n > MAX_ROWS:
+            raise Rejected("too_large", f"the record's lists hold more than {MAX_ROWS} ratings")
         if not n:
             return [[None if slot in lists else value for slot, value in enumerate(row)]]
         # Any other list of that length, such as one of times, pairs as well.

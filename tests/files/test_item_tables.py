@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from streamrasch.errors import InputError
 from streamrasch.events import Op
 from streamrasch.files import ReadOptions, read_events, read_item_table
+from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.scale import Scale
 
 IDS = ["my photo.jpg", "007", "a,b"]
@@ -50,6 +52,14 @@ def test_a_bad_list_is_refused(tmp_path, text, cause):
 def test_a_list_keeps_items_that_look_like_totals_or_rejected_work(tmp_path):
     (tmp_path / "items").write_text('item,AssignmentStatus,label\na,Rejected,1\ntotal,Approved,"[1, 2]"\n')
     assert listed(tmp_path / "items") == ["a", "total"]
+
+
+def test_send_registers_every_listed_item_whatever_the_ratings_flags(run, monkeypatch):
+    monkeypatch.setattr("streamrasch.cli.send.connect", lambda settings: MemoryCluster())
+    Path("items.csv").write_text("item,split,question\na,dev,x\nb,test,\n,dev,x\n")
+    result = run("send", "--items", "items.csv", "--where", "split=dev", "--question", "question")
+    assert result.counts == {"read": 3, "used": 2, "empty": 1}
+    assert "Sent 2 events" in result.err
 
 
 def test_columns_are_read_by_their_names(tmp_path):

@@ -1,6 +1,7 @@
 """Paths, lists, filters and questions in files, and the warnings for what may be misread."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
 import openpyxl
@@ -8,10 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from streamrasch.errors import Rejected
 from streamrasch.files import ReadOptions, read_events, read_questions
 from streamrasch.files.arrow import from_texts
 from streamrasch.files.counts import MAX_VOTES
 from streamrasch.files.times import TimeReader
+from streamrasch.records import Mapping, Row, Skipped
+from streamrasch.scale import Scale
 from tests.files import samples
 from tests.files.samples import SCALE, VOTES, crowd, json_lines, table
 from tests.support import read_rows
@@ -73,6 +77,43 @@ def test_a_shape_gives_the_long_tables_labels(label, name):
     assert "Warning: this crowd" in result.err or "Warning" not in result.err
 
 
+@pytest.mark.parametrize(
+    ("fields", "flags"),
+    [
+        ({"v": {"ann": {"x": 4}, "bob": {"x": 5}}}, {"label": "v.*.x"}),
+        ({"by": "ann", "s": {"x": 1, "y": 2}}, {"worker": "by", "label": "s.*", "question": "s.*"}),
+        (
+            {"x": [{"by": "ann", "n": 1}], "y": [{"by": "bob", "n": 2}]},
+            {"worker": "x[].by", "label": "x[].n,y[].n"},
+        ),
+        ({"who": "ann,bob", "label": "4,5"}, {"item": "item,kind", "worker": "who"}),
+    ],
+)
+def test_a_file_and_a_topic_give_the_same_ratings(tmp_path, fields, flags):
+    records = [{"item": item, "kind": "vote"} | fields for item in "ab"]
+    (path := tmp_path / "r.jsonl").write_text(json_lines(records))
+    from_file = [
+        (question, item, worker, ratings.scale.names[code])
+        for question, ratings in read_questions([path], Scale("1..5"), ReadOptions(**flags)).items()
+        for events in ratings
+        for item, worker, code in zip(events.item.texts(), events.worker.texts(), events.answer, strict=True)
+    ]
+    assert len(from_file) == 4
+    assert sorted(from_file) == sorted(row[:4] for record in records for row in Mapping(**flags).rows(record))
+
+
+def test_a_filter_hides_a_faulty_record_only_from_outside_its_lists(label):
+    sound = {"item": "a", "kind": "vote", "by": ["ann", "bob"], "n": [1, 2], "ok": [True, False]}
+    records = [sound, sound | {"n": [1]}, sound | {"n": [1], "kind": "ping"}]
+    where = ("kind=vote", "ok[]=true")
+    flags = ("--worker", "by[]", "--label", "n[]", "--where", where[0], "--where", where[1])
+    counts = label(json_lines(records), *SCALE, *flags).counts
+    assert counts == {"read": 4, "used": 1, "left out": 2, "rejected": 1}
+    mapping = Mapping(worker="by[]", label="n[]", where=where)
+    kinds = Counter(type(row) for record in records for row in mapping.rows(record))
+    assert kinds == {Row: 1, Skipped: 2, Rejected: 1}
+
+
 def test_nested_parquet(run, label):
     pq.write_table(pa.Table.from_pylist(LISTS), "votes.parquet")
     assert run("label", "votes.parquet", *SCALE, *IN_LIST.split()).rows == label(table(VOTES), *SCALE).rows
@@ -82,6 +123,8 @@ def test_faults_cost_only_their_own_row(label):
     result = label(paired(json.dumps) + 'c,"[""w1""]","[1, 2]"\nd,[],[]\n', *PAIRED.split())
     assert result.counts == {"read": 6, "used": 4, "blank": 1, "rejected": 1}
     assert "uneven_lists (line 4)" in result.err
+    uneven = paired(json.dumps) + 'c,"[""w1""]","[1, 2]"\n'
+    assert label(uneven, *PAIRED.split(), "--time", "id.at").refused("nothing at the path 'id.at'")
     assert label(json_lines(LISTS), *IN_LIST.split(), "--item", "id.x").refused("'id.x'", "votes[].value")
 
 
@@ -89,6 +132,11 @@ def test_commas_in_names_and_decimals_are_no_lists(label):
     rows = [(i, f"{w},Ann", f"{x},0" if x > 2 else x) for i, w, x in VOTES]
     assert label(table(rows), *SCALE).counts == {"read": 4, "used": 4}
     assert label(table(rows), *SCALE, "--worker", "none").counts == {"read": 4, "used": 4}
+
+
+def test_pairs_of_workers_show_that_a_comma_separates_unnamed_ratings(label):
+    content = table([("a", "w1,w2", "4,5"), ("b", "w1,w2", "1,2")])
+    assert label(content, *SCALE, "--worker", "none").counts == {"read": 4, "used": 4}
 
 
 def test_unnamed_ratings_do_not_depend_on_their_order_or_layout(label):
