@@ -73,8 +73,6 @@ NAMES = {
     "producer._transaction_manager.last_error": None,
     "producer._closed": None,
     "waiting_batch.records.append": "timestamp key value",
-    "future.is_done": None,
-    "future.exception": None,
     # Consumer groups
     ASSIGNOR: None,
     f"{ASSIGNOR}.metadata": "self topics",
@@ -139,9 +137,6 @@ class Live:
         builder = pkgutil.resolve_name("kafka.record.memory_records:MemoryRecordsBuilder")(2, 0, 1000)
         kind = pkgutil.resolve_name("kafka.producer.producer_batch:ProducerBatch")
         return kind(kafka.TopicPartition("t", 0), builder)
-
-    def future(self):
-        return self.waiting_batch().try_append(0, b"key", b"value", [])
 
     def batch(self):
         builder = pkgutil.resolve_name("kafka.record.memory_records:MemoryRecordsBuilder")(2, 0, 1000)

@@ -9,8 +9,8 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
@@ -139,7 +139,7 @@ class PythonSink:
         self._in_transaction = False
         self._committing: Future | None = None
         self._unrouted: deque[_Unrouted] = deque()
-        self._unconfirmed: deque[tuple[Any, int]] = deque()  # each batch's future and number of records
+        self._unconfirmed: deque[tuple[Future, int]] = deque()  # each batch's future and number of records
         self._in_flight = 0
         self._failure: DeliveryFailed | None = None
         if self._transactional:
@@ -226,13 +226,9 @@ class PythonSink:
         """Count off the batches that the broker has confirmed, waiting until `deadline`. Raises if one failed."""
         while self._unconfirmed:
             future, n_records = self._unconfirmed[0]
-            with suppress(errors.KafkaError):
-                if not patches.is_answered(future) and time.monotonic() < deadline:
-                    future.get(deadline - time.monotonic())
-            if not patches.is_answered(future):
+            if not wait([future], max(deadline - time.monotonic(), 0)).done:
                 return
-            if failure := patches.failure_of(future):
-                raise failure
+            future.result()
             self._unconfirmed.popleft()
             self._in_flight -= n_records
 

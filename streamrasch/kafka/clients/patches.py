@@ -4,10 +4,14 @@ Any release of kafka-python may move these names, which is why its version has a
 listed in tests/kafka/test_patches.py, which names any that has moved. The other modules use only kafka-python's
 public API and the public names of this module.
 
+A patch stays only if it mends a fault of kafka-python 3.0, or gains at least 25% in speed. Each says which,
+after "Fault" or "Speed".
+
 A batch, here, is Kafka's own unit of storage: some records of one partition, under one header.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
@@ -38,15 +42,15 @@ def open_client(kind: Callable[..., T], topic: str | None, on_connect: OnConnect
         network = _Network(selector, _Connections(selector, on_connect, **config))
         networks.append(network)
         if topic:
-            # The very first request for metadata then covers the topic. To ask for it later would delay
-            # the first fetch by two waits of 100 ms.
+            # Speed: the very first request for metadata then covers the topic. To ask for it later would
+            # delay the first fetch by two waits of 100 ms.
             network.cluster._topics.add(topic)
         return network
 
     try:
         return kind(kafka_client=make_network, **options)
     except Exception:
-        # A constructor that fails leaves its network's thread and sockets open.
+        # Fault: a constructor that fails leaves its network's thread and sockets open.
         for network in networks:
             network.close()
         raise
@@ -56,8 +60,8 @@ class _Network(KafkaNetClient):
     def await_ready(self, node_id: Any, timeout_ms: float = 30_000) -> bool:
         """Return False if the broker is not ready, where kafka-python raises.
 
-        Its own producer expects False. On the exception it drops the request that it was about to send,
-        and its transaction then never ends.
+        Fault: its own producer expects False. On the exception it drops the request that it was about to
+        send, and its transaction then never ends.
         """
         try:
             return super().await_ready(node_id, timeout_ms)
@@ -68,14 +72,14 @@ class _Network(KafkaNetClient):
 class _Connections(KafkaConnectionManager):
     """Reports how each attempt to connect ended.
 
-    kafka-python only logs the cause, such as a wrong password, and later raises a timeout that hides it.
+    Fault: kafka-python only logs the cause, such as a wrong password, and later raises a timeout that hides it.
     """
 
     def __init__(self, selector: NetworkSelector, on_connect: OnConnect, /, **config: Any) -> None:
         super().__init__(selector, **config)
         self.on_connect = on_connect
-        # The clients accept this setting, but do not pass it on. While it is true, merely asking about a
-        # deleted topic would create it again, empty.
+        # Fault: the clients accept this setting, but do not pass it on. While it is true, merely asking about
+        # a deleted topic would create it again, empty.
         self.cluster.config["allow_auto_create_topics"] = False
 
     async def _connect(self, node: Any, conn: Any, *args: Any, **options: Any) -> None:
@@ -84,7 +88,10 @@ class _Connections(KafkaConnectionManager):
 
 
 class TokenProvider(AbstractTokenProvider):
-    """Gives kafka-python a token whenever a connection logs in, or logs in again."""
+    """Gives kafka-python a token whenever a connection logs in, or logs in again.
+
+    This is no patch, but the documented way to give tokens. Only its base class lies in an inner module.
+    """
 
     def __init__(self, get_token: Callable[[], str], extensions: dict[str, str]) -> None:
         self.get_token, self.pairs = get_token, extensions
@@ -106,8 +113,11 @@ class TokenProvider(AbstractTokenProvider):
 def fetch_whole_batches(consumer: KafkaConsumer) -> None:
     """Make `consumer.poll` return one record for each batch, with a `WholeBatch` as its value.
 
-    kafka-python would spend about 10 µs of Python on each record, which a kernel can do far faster. It
-    still verifies checksums, skips aborted transactions and keeps the consumer's position.
+    Speed: kafka-python would spend about 10 µs of Python on each record, which a kernel can do far faster.
+    Fault: it takes a header key that is not UTF-8 for a corrupt record, and cannot read on past it.
+
+    It still verifies checksums, skips aborted transactions and keeps the consumer's position. The three
+    classes below are parts of this patch.
     """
     consumer._fetcher.PartitionRecords = _PartitionBatches
 
@@ -164,7 +174,7 @@ class _PartitionBatches(Fetcher.PartitionRecords):
     def _contains_abort_marker(self, batch: WholeBatch) -> bool:
         """Compaction can remove the marker that ends a transaction, and keep its empty batch.
 
-        kafka-python would raise `StopIteration` on such a batch.
+        Fault: kafka-python would raise `StopIteration` on such a batch.
         """
         return batch.records_count > 0 and super()._contains_abort_marker(batch)
 
@@ -176,18 +186,20 @@ def send_in_batches(
     producer: KafkaProducer,
     place: TopicPartition,
     records: Sequence[tuple[int, bytes | None, bytes | None]],
-) -> Iterator[tuple[Any, int]]:
+) -> Iterator[tuple[Future, int]]:
     """Queue timestamps, keys and values for one partition. Yields each batch's future and number of records.
 
-    The public `send` makes a future for every record. So only the first record of a batch goes through it,
-    and the rest are appended to that batch directly, at a tenth of the cost. The producer must have been
+    Speed: the public `send` makes a future for every record. So only the first record of a batch goes through
+    it, and the rest are appended to that batch directly, at a tenth of the cost. The producer must have been
     given to `never_split_batches`.
     """
     accumulator = producer._accumulator  # holds the batches that have not yet left
     at = 0
     while at < len(records):
         first, (timestamp_ms, key, value) = at, records[at]
-        future = producer.send(place.topic, value, key, None, place.partition, timestamp_ms)
+        future: Future = Future()  # kafka-python's own has no documented way to ask whether it is done
+        sent = producer.send(place.topic, value, key, None, place.partition, timestamp_ms)
+        sent.add_callback(future.set_result).add_errback(future.set_exception)
         at += 1
         with accumulator._tp_lock(place):
             if waiting := accumulator._batches[place]:  # empty if the batch has left already
@@ -200,31 +212,24 @@ def send_in_batches(
 def never_split_batches(producer: KafkaProducer) -> None:
     """Make a batch that is too large for its topic fail whole.
 
-    kafka-python would send it again in halves. The batch's one future would then report on the first half
-    alone, and the loss of the second would go unnoticed.
+    Speed, as a part of `send_in_batches`: kafka-python would send it again in halves. The batch's one future
+    would then report on the first half alone, and the loss of the second would go unnoticed.
     """
     producer._sender._can_split = lambda *_: False
 
 
-def is_answered(future: Any) -> bool:
-    """Whether a send has succeeded or failed. The documented `get` blocks, and blurs failure with a timeout."""
-    return future.is_done
-
-
-def failure_of(future: Any) -> Exception | None:
-    """Why a send failed, or None if it has not."""
-    return future.exception
-
-
 def transaction_error(producer: KafkaProducer) -> Exception | None:
-    """What broke the producer's transaction. Later calls raise a general error that gives it only as text."""
+    """What broke the producer's transaction.
+
+    Fault: later calls raise a general error that gives it only as text, so being fenced looks like any failure.
+    """
     return producer._transaction_manager.last_error
 
 
 def close_without_flushing(producer: KafkaProducer) -> None:
     """Stop the producer at once, and drop what it has not sent.
 
-    The public `close` flushes first. If the broker is down, that raises before anything has been closed.
+    Fault: the public `close` flushes first. If the broker is down, that raises before anything has been closed.
     """
     producer._closed = True
     producer._sender.force_close()
@@ -237,8 +242,8 @@ def close_without_flushing(producer: KafkaProducer) -> None:
 class Assignor(CooperativeStickyAssignor):
     """Divides a topic's partitions among a group's members, and moves as few as it can.
 
-    A member that joins again tells the group which partitions it had. kafka-python does so even after the
-    member was expelled, when they already belong to another. This class forgets them first.
+    A member that joins again tells the group which partitions it had. This class first forgets lost ones.
+    Fault: kafka-python claims them even after the member was expelled, when they already belong to another.
     """
 
     was_expelled: Callable[[], bool]  # set by `GroupCoordinator`
@@ -252,8 +257,9 @@ class Assignor(CooperativeStickyAssignor):
 class GroupCoordinator:
     """The part of a consumer that keeps it in its group, for use without the rest.
 
-    The public way to stay in a group is `KafkaConsumer.poll`. But that also fetches records, and it starts
-    to join all over again if the broker's answer arrives between two short calls.
+    The public way to stay in a group is `KafkaConsumer.poll`, which also fetches records.
+    Fault: it starts to join all over again if the broker's answer arrives between two short calls. And a
+    process that was suspended past its session still reports its partitions, which `last_heartbeat_at` exposes.
     """
 
     def __init__(self, consumer: KafkaConsumer, assignor: Assignor) -> None:
