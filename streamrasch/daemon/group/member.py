@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 READ_SHARED_EVERY_S = 0.1
 BUNDLES_AT_ONCE = 500
+RIVAL_STOPS_WITHIN_S = 10.0
 RETAKE_AFTER_S = 2.0  # a member that was fenced has most likely lost the partition, and will soon be told
 
 
@@ -54,6 +55,7 @@ class Member:
         self._membership: Membership | None = None
         self._assignment: set[int] | None = None
         self._counts_reports, self._reports_read = False, 0
+        self._republish_at = math.inf
         # A new group keeps the workers that it carries over, for any member that finds a partition with no checkpoint.
         self._carried = StateFolder(context.job.state / "carried")
         self._first_state: Contents | None = None  # between `prepare` and `open`
@@ -117,6 +119,12 @@ class Member:
             self._view.rival_version = None
             self.for_each_shard(lambda shard: shard.publish_again(version, self._view.is_superseded))
             give_way_or_go_on(self._job, self._view.is_superseded)
+            self._republish_at = self._clock.now() + RIVAL_STOPS_WITHIN_S
+        elif (
+            self._clock.now() >= self._republish_at
+        ):  # its last posteriors may have come after its last report
+            self._republish_at = math.inf
+            self.for_each_shard(lambda shard: shard.publish_again(0, False))
         return has_news
 
     def consume(self, records: Records) -> None:
