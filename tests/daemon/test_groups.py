@@ -440,17 +440,23 @@ def start_members(site, n, **options):
 
 
 def come_to_rest(site, expected):
-    """Until members have nothing more to tell each other."""
+    """Until members have nothing more to tell each other, and have saved the labels that they last published."""
     topic, seen = f"{site.topic}.{site.topic}.shared", []
 
     def quiet():
         site.at_rest(expected)
         seen.append(site.cluster.end_offsets(topic))
         time.sleep(0.5)
-        return len(seen) > 2 and seen[-1] == seen[-3]
+        if len(seen) > 2 and seen[-1] == seen[-3]:
+            engines, published = site.engines(), latest(site.read("posteriors"))
+            # A checkpoint rests for longer on a busy disk, so it may be from before the last round.
+            saved = column(engines, "label"), column(engines, "status")
+            is_latest = all(
+                (m["label"], m["status"]) == (saved[0].get(i), saved[1].get(i)) for i, m in published.items()
+            )
+            return is_latest and engines
 
-    wait_for(quiet)
-    return site.engines()
+    return wait_for(quiet)
 
 
 def error(labels, truth):
