@@ -37,6 +37,8 @@ NAMES = {
     f"{NETWORK}.close": None,
     MANAGER: "net",
     f"{MANAGER}._connect": "self node conn",
+    f"{MANAGER}._build_transport": "self node",
+    "kafka.net.transport:KafkaTCPTransport._sock_recv": "self",
     "network.cluster._topics.add": None,
     "manager.cluster.config": None,
     "connection.init_future.add_callback": None,

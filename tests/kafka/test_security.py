@@ -11,6 +11,7 @@ from contextlib import closing
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from kafka.net.transport import KafkaSSLTransport
 
 from streamrasch.errors import InputError, StreamraschError
 from streamrasch.kafka.connect import connect
@@ -136,6 +137,15 @@ def test_records_pass_and_no_secret_is_logged(secured, client, protocol, mechani
 def test_a_wrong_password_is_final_and_is_not_repeated(secured, mechanism):
     error = refusal(secured.settings("SASL_SSL", mechanism=mechanism, password="wrong-but-secret"))
     assert "did not accept the username and password" in str(error) and "wrong-but" not in str(error)
+
+
+def test_a_wrong_password_is_named_even_if_the_broker_has_hung_up_when_its_answer_is_read(
+    secured, monkeypatch
+):
+    read_now = KafkaSSLTransport._sock_recv
+    monkeypatch.setattr(KafkaSSLTransport, "_sock_recv", lambda self: time.sleep(0.05) or read_now(self))
+    error = refusal(secured.settings("SASL_SSL", mechanism="PLAIN", password="wrong"))
+    assert "did not accept the username and password" in str(error)
 
 
 def test_a_certificate_from_another_authority_or_for_another_name_is_refused(secured):

@@ -86,6 +86,18 @@ class _Connections(KafkaConnectionManager):
         conn.init_future.add_callback(lambda _: self.on_connect(None)).add_errback(self.on_connect)
         await super()._connect(node, conn, *args, **options)
 
+    async def _build_transport(self, *args: Any, **options: Any) -> Any:
+        """Fault: it drops what it reads together with the end of the stream, such as the refusal of a password."""
+        transport = await super()._build_transport(*args, **options)
+        receive = transport._sock_recv
+
+        def data_first() -> tuple[bytes, Exception | None]:
+            data, error = receive()
+            return data, None if data else error  # the next read finds the end again
+
+        transport._sock_recv = data_first
+        return transport
+
 
 class TokenProvider(AbstractTokenProvider):
     """Gives kafka-python a token whenever a connection logs in, or logs in again.
