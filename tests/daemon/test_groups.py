@@ -17,11 +17,12 @@ from streamrasch.daemon.group.shared_topic import SharedView
 from streamrasch.daemon.progress import load_engines
 from streamrasch.daemon.waiter import Waiter
 from streamrasch.errors import InputError, StreamraschError
-from streamrasch.kafka.clients.kafka_python import partitions_of
+from streamrasch.kafka.clients.kafka_python import TRANSACTION_TIMEOUT_MS, partitions_of
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.kafka.ports import Fenced
 from streamrasch.scale import Scale
 from streamrasch.storage.folder import StateFolder
+from tests.broker import patiently
 from tests.daemon import in_process
 from tests.daemon.site import real_set, terminate
 from tests.daemon.support import (
@@ -565,18 +566,38 @@ def test_strays_count_once_while_members_are_killed(site_with, client):
         terminate(process)
 
 
+def takes_over_after_a_restart(site, member):
+    """False if the broker has left a transaction hanging, far past its timeout. No reader can then go on."""
+    topic, since = f"{site.topic}.{site.topic}.shared", {}
+
+    def outcome():
+        if "covering partitions 0, 1, 2, 3, 4, 5" in member.log():
+            return "took over"
+        stable = patiently(site.cluster.end_offsets, topic)[0]
+        if stable < patiently(site.cluster.end_offsets, topic, False)[0]:
+            open_s = time.monotonic() - since.setdefault(stable, time.monotonic())
+            return open_s > 2 * TRANSACTION_TIMEOUT_MS / 1000 and "hanging"
+
+    return wait_for(outcome) == "took over"
+
+
 @pytest.mark.slow
 def test_a_group_outlasts_the_broker(site_with):
-    site, events = site_with(6), crowd(3_000, n_workers=50)
-    with site.trickling(events, seconds=30):
-        stays, leaves = start_members(site, 2)
-        time.sleep(2)
-        site.broker.stop()
-        try:
-            terminate(leaves)
-        finally:
-            site.broker.start()
-        wait_for(lambda: "covering partitions 0, 1, 2, 3, 4, 5" in stays.log())
+    events = crowd(3_000, n_workers=50)
+    for site in (site_with(6) for _ in range(4)):  # a lone broker leaves one hanging in some of its restarts
+        with site.trickling(events, seconds=30):
+            stays, leaves = start_members(site, 2)
+            time.sleep(2)
+            site.broker.stop()
+            try:
+                terminate(leaves)
+            finally:
+                site.broker.start()
+            if takes_over_after_a_restart(site, stays):
+                break
+        stays.kill()
+    else:
+        pytest.fail("the broker left a transaction hanging every time")
     engines = come_to_rest(site, counts(events))
     assert_published(latest(site.read("posteriors")), engines)
     terminate(stays)
