@@ -18,12 +18,12 @@ import msgpack
 import numpy as np
 
 from bench.harness import LEVELS
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.loop import Loop
 from streamrasch.kafka import batch as columns
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 
 TOPIC, N_WORKERS, PER_ITEM = "ratings", 2000, 5
 START_MS = 1_700_000_000_000  # a rating's time is this plus its offset
@@ -108,7 +108,7 @@ def daemon(crowd, **settings):
     """Yields its status, and a function that waits for a condition."""
     stop = threading.Event()
     with tempfile.TemporaryDirectory() as folder:
-        loop = Loop(Generated(crowd), Job(Scale(LEVELS), Path(folder), TOPIC, **settings))
+        loop = Loop(Generated(crowd), Settings(Scale(LEVELS), Path(folder), TOPIC, **settings))
         thread = threading.Thread(target=loop.run, args=[stop])
         thread.start()
 

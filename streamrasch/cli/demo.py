@@ -20,7 +20,6 @@ from streamrasch.analysis.simulate import Panel
 from streamrasch.cli import options
 from streamrasch.cli.demo_view import Board, showing
 from streamrasch.daemon.handout import Handout
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.poster import Poster
 from streamrasch.daemon.read_back import ensure_outputs
@@ -32,6 +31,7 @@ from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.messages.codec import unpack
 from streamrasch.messages.sending import create_ratings_topic
 from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 
 SCALE = Scale("awful,poor,fair,good,great")
 SHOW_S = 15.0
@@ -52,8 +52,8 @@ class _Run:
         self.board = Board(panel, SCALE)
         self._handout, self._turns = Handout(loop.status, defaults.LEASE_S), cycle(panel.workers)
         self._readers = [
-            (loop.cluster.source(loop.job.posteriors), self.board.see_item),
-            (loop.cluster.source(loop.job.workers), self.board.see_worker),
+            (loop.cluster.source(loop.settings.posteriors), self.board.see_item),
+            (loop.cluster.source(loop.settings.workers), self.board.see_worker),
         ]
         for source, _ in self._readers:
             source.assign(dict.fromkeys(range(PARTITIONS), 0))
@@ -93,7 +93,7 @@ class _Run:
         for source, see in self._readers:
             while records := source.poll(0, 10_000):
                 for record in records:
-                    see(unpack(record.value, self._loop.job.format))
+                    see(unpack(record.value, self._loop.settings.format))
 
     def until_settled(self, each_frame: Callable[[], None]) -> None:
         status, caught_up_at = self._loop.status, None
@@ -113,11 +113,11 @@ class _Run:
 def _daemon() -> Iterator[tuple[Loop, Future]]:
     with tempfile.TemporaryDirectory(prefix="streamrasch-demo-") as folder, ThreadPoolExecutor(1) as thread:
         loop, stop = (
-            Loop(MemoryCluster(), Job(SCALE, Path(folder))),
+            Loop(MemoryCluster(), Settings(SCALE, Path(folder))),
             threading.Event(),
         )
-        create_ratings_topic(loop.cluster, loop.job.topic, PARTITIONS)
-        ensure_outputs(loop.cluster, loop.job, PARTITIONS)
+        create_ratings_topic(loop.cluster, loop.settings.topic, PARTITIONS)
+        ensure_outputs(loop.cluster, loop.settings, PARTITIONS)
         try:
             yield loop, thread.submit(loop.run, stop)
         finally:
@@ -153,7 +153,7 @@ def demo(
     panel = Panel(SCALE.size, n_items=1500, n_workers=30, bad_share=0.4, seed=seed)
 
     with on_first_compile(_say_compiling), _daemon() as (loop, running), ExitStack() as stack:
-        poster = Poster(loop.cluster, loop.job)
+        poster = Poster(loop.cluster, loop.settings)
         if http:
             from streamrasch import web
 

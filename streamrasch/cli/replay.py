@@ -10,7 +10,6 @@ import click
 
 from streamrasch.cli import carrying, options
 from streamrasch.cli.run import gold_option, load_gold, saying_when_compiling
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.replay import Bound, replay_range
 from streamrasch.daemon.status import Status
 from streamrasch.engine import tables
@@ -21,6 +20,7 @@ from streamrasch.kafka.connect import connect
 from streamrasch.kafka.ports import Offsets
 from streamrasch.kafka.settings import KafkaSettings
 from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 from streamrasch.timestamps import MIN_EPOCH_SECONDS, parse_time
 
 log = logging.getLogger(__name__)
@@ -104,7 +104,7 @@ def replay(
     check_output(workers_out)
 
     scale = Scale(levels, dont_know)
-    job = Job(scale, format=message_format, gold=load_gold(gold, scale), **settings)
+    job = Settings(scale, format=message_format, gold=load_gold(gold, scale), **settings)
     start, stop, status = Bound(from_offset, from_time), Bound(to_offset, to_time), Status()
     with (
         saying_when_compiling(),

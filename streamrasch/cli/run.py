@@ -91,17 +91,17 @@ def run(
         raise InputError("--http-write needs --http, and a token")
     stop = stop_on_signals()  # before the imports, which take a while
 
-    from streamrasch.daemon.job import Job
     from streamrasch.daemon.loop import Loop
     from streamrasch.daemon.poster import Poster
     from streamrasch.engine.warm_up import warm_up
     from streamrasch.kafka.connect import connect
     from streamrasch.scale import Scale
+    from streamrasch.settings import Settings
 
     # The Kafka client's threads need the GIL for every fetch and send, and by default wait 5 ms for it.
     sys.setswitchinterval(0.0005)
     scale = Scale(levels, dont_know)
-    job = Job(
+    job = Settings(
         scale,
         format=message_format,
         gold=load_gold(gold, scale),

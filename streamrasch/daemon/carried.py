@@ -3,11 +3,11 @@
 import logging
 from pathlib import Path
 
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.progress import load_engines
 from streamrasch.engine import Engine
 from streamrasch.engine.carrying import carry_workers
 from streamrasch.errors import InputError
+from streamrasch.settings import Settings
 from streamrasch.storage.checkpoint import Contents
 
 log = logging.getLogger(__name__)
@@ -31,18 +31,18 @@ def _other_setting(folder: Path, flag: str, saved: object, given: object) -> Inp
     )
 
 
-def first_state(job: Job) -> Contents | None:
+def first_state(settings: Settings) -> Contents | None:
     """What a new job starts from in place of a checkpoint, if it has `workers_from`."""
-    if job.workers_from is None:
+    if settings.workers_from is None:
         return None
-    engine = Engine(job.scale, job.model, job.target, job.max_ratings)
-    take_workers_from(job.workers_from, engine)
-    log.info("carried %d workers over from %s", engine.size().workers, job.workers_from)
+    engine = Engine(settings.scale, settings.model, settings.target, settings.max_ratings)
+    take_workers_from(settings.workers_from, engine)
+    log.info("carried %d workers over from %s", engine.size().workers, settings.workers_from)
     meta, arrays = engine.snapshot(copy=False)
     return {"engine": meta}, arrays
 
 
-def say_if_unused(job: Job) -> None:
+def say_if_unused(settings: Settings) -> None:
     """For a job that has begun. This is no error, since a restart repeats the command that began it."""
-    if job.workers_from:
-        log.info("going on from the state in %s, so --workers-from is not read", job.state)
+    if settings.workers_from:
+        log.info("going on from the state in %s, so --workers-from is not read", settings.folder)

@@ -61,9 +61,9 @@ class Checkpointer:
         destination: Destination,
         shard: int,
     ) -> None:
-        self._context, self._job, self._status, self._clock = (
+        self._context, self._settings, self._status, self._clock = (
             context,
-            context.job,
+            context.settings,
             context.status,
             context.clock,
         )
@@ -96,7 +96,7 @@ class Checkpointer:
         return self._n_granted != self._status.leases.n_granted
 
     def is_due(self, at_rest: bool) -> bool:
-        wait_s, rest_s = self._job.checkpoint_every_s, self._rest_s
+        wait_s, rest_s = self._settings.checkpoint_every_s, self._rest_s
         if at_rest:
             wait_s /= SOONER_AT_REST if self.has_changes else 1
         elif (
@@ -177,7 +177,7 @@ class Checkpointer:
 
     def _write(self, contents: Contents, began: float) -> str:
         name = self._destination.write(contents)
-        if self._job.checkpoint_every_s:
+        if self._settings.checkpoint_every_s:
             self._rest_s = (self._clock.now() - began) / self._destination.time_fraction
         return name
 
@@ -216,9 +216,9 @@ class Checkpointer:
                 raise DeliveryFailed(f"the topic {topic} was deleted")
             # Another restart must find the rejects of records still to be read, and the results still unmatched.
             needed = {
-                self._job.rejects: self.sent_rejects,
-                self._job.posteriors: self._publisher.guard.unmatched,
-                self._job.workers: self._publisher.guard.is_waiting,
+                self._settings.rejects: self.sent_rejects,
+                self._settings.posteriors: self._publisher.guard.unmatched,
+                self._settings.workers: self._publisher.guard.is_waiting,
             }
             if not needed.get(topic):
                 bookmarks[topic] = end

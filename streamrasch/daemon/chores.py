@@ -17,7 +17,7 @@ class Chores:
     def __init__(
         self, context: Context, engine: Engine, publisher: Publisher, pacer: Pacer, reports_workers: bool
     ) -> None:
-        self._job, self._clock, self._lock = context.job, context.clock, context.status.engines.lock
+        self._settings, self._clock, self._lock = context.settings, context.clock, context.status.engines.lock
         self._engine, self._publisher, self._pacer = engine, publisher, pacer
         self._reports_workers = self._reports_wanted = reports_workers
         #: Every item has been compared with the topic since this time, and published if it had to be.
@@ -43,7 +43,7 @@ class Chores:
             Chore.CHECK: must_check and may_publish and not self._engine.is_restarting,
             Chore.REPORT: must_report and may_publish,
             # In a group, workers may be linked through another partition's items.
-            Chore.OVERLAP: not self._job.group and self._overlap.is_wanted(self._pacer.quiet),
+            Chore.OVERLAP: not self._settings.group and self._overlap.is_wanted(self._pacer.quiet),
         }
         return [chore for chore in Chore if has_work[chore]]
 
@@ -72,7 +72,7 @@ class Chores:
             self._check_began, self._compared_all = self._clock.now(), False
             self._lenient = self._pacer.begin_check(self._check_began)
         if feed.has_moved:
-            self._publisher.posteriors(min(times * _BRIEF_POSTERIORS, self._job.slice))
+            self._publisher.posteriors(min(times * _BRIEF_POSTERIORS, self._settings.slice))
         elif not self._compared_all:
             with self._lock:
                 n_items = max(times * _BRIEF_CHECK_CELLS // self._engine.state.model.n_states, 1)

@@ -4,16 +4,16 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from streamrasch.daemon.clock import Clock
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.pacing import Traffic
 from streamrasch.daemon.status import Status
 from streamrasch.daemon.waiter import Waiter
 from streamrasch.kafka.ports import Cluster
+from streamrasch.settings import Settings
 
 
 @dataclass(frozen=True)
 class Context:
-    job: Job
+    settings: Settings
     cluster: Cluster
     status: Status
     clock: Clock

@@ -12,7 +12,7 @@ FREEZING_WAITS_FOR_GOLD_S = 15.0  # and no longer, since gold may keep coming
 
 class Freezer:
     def __init__(self, context: Context, engine: Engine, place: Place) -> None:
-        self._horizon_ms, self._clock = context.job.horizon_ms, context.clock
+        self._horizon_ms, self._clock = context.settings.horizon_ms, context.clock
         self._engine, self._place = engine, place
         self._sent_times: dict[int, int] = {}  # the median timestamp of each partition's last batch
         self._gold_since: float | None = None

@@ -31,9 +31,9 @@ class Intake:
 
     def __init__(self, context: Context, engine: Engine, live: bool = False) -> None:
         self._most_ahead_ms = 0 if live else MAX_FUTURE_MS
-        job = self._job = context.job
+        settings = self._settings = context.settings
         self._engine, self._status, self._clock = engine, context.status, context.clock
-        self._decoder = Decoder(job.scale, job.format, keyed=job.group is not None)
+        self._decoder = Decoder(settings.scale, settings.format, keyed=settings.group is not None)
         self._replacements = Replacements(context.status.notices)
 
     def take(self, records: Records) -> Taken:
@@ -45,7 +45,7 @@ class Intake:
         arrivals["is_untimed"] = (events.ts == NO_TS) & (timestamps >= 0)
         events = replace(events, ts=np.where(arrivals["is_untimed"], timestamps, events.ts))
         bans = None
-        if self._job.group and (is_ban := (events.op == Op.BAN) | (events.op == Op.UNBAN)).any():
+        if self._settings.group and (is_ban := (events.op == Op.BAN) | (events.op == Op.UNBAN)).any():
             bans, events, rows = events.take(is_ban), events.take(~is_ban), rows[~is_ban]
             arrivals = arrivals[~is_ban]
         with self._status.engines.lock:

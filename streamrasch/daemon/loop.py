@@ -12,7 +12,6 @@ from streamrasch.daemon.clock import Clock
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.coverage import Coverage
 from streamrasch.daemon.group.member import Member
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.overwriting import Superseded
 from streamrasch.daemon.segment_closer import SegmentCloser
 from streamrasch.daemon.shard import Shard
@@ -23,6 +22,7 @@ from streamrasch.daemon.topic_checks import Setups, check_topics, inspect_topics
 from streamrasch.daemon.waiter import Waiter
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Cluster, DeliveryFailed, Offsets, OffsetsLost, Topic, Unavailable
+from streamrasch.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -55,15 +55,19 @@ class Loop:
     """`background` runs the surveys and the writing of checkpoints. By default each has a thread of its own."""
 
     def __init__(
-        self, cluster: Cluster, job: Job, background: Executor | None = None, clock: Clock | None = None
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        background: Executor | None = None,
+        clock: Clock | None = None,
     ) -> None:
-        self.cluster, self.job, self._clock = cluster, job, clock or Clock()
-        self.status = Status(clock=self._clock, topic=job.topic, group=job.group)
+        self.cluster, self.settings, self._clock = cluster, settings, clock or Clock()
+        self.status = Status(clock=self._clock, topic=settings.topic, group=settings.group)
         waiter = Waiter(self._clock, self._while_waiting)
         self._surveyor = background or ThreadPoolExecutor(1, "survey")
         self._writer = background or ThreadPoolExecutor(1, "checkpoint", _give_way)
-        context = Context(job, cluster, self.status, self._clock, waiter, self._writer)
-        self.coverage: Coverage = Member(context) if job.group else Single(context)
+        context = Context(settings, cluster, self.status, self._clock, waiter, self._writer)
+        self.coverage: Coverage = Member(context) if settings.group else Single(context)
         self._segments = SegmentCloser(context)
 
     def run(self, stop: threading.Event) -> None:
@@ -75,7 +79,7 @@ class Loop:
                     self._run_from_checkpoint()
                 except (Unavailable, DeliveryFailed, OffsetsLost) as error:
                     if isinstance(error, DeliveryFailed):
-                        stop_if_forbidden(self.cluster, self.job, error)
+                        stop_if_forbidden(self.cluster, self.settings, error)
                     log.warning("%s; starting again from the last checkpoint", error)
                     self._back_off()
                 except _GaveUp:
@@ -89,7 +93,7 @@ class Loop:
             self.coverage.prepare()
             self._topic = self._await_topic()
             self._source = self.coverage.open(self._topic, cleanup)
-            setups = inspect_topics(self.cluster, self.job)
+            setups = inspect_topics(self.cluster, self.settings)
             if hidden := [topic for topic, setup in setups.items() if not setup.configs]:
                 log.info("cannot check the settings of %s without DescribeConfigs", ", ".join(hidden))
             self._check_topics(setups)
@@ -145,11 +149,11 @@ class Loop:
     def _poll(self) -> Records:
         now = self._clock.now()
         # A poll costs CPU, so between slices of work a quiet topic is looked at only now and then.
-        quiet = now - self._last_record > self.job.quiet_after_s > 0
+        quiet = now - self._last_record > self.settings.quiet_after_s > 0
         too_soon = not self._wait_s and quiet and now - self._last_poll < QUIET_POLL_EVERY_S
         if too_soon or not all(shard.takes_input for shard in self.coverage.shards.values()):
             return Records.of([])
-        records = self._source.poll(self._wait_s, self.job.batch)
+        records = self._source.poll(self._wait_s, self.settings.batch)
         self._last_poll = self._clock.now()
         if records:
             self._last_record = self._last_poll
@@ -182,7 +186,7 @@ class Loop:
     def _await_topic(self) -> Topic:
         while True:
             try:
-                return describe_ratings(self.cluster, self.job)
+                return describe_ratings(self.cluster, self.settings)
             except Unavailable as error:
                 log.warning("%s; waiting", error)
             self._back_off()
@@ -203,14 +207,14 @@ class Loop:
                 shard.checkpointer.prepare()
             self._is_saving, inspect = bool(due), now >= self._next_inspection
             self._asked_at = self._clock.now()
-            self._survey = self._surveyor.submit(survey, self.cluster, self.job, inspect)
+            self._survey = self._surveyor.submit(survey, self.cluster, self.settings, inspect)
         if not self._survey:
             return
         if not (self._survey.done() and all(shard.checkpointer.is_prepared for shard in shards)):
             self._wait_s = min(self._wait_s, SURVEY_POLL_S)
             return
         answer, self._survey = self._survey, None
-        self._next_survey = now + min(self.job.survey_every_s, self.job.checkpoint_every_s)
+        self._next_survey = now + min(self.settings.survey_every_s, self.settings.checkpoint_every_s)
         try:
             found = answer.result()
         except Unavailable as error:
@@ -233,12 +237,12 @@ class Loop:
             self.coverage.for_each_shard(self._segments.republish_some)
 
     def _check_topics(self, setups: Setups) -> None:
-        check_topics(self.job, setups, self.status.notices)
-        self._next_inspection = self._clock.now() + self.job.inspect_every_s
+        check_topics(self.settings, setups, self.status.notices)
+        self._next_inspection = self._clock.now() + self.settings.inspect_every_s
 
     def _follow_topic(self, found: Survey) -> None:
         if found.topic.id != self._topic.id:
-            raise OffsetsLost(f"the topic {self.job.topic} has been replaced")
+            raise OffsetsLost(f"the topic {self.settings.topic} has been replaced")
         if found.topic.partitions > self._topic.partitions:
             self.coverage.add_partitions(found.topic)
             self._topic = found.topic
@@ -263,11 +267,11 @@ class Loop:
     def _save_all(self) -> None:
         self.status.has_caught_up = False  # a lease that was granted from now on would not be saved
         self.coverage.for_each_shard(lambda shard: shard.publisher.confirm())
-        ends = output_ends(self.cluster, self.job) if self.status.ready else {}
+        ends = output_ends(self.cluster, self.settings) if self.status.ready else {}
         with suppress(Superseded):
             self.coverage.watch_outputs(ends)
         self.coverage.for_each_shard(lambda shard: shard.checkpointer.save_now(ends))
-        log.info("saved the state in %s", self.job.state)
+        log.info("saved the state in %s", self.settings.folder)
 
     def _drop_shards(self) -> None:
         self.status.ready = self.status.idle = self.status.has_caught_up = False

@@ -10,10 +10,10 @@ import math
 from itertools import compress, islice
 from typing import NamedTuple
 
-from streamrasch.daemon.job import Job
 from streamrasch.engine import Engine
 from streamrasch.errors import StreamraschError, quote
 from streamrasch.ids import Ids
+from streamrasch.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -32,20 +32,22 @@ class Basis(NamedTuple):
 class Superseded(StreamraschError):
     """The state is sound, and should be saved before the daemon stops."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__(
-            f"another daemon or a replay has taken over {job.posteriors}, so the state in {job.state} publishes "
-            "there no more. Remove this daemon, or give it its own --out-prefix. To take the topics back, "
+            f"another daemon or a replay has taken over {settings.posteriors}, so the state in {settings.folder} "
+            "publishes there no more. Remove this daemon, or give it its own --out-prefix. To take the topics back, "
             "start it once with --resume-from-earliest"
         )
 
 
-def give_way_or_go_on(job: Job, is_superseded: bool) -> None:
+def give_way_or_go_on(settings: Settings, is_superseded: bool) -> None:
     """For a daemon that has found another's records on its topics."""
     if is_superseded:
-        raise Superseded(job)
+        raise Superseded(settings)
     log.warning(
-        "something else has written to %s or %s; publishing everything again", job.posteriors, job.workers
+        "something else has written to %s or %s; publishing everything again",
+        settings.posteriors,
+        settings.workers,
     )
 
 
@@ -56,8 +58,10 @@ class Guard:
     if it has never read some events.
     """
 
-    def __init__(self, job: Job, engine: Engine, posteriors: dict[str, Basis], bans: set[str]) -> None:
-        self._job, self._engine, self._bans = job, engine, bans
+    def __init__(
+        self, settings: Settings, engine: Engine, posteriors: dict[str, Basis], bans: set[str]
+    ) -> None:
+        self._settings, self._engine, self._bans = settings, engine, bans
         self._n_votes = sum(basis.votes for basis in posteriors.values())
         #: The posteriors that the state has not been seen to match.
         self.unmatched = posteriors
@@ -68,7 +72,7 @@ class Guard:
         """Whether the state may publish. Raises if it falls short, and has no more to read that could help."""
         if has_caught_up:
             self._stop_for(self._losses())
-            if self._job.resume_from_earliest:
+            if self._settings.resume_from_earliest:
                 self.unmatched = {}
         else:  # it gives up at the first gap, so that each step of a long catch-up costs little
             while some := list(islice(reversed(self.unmatched), _COMPARED_AT_ONCE)):
@@ -119,9 +123,12 @@ class Guard:
     def _stop_for(self, losses: list[str]) -> None:
         if not losses:
             return
-        job = self._job
-        loss = f"the state in {job.state} would replace the results under {job.prefix} with poorer ones ({losses[0]})"
-        if not job.resume_from_earliest:
+        settings = self._settings
+        loss = (
+            f"the state in {settings.folder} would replace the results under {settings.prefix} "
+            f"with poorer ones ({losses[0]})"
+        )
+        if not settings.resume_from_earliest:
             raise StreamraschError(
                 f"{loss}. Bring back the state folder or the events, or take another --out-prefix. "
                 "To replace them all the same, add --resume-from-earliest"

@@ -1,7 +1,7 @@
 """When a shard publishes, and when it does which chore. It is told the time, and does no work itself.
 
 The *mode* says what happens to the posterior of an item that has just been rated. Names in `quotes` are
-settings of `Job`.
+settings of `Settings`.
 
     LIVE          It is published at once.
     CATCHING_UP   At the start, or once the lag passes `catch_up_lag`, it is held back while the backlog is read.
@@ -26,7 +26,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from streamrasch.daemon.job import Job
+from streamrasch.settings import Settings
 
 
 class Mode(Enum):
@@ -102,8 +102,8 @@ class Traffic:
 
 
 class Pacer:
-    def __init__(self, job: Job, traffic: Traffic, now: float) -> None:
-        self._job, self._traffic = job, traffic
+    def __init__(self, settings: Settings, traffic: Traffic, now: float) -> None:
+        self._settings, self._traffic = settings, traffic
         self.mode = Mode.CATCHING_UP
         #: No record is waiting, and none has come to this daemon for a while.
         self.quiet = False
@@ -141,8 +141,8 @@ class Pacer:
 
     def decide_mode(self, now: float, seen: Situation) -> Mode:
         """Call it once in each turn of the shard."""
-        self.quiet = not seen.lag and now - self._traffic.last_record >= self._job.quiet_after_s
-        far_behind = seen.lag > self._job.catch_up_lag
+        self.quiet = not seen.lag and now - self._traffic.last_record >= self._settings.quiet_after_s
+        far_behind = seen.lag > self._settings.catch_up_lag
         if far_behind or self._backlog_end is None:
             self._backlog_end = seen.position + seen.lag
         if self.mode is Mode.FLUSHING:
@@ -151,7 +151,7 @@ class Pacer:
             self.mode, self._held_since = Mode.CATCHING_UP if far_behind else Mode.LIVE, now
         elif seen.position > self._backlog_end or (seen.settled and not seen.lag):
             self.mode = Mode.LIVE
-        elif now - self._held_since >= self._job.hold_s:
+        elif now - self._held_since >= self._settings.hold_s:
             self.mode = Mode.FLUSHING
         else:
             self.mode = Mode.CATCHING_UP if seen.lag else Mode.SETTLING
@@ -193,7 +193,7 @@ class Pacer:
 
     def seconds_to_wait(self, now: float, wanted: Collection[Chore]) -> float:
         """If no record comes: until a chore may take a slice, or the topic counts as quiet."""
-        quiet_at = self._traffic.last_record + self._job.quiet_after_s
+        quiet_at = self._traffic.last_record + self._settings.quiet_after_s
         quiet_at = quiet_at if quiet_at > now else math.inf
         ready_at = min((self._ready_at(chore, wanted) for chore in wanted), default=math.inf)
         return max(min(quiet_at, max(ready_at, self._paused_until())) - now, 0)

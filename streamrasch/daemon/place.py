@@ -6,10 +6,10 @@ from collections.abc import Collection
 import numpy as np
 
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.progress import Bookmark, Progress
 from streamrasch.errors import InputError, StreamraschError
 from streamrasch.kafka.ports import Offsets, Topic, Unavailable
+from streamrasch.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -63,42 +63,48 @@ class Place:
 
 def resume(context: Context, topic: Topic, progress: Progress, partitions: Collection[int]) -> Place:
     """The place to read from, once it is sure that no record lies lost before it."""
-    job, saved = context.job, progress.input
-    starts = context.cluster.start_offsets(job.topic)
-    ends = context.cluster.end_offsets(job.topic, committed=False)
+    settings, saved = context.settings, progress.input
+    starts = context.cluster.start_offsets(settings.topic)
+    ends = context.cluster.end_offsets(settings.topic, committed=False)
     if not set(partitions) <= starts.keys() & ends.keys():
-        raise Unavailable(f"some partitions of {job.topic} are not ready")
+        raise Unavailable(f"some partitions of {settings.topic} are not ready")
     offsets = {partition: starts[partition] for partition in partitions}
     if saved is None:
         if any(offsets.values()):
-            log.info("older records of %s have expired; starting at the earliest that are left", job.topic)
-    elif progress.topic != job.topic:
-        if not job.resume_from_earliest:
+            log.info(
+                "older records of %s have expired; starting at the earliest that are left", settings.topic
+            )
+    elif progress.topic != settings.topic:
+        if not settings.resume_from_earliest:
             raise InputError(
-                f"the state in {job.state} was made from --topic {progress.topic}, not {job.topic}. "
+                f"the state in {settings.folder} was made from --topic {progress.topic}, not {settings.topic}. "
                 "To keep it and read the other topic from its start, add --resume-from-earliest"
             )
     elif saved.id and topic.id and saved.id != topic.id:
-        _go_on_or_stop(job, f"the topic {job.topic} was deleted and made again")
+        _go_on_or_stop(settings, f"the topic {settings.topic} was deleted and made again")
         progress.outputs = {}  # the rejects there name the old topic's offsets
     else:
         for partition in partitions:
-            offset, where = saved.offsets.get(partition, 0), f"partition {partition} of {job.topic}"
+            offset, where = saved.offsets.get(partition, 0), f"partition {partition} of {settings.topic}"
             if offset < starts[partition]:
-                _go_on_or_stop(job, f"offsets {offset} to {starts[partition] - 1} of {where} expired unread")
+                _go_on_or_stop(
+                    settings, f"offsets {offset} to {starts[partition] - 1} of {where} expired unread"
+                )
             elif offset > ends[partition]:
-                _go_on_or_stop(job, f"{where} ends at {ends[partition]}, before the state's offset {offset}")
+                _go_on_or_stop(
+                    settings, f"{where} ends at {ends[partition]}, before the state's offset {offset}"
+                )
             else:
                 offsets[partition] = offset
-    progress.topic = job.topic
+    progress.topic = settings.topic
     place = Place(Bookmark(topic.id, offsets))
-    place.move({}, context.cluster.end_offsets(job.topic))
+    place.move({}, context.cluster.end_offsets(settings.topic))
     return place
 
 
-def _go_on_or_stop(job: Job, loss: str) -> None:
+def _go_on_or_stop(settings: Settings, loss: str) -> None:
     """Records that the state never took are gone. Only the operator may decide to do without them."""
-    if not job.resume_from_earliest:
+    if not settings.resume_from_earliest:
         raise StreamraschError(
             f"{loss}. To keep the state and go on from the earliest record there is, add --resume-from-earliest"
         )

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from streamrasch.daemon.job import Job
 from streamrasch.engine import Engine, Snapshot, Stopping
 from streamrasch.errors import InputError
 from streamrasch.kafka.ports import Offsets
+from streamrasch.settings import Settings
 from streamrasch.storage.checkpoint import Contents
 from streamrasch.storage.folder import StateFolder
 
@@ -80,40 +80,43 @@ def capture(engine: Engine, progress: Progress) -> Contents:
     return {"engine": snapshot.meta, "stream": asdict(progress)}, snapshot.arrays
 
 
-def restore(contents: Contents | None, job: Job) -> tuple[Engine, Progress]:
+def restore(contents: Contents | None, settings: Settings) -> tuple[Engine, Progress]:
     """The saved state, or else a fresh one, under the job's settings."""
     if contents is None:
-        engine, progress = Engine(job.scale, job.model, job.target, job.max_ratings), Progress(job.topic)
+        engine, progress = (
+            Engine(settings.scale, settings.model, settings.target, settings.max_ratings),
+            Progress(settings.topic),
+        )
     else:
         engine = _engine(contents)
-        progress = Progress.of(contents[0]["stream"]) if "stream" in contents[0] else Progress(job.topic)
-        if "labeler" in contents[0] and progress.topic != job.topic:
-            progress = Progress(job.topic)  # what a `Labeler` saved may seed a daemon on any topic
-        if not engine.scale.same_levels(job.scale):
-            raise other_setting(job, "--levels", engine.scale, job.scale)
-        if engine.model_name != job.model:
-            raise other_setting(job, "--model", engine.model_name, job.model)
-        stopping = Stopping(job.target, job.max_ratings)
-        if (engine.stopping, progress.format) != (stopping, job.format):
+        progress = Progress.of(contents[0]["stream"]) if "stream" in contents[0] else Progress(settings.topic)
+        if "labeler" in contents[0] and progress.topic != settings.topic:
+            progress = Progress(settings.topic)  # what a `Labeler` saved may seed a daemon on any topic
+        if not engine.scale.same_levels(settings.scale):
+            raise other_setting(settings, "--levels", engine.scale, settings.scale)
+        if engine.model_name != settings.model:
+            raise other_setting(settings, "--model", engine.model_name, settings.model)
+        stopping = Stopping(settings.target, settings.max_ratings)
+        if (engine.stopping, progress.format) != (stopping, settings.format):
             engine.stopping = stopping
             engine.item_feed.republish_all()
-    progress.format = job.format
-    if job.gold is not None:
-        if job.model == "rasch":
+    progress.format = settings.format
+    if settings.gold is not None:
+        if settings.model == "rasch":
             log.warning("--gold has no effect under --model rasch, which gives scores and not levels")
         # A file with no marks hashes as it does in the states of releases that knew of none.
-        samples = [job.gold.sample.tolist()] if job.gold.sample.any() else []
-        rows = json.dumps([job.gold.item.texts(), job.gold.answer.tolist(), *samples])
+        samples = [settings.gold.sample.tolist()] if settings.gold.sample.any() else []
+        rows = json.dumps([settings.gold.item.texts(), settings.gold.answer.tolist(), *samples])
         if (digest := hashlib.sha256(rows.encode()).hexdigest()) != progress.gold:
             # The file's gold is given the time 0, so that any gold or forget event on the topic overrules the file.
-            engine.apply(replace(job.gold, ts=np.zeros(len(job.gold), np.int64)))
+            engine.apply(replace(settings.gold, ts=np.zeros(len(settings.gold), np.int64)))
             progress.gold = digest
     return engine, progress
 
 
-def other_setting(job: Job, flag: str, saved: object, given: object) -> InputError:
+def other_setting(settings: Settings, flag: str, saved: object, given: object) -> InputError:
     return InputError(
-        f"the state in {job.state} was made with {flag} {saved}, not {given}; "
+        f"the state in {settings.folder} was made with {flag} {saved}, not {given}; "
         "give the same, or replay the topic into a new folder"
     )
 

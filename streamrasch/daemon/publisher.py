@@ -21,7 +21,7 @@ class Publisher:
     """Sends one engine's changes in bounded slices, under versions that only rise."""
 
     def __init__(self, context: Context, sink: Sink, engine: Engine, guard: Guard, next_version: int) -> None:
-        self._context, self._job, self._status = context, context.job, context.status
+        self._context, self._settings, self._status = context, context.settings, context.status
         self._sink, self._engine, self.guard = sink, engine, guard
         self.next_version = next_version
         #: How many records were sent, by topic.
@@ -36,11 +36,11 @@ class Publisher:
         if self.guard.unmatched:
             self.guard.check(table["item"])
         # Tombstones go first, since an item may have been forgotten and then rated again.
-        self.send(self._job.posteriors, [item.encode() for item in forgotten], [None] * len(forgotten))
+        self.send(self._settings.posteriors, [item.encode() for item in forgotten], [None] * len(forgotten))
         if n := len(table["item"]):
-            messages = encode_posteriors(table, self._engine.scale, self.next_version, self._job.format)
+            messages = encode_posteriors(table, self._engine.scale, self.next_version, self._settings.format)
             self.next_version += n
-            self.send(self._job.posteriors, *messages)
+            self.send(self._settings.posteriors, *messages)
             self._status.posteriors += n
 
     def workers(self, brief: bool = False) -> None:
@@ -51,17 +51,19 @@ class Publisher:
             table, [at for at, worker in enumerate(table["worker"]) if not is_unnamed(worker)]
         )
         if n := len(table["worker"]):
-            messages = encode_workers(table, self.next_version, self._job.format)
+            messages = encode_workers(table, self.next_version, self._settings.format)
             self.next_version += n
-            self.send(self._job.workers, *messages)
+            self.send(self._settings.workers, *messages)
             self._status.worker_reports += n
 
     def rejects(self, rejects: Sequence[tuple[Record, Rejected]]) -> None:
-        job = self._job
-        for start in range(0, len(rejects), job.slice):
-            part = rejects[start : start + job.slice]
-            messages = [encode_reject(job.topic, record, error, job.format) for record, error in part]
-            self.send(job.rejects, [key for key, _ in messages], [value for _, value in messages])
+        settings = self._settings
+        for start in range(0, len(rejects), settings.slice):
+            part = rejects[start : start + settings.slice]
+            messages = [
+                encode_reject(settings.topic, record, error, settings.format) for record, error in part
+            ]
+            self.send(settings.rejects, [key for key, _ in messages], [value for _, value in messages])
 
     def send(
         self,

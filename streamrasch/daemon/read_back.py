@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.overwriting import Basis, Superseded
 from streamrasch.daemon.progress import Bookmark, Progress
 from streamrasch.daemon.topic_checks import lacks
@@ -16,6 +15,7 @@ from streamrasch.kafka.ports import READ, Cluster, Offsets, Unavailable
 from streamrasch.kafka.retention import COMPACTION_DEADLINE
 from streamrasch.messages.codec import unpack
 from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 
 MAX_VERSION = 2**62  # anything above was not written by a daemon
 
@@ -54,8 +54,11 @@ def ensure_topic(cluster: Cluster, topic: str, partitions: int, compacted: bool)
     return Bookmark(found.id, cluster.end_offsets(topic, committed=False))
 
 
-def ensure_outputs(cluster: Cluster, job: Job, partitions: int) -> dict[str, Bookmark]:
-    return {topic: ensure_topic(cluster, topic, partitions, topic != job.rejects) for topic in job.outputs}
+def ensure_outputs(cluster: Cluster, settings: Settings, partitions: int) -> dict[str, Bookmark]:
+    return {
+        topic: ensure_topic(cluster, topic, partitions, topic != settings.rejects)
+        for topic in settings.outputs
+    }
 
 
 def read_back(context: Context, partitions: int, states: Sequence[Progress]) -> UnsavedOutput:
@@ -64,35 +67,35 @@ def read_back(context: Context, partitions: int, states: Sequence[Progress]) -> 
     A state that is new to these topics will publish everything. For it they are read whole, to find the
     highest version, and the results that it would replace. Raises for a state that has lost these topics.
     """
-    job = context.job
-    ends = ensure_outputs(context.cluster, job, partitions)
+    settings = context.settings
+    ends = ensure_outputs(context.cluster, settings, partitions)
     found = UnsavedOutput(ends)
     continuing = [state for state in states if found.continues(state)]
-    if any(state.is_superseded for state in continuing) and not job.resume_from_earliest:
-        raise Superseded(job)
+    if any(state.is_superseded for state in continuing) and not settings.resume_from_earliest:
+        raise Superseded(settings)
     for topic, end in ends.items():
         bookmarks = [state.outputs[topic].offsets for state in continuing]
         unknown_from = {
             p: min((bookmark.get(p, 0) for bookmark in bookmarks), default=n) for p, n in end.offsets.items()
         }
-        whole = len(continuing) < len(states) and topic != job.rejects
+        whole = len(continuing) < len(states) and topic != settings.rejects
         for record in _read(context, topic, {} if whole else unknown_from, end.offsets):
             fields = _fields(record.value)
-            if topic == job.rejects:
+            if topic == settings.rejects:
                 partition, offset = fields.get("partition"), fields.get("offset")
-                if fields.get("topic") == job.topic and type(partition) is int and type(offset) is int:
+                if fields.get("topic") == settings.topic and type(partition) is int and type(offset) is int:
                     found.rejects.add((partition, offset))
                 continue
             found.last_version = max(found.last_version, _version(fields))
             key = (record.key or b"").decode(errors="replace")
-            if key and topic == job.posteriors:
-                found.posteriors[key] = _basis(fields, job.scale)
+            if key and topic == settings.posteriors:
+                found.posteriors[key] = _basis(fields, settings.scale)
             elif key:
                 (found.bans.add if fields.get("verdict") == "banned" else found.bans.discard)(key)
             if key and record.offset >= unknown_from[record.partition]:
-                (found.items if topic == job.posteriors else found.workers).add(key)
+                (found.items if topic == settings.posteriors else found.workers).add(key)
     found.posteriors = {item: basis for item, basis in found.posteriors.items() if any(basis)}
-    found.ratings_ends = context.cluster.end_offsets(job.topic)
+    found.ratings_ends = context.cluster.end_offsets(settings.topic)
     return found
 
 
@@ -124,7 +127,7 @@ def _are_levels_of(scale: Scale, *names: str) -> bool:
 
 def posterior_keys(context: Context, unsaved: UnsavedOutput) -> Iterator[str]:
     """The key of every posterior that the topic holds."""
-    topic = context.job.posteriors
+    topic = context.settings.posteriors
     for record in _read(context, topic, {}, unsaved.ends[topic].offsets):
         if record.key and record.value is not None:
             yield record.key.decode(errors="replace")

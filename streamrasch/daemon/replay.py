@@ -12,7 +12,6 @@ from streamrasch.daemon.carried import first_state
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.crowd_notices import check_overlap, check_target
 from streamrasch.daemon.intake import Intake
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.overwriting import Guard
 from streamrasch.daemon.progress import Bookmark, capture, restore
 from streamrasch.daemon.publisher import Publisher
@@ -25,6 +24,7 @@ from streamrasch.errors import InputError, StreamraschError
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Cluster, Offsets, OffsetsLost, Source, Topic
 from streamrasch.kafka.retrying import retry
+from streamrasch.settings import Settings
 from streamrasch.storage.folder import StateFolder
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Bound:
 
 def replay_range(
     cluster: Cluster,
-    job: Job,
+    settings: Settings,
     start: Bound,
     stop: Bound,
     status: Status,
@@ -59,23 +59,25 @@ def replay_range(
     on_progress: Callable[[float], None] = lambda share_done: None,
 ) -> Engine:
     """Publishes only if the job has an `out_prefix`. The state is saved once, at the end."""
-    folder = StateFolder(job.state)
+    folder = StateFolder(settings.folder)
     with folder.lock(), ExitStack() as cleanup:
         if folder.names():
-            raise InputError(f"{job.state} already holds a state, and replay needs a new or empty folder")
-        engine, progress = restore(first_state(job), job)
-        topic, starts, ends, latest = retry(lambda: _find_range(cluster, job.topic, start, stop))
+            raise InputError(
+                f"{settings.folder} already holds a state, and replay needs a new or empty folder"
+            )
+        engine, progress = restore(first_state(settings), settings)
+        topic, starts, ends, latest = retry(lambda: _find_range(cluster, settings.topic, start, stop))
         if start == Bound() and any(starts.values()):
             log.warning(
-                "older records of %s have expired, so the replay starts at offsets %s", job.topic, starts
+                "older records of %s have expired, so the replay starts at offsets %s", settings.topic, starts
             )
-        if job.out_prefix:
-            retry(lambda: ensure_outputs(cluster, job, topic.partitions))
-        setups = retry(lambda: inspect_topics(cluster, job, publishes=bool(job.out_prefix)))
-        check_topics(job, setups, status.notices)
+        if settings.out_prefix:
+            retry(lambda: ensure_outputs(cluster, settings, topic.partitions))
+        setups = retry(lambda: inspect_topics(cluster, settings, publishes=bool(settings.out_prefix)))
+        check_topics(settings, setups, status.notices)
         clock, publisher = status.clock, None
-        context = Context(job, cluster, status, clock, Waiter(clock, _check_stall))
-        if job.out_prefix:
+        context = Context(settings, cluster, status, clock, Waiter(clock, _check_stall))
+        if settings.out_prefix:
             found = retry(lambda: read_back(context, topic.partitions, [progress]))
             # No clock goes into these versions, so that two replays give the same bytes.
             sink = retry(cluster.sink)
@@ -83,7 +85,7 @@ def replay_range(
                 context,
                 sink,
                 engine,
-                Guard(job, engine, found.posteriors, found.bans),
+                Guard(settings, engine, found.posteriors, found.bans),
                 found.last_version + 1,
             )
             cleanup.callback(publisher.close)
@@ -92,14 +94,14 @@ def replay_range(
         resume_at, ends = ends, latest if stop.ts is not None else ends
         intake = Intake(context, engine)
         total = sum(ends.values()) - sum(starts.values())
-        with closing(retry(lambda: cluster.source(job.topic))) as source:
-            for records, left in merged(source, starts, ends, job.batch):
+        with closing(retry(lambda: cluster.source(settings.topic))) as source:
+            for records, left in merged(source, starts, ends, settings.batch):
                 taken = intake.take(_between(records, start.ts, stop.ts))
                 if publisher:
                     publisher.rejects(taken.rejects)
                 on_progress(1 - left / total)
-        if (now := retry(lambda: cluster.describe(job.topic))) is None or now.id != topic.id:
-            raise StreamraschError(f"the topic {job.topic} was deleted during the replay")
+        if (now := retry(lambda: cluster.describe(settings.topic))) is None or now.id != topic.id:
+            raise StreamraschError(f"the topic {settings.topic} was deleted during the replay")
 
         if 2 * status.rejects.get("unknown_label", 0) > status.records or (
             sum(status.rejects.values()) > 0.99 * status.records
@@ -118,7 +120,7 @@ def replay_range(
         check_target(status.notices, engine)
         if publisher:
             while engine.item_feed.n_due:
-                publisher.posteriors(job.slice)
+                publisher.posteriors(settings.slice)
             publisher.workers()
             while engine.worker_feed.under_way:
                 publisher.workers()

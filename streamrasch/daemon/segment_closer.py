@@ -27,4 +27,4 @@ class SegmentCloser:
         shard.note_change()
 
     def _present_period(self) -> float:
-        return self._context.clock.since_1970_ms() / 1000 // self._context.job.close_segments_every_s
+        return self._context.clock.since_1970_ms() / 1000 // self._context.settings.close_segments_every_s

@@ -36,7 +36,7 @@ def _take_up_publishing(
 ) -> Publisher:
     """Make all that the topics may have wrong due again, and return a publisher whose versions outrank them."""
     engine, progress, _ = restored
-    guard = Guard(context.job, engine, unsaved.posteriors, unsaved.bans)
+    guard = Guard(context.settings, engine, unsaved.posteriors, unsaved.bans)
     progress.is_superseded = False
     if unsaved.continues(progress):
         engine.item_feed.republish(unsaved.items)
@@ -45,14 +45,14 @@ def _take_up_publishing(
         engine.item_feed.republish_all()
         progress.outputs = dict(unsaved.ends)
         for topic, found in (
-            (context.job.posteriors, unsaved.posteriors),
-            (context.job.workers, unsaved.bans),
+            (context.settings.posteriors, unsaved.posteriors),
+            (context.settings.workers, unsaved.bans),
         ):
             if found:  # a restart before the verdict must compare itself with them again
                 progress.outputs[topic] = Bookmark(unsaved.ends[topic].id, {})
     if engine.item_feed.lacks_ids:  # a checkpoint has no forgotten item's id, but the topic may
         keys = posterior_keys(context, unsaved)
-        while some := list(islice(keys, context.job.batch)):
+        while some := list(islice(keys, context.settings.batch)):
             engine.item_feed.recall(some)
     # Versions start at the clock in microseconds, which outruns any publisher. So they rise even where
     # tombstones or a deleted topic have hidden the old ones.
@@ -70,7 +70,7 @@ class Shard:
         destination: Destination,
         number: int = 0,
     ) -> None:
-        self._job, self._clock = context.job, context.clock
+        self._settings, self._clock = context.settings, context.clock
         self.engine, progress, self.place = restored
         context.status.leases.restore(number, progress.leases, context.clock)
         continues, self._progress = unsaved.continues(progress), progress
@@ -81,7 +81,7 @@ class Shard:
         )
         if continues:
             self.checkpointer.sent_rejects = {(p, n) for p, n in unsaved.rejects if p in self.place.offsets}
-        self.pacer = Pacer(self._job, context.traffic, self._clock.now())
+        self.pacer = Pacer(self._settings, context.traffic, self._clock.now())
         # Every engine knows every worker, so the reports are left to one of them.
         self.chores = Chores(context, self.engine, self.publisher, self.pacer, reports_workers=number == 0)
         self.intake = Intake(context, self.engine, live=True)
@@ -171,7 +171,7 @@ class Shard:
 
     def _publish_changed(self) -> None:
         began = self._clock.now()
-        self.publisher.posteriors(self._job.slice, moved_too=False)
+        self.publisher.posteriors(self._settings.slice, moved_too=False)
         self.checkpointer.has_changes = True
         # A flush that earned the chores more time would never end, and on a quiet topic they soon have it all.
         if self.pacer.mode is Mode.LIVE and not self.pacer.quiet:

@@ -40,8 +40,8 @@ class Single:
     """A `Coverage`."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._job = context, context.job
-        self._folder = StateFolder(context.job.state)
+        self._context, self._settings = context, context.settings
+        self._folder = StateFolder(context.settings.folder)
         self.shards: dict[int | None, Shard] = {}
         self._loaded: tuple[Engine, Progress] | None = None  # between `prepare` and `open`
 
@@ -55,26 +55,28 @@ class Single:
     def prepare(self) -> None:
         self._loaded = None  # a start that failed may have left a state here, and two may not fit in memory
         if saved := self._folder.load_latest():
-            say_if_unused(self._job)
-        self._loaded = restore(saved or first_state(self._job), self._job)
+            say_if_unused(self._settings)
+        self._loaded = restore(saved or first_state(self._settings), self._settings)
 
     def open(self, topic: Topic, cleanup: ExitStack) -> Source:
-        context, job, cluster = self._context, self._job, self._context.cluster
+        context, settings, cluster = self._context, self._settings, self._context.cluster
         assert self._loaded is not None
         (engine, progress), self._loaded = self._loaded, None
         place = resume(context, topic, progress, range(topic.partitions))
         unsaved = read_back(context, topic.partitions, [progress])
-        self._source = context.waiter.retry(lambda: cluster.source(job.topic, f"streamrasch.{job.prefix}"))
+        self._source = context.waiter.retry(
+            lambda: cluster.source(settings.topic, f"streamrasch.{settings.prefix}")
+        )
         cleanup.callback(self._source.close)
         sink, restored = context.waiter.retry(cluster.sink), Restored(engine, progress, place)
         self.shards[None] = Shard(context, restored, unsaved, sink, _OwnFolder(self._folder))
         self._output_ends = unsaved.ends
         self._not_sent_from_here = {
-            name: sum(unsaved.ends[name].offsets.values()) for name in (job.posteriors, job.workers)
+            name: sum(unsaved.ends[name].offsets.values()) for name in (settings.posteriors, settings.workers)
         }
         log.info(
             "reading %s into %s, with %d ratings in the state and %d records to catch up on",
-            *(job.topic, job.posteriors, engine.n_ratings, sum(place.lag.values())),
+            *(settings.topic, settings.posteriors, engine.n_ratings, sum(place.lag.values())),
         )
         return self._source
 
@@ -91,7 +93,7 @@ class Single:
         action(self._shard)
 
     def add_partitions(self, topic: Topic) -> None:
-        log.info("the topic %s now has %d partitions", self._job.topic, topic.partitions)
+        log.info("the topic %s now has %d partitions", self._settings.topic, topic.partitions)
         for partition in range(topic.partitions):
             self._shard.place.offsets.setdefault(partition, 0)
 
@@ -103,11 +105,11 @@ class Single:
         self._output_ends = since | ends
         if self._not_sent_from_here != before:
             found = read_back(
-                self._context, len(shard.place.offsets), [Progress(self._job.topic, outputs=since)]
+                self._context, len(shard.place.offsets), [Progress(self._settings.topic, outputs=since)]
             )
             is_superseded = found.last_version >= shard.publisher.next_version
             shard.publish_again(found.last_version, is_superseded)
-            give_way_or_go_on(self._job, is_superseded)
+            give_way_or_go_on(self._settings, is_superseded)
 
     def commit(self, offsets: Offsets) -> None:
         self._source.commit(offsets)

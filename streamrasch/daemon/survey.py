@@ -3,10 +3,10 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.progress import Bookmark
 from streamrasch.daemon.topic_checks import Setups, inspect_topics
 from streamrasch.kafka.ports import Cluster, DeliveryFailed, Offsets, Topic, Unavailable
+from streamrasch.settings import Settings
 
 
 class Survey(NamedTuple):
@@ -18,23 +18,23 @@ class Survey(NamedTuple):
     setups: Setups | None = None
 
 
-def describe_ratings(cluster: Cluster, job: Job) -> Topic:
-    if topic := cluster.describe(job.topic):
+def describe_ratings(cluster: Cluster, settings: Settings) -> Topic:
+    if topic := cluster.describe(settings.topic):
         return topic
-    raise Unavailable(f"there is no topic {job.topic}")
+    raise Unavailable(f"there is no topic {settings.topic}")
 
 
-def survey(cluster: Cluster, job: Job, inspect: bool = False) -> Survey:
-    setups = inspect_topics(cluster, job) if inspect else None
-    outputs = output_ends(cluster, job)
-    return Survey(describe_ratings(cluster, job), cluster.end_offsets(job.topic), outputs, setups)
+def survey(cluster: Cluster, settings: Settings, inspect: bool = False) -> Survey:
+    setups = inspect_topics(cluster, settings) if inspect else None
+    outputs = output_ends(cluster, settings)
+    return Survey(describe_ratings(cluster, settings), cluster.end_offsets(settings.topic), outputs, setups)
 
 
-def output_ends(cluster: Cluster, job: Job) -> dict[str, Bookmark]:
+def output_ends(cluster: Cluster, settings: Settings) -> dict[str, Bookmark]:
     """As many of them as the broker gives. A checkpoint can do with older ones."""
     ends = {}
     with suppress(Unavailable):
-        for topic in job.outputs:
+        for topic in settings.outputs:
             if not (found := cluster.describe(topic)):
                 raise DeliveryFailed(f"the topic {topic} was deleted")
             ends[topic] = Bookmark(found.id, cluster.end_offsets(topic))

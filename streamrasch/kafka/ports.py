@@ -13,7 +13,6 @@ Some of Kafka's words:
 - A sink is fenced when a newer one takes its transactional id. It can then write nothing more.
 """
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -21,7 +20,6 @@ from streamrasch.errors import StreamraschError
 from streamrasch.kafka.batch import Records
 
 CALL_TIMEOUT_S = 2.0
-TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")  # the names that Kafka allows
 
 Offsets = dict[int, int]  # partition -> the next offset to read or write
 Configs = Mapping[str, str]  # a topic's settings, under Kafka's names

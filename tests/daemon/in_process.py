@@ -4,11 +4,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.replay import Bound, replay_range
 from streamrasch.daemon.status import Status
 from streamrasch.kafka.connect import connect
+from streamrasch.settings import Settings
 from tests.daemon.support import SCALE, wait_for
 
 PACE = {"checkpoint_every_s": 0.1, "quiet_after_s": 0.05, "trade_every_s": 0.02}
@@ -38,7 +38,7 @@ class Daemon:
 def running(settings, state, topic, scale=SCALE, **changes):
     stop = threading.Event()
     with closing(connect(settings)) as cluster, ThreadPoolExecutor(1) as thread:
-        loop = Loop(cluster, Job(scale, state, topic, **PACE | changes))
+        loop = Loop(cluster, Settings(scale, state, topic, **PACE | changes))
         future = thread.submit(loop.run, stop)
         try:
             yield Daemon(loop.status, future)
@@ -54,6 +54,6 @@ def run_until_it_fails(settings, state, topic, **changes):
 
 def replayed(settings, state, topic, **changes):
     """The engine, and the warnings."""
-    status, job = Status(), Job(SCALE, state, topic, **changes)
+    status, job = Status(), Settings(SCALE, state, topic, **changes)
     with closing(connect(settings)) as cluster:
         return replay_range(cluster, job, Bound(), Bound(), status), status.notices.current

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from streamrasch.daemon.clock import Clock
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.loop import Loop
 from streamrasch.engine import Engine
 from streamrasch.events import Events, parse_event
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 
 SCALE = Scale("1..5")
 T0 = 1_700_000_000_000
@@ -150,7 +150,7 @@ def feed(cluster, events, **where):
 def quick_job(state, **changes):
     """Waits for nothing, and saves at every step."""
     pace = {"checkpoint_every_s": 0, "quiet_after_s": 0, "trade_every_s": 0}
-    return Job(**{"scale": SCALE, "state": state} | pace | changes)
+    return Settings(**{"levels": SCALE, "state": state} | pace | changes)
 
 
 class Inline(Executor):

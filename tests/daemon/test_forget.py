@@ -8,12 +8,12 @@ import pytest
 from kafka import KafkaProducer
 
 from streamrasch import Labeler
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.progress import load_engines
 from streamrasch.daemon.replay import Bound, replay_range
 from streamrasch.daemon.status import Status
 from streamrasch.events import NO_TS, Event, Events, Op
 from streamrasch.messages.sending import send_events, with_times
+from streamrasch.settings import Settings
 from streamrasch.web.metrics import registry
 from tests.daemon.support import (
     SCALE,
@@ -82,7 +82,9 @@ def test_untimed_events_beat_a_ts_that_is_ahead_and_ties_on_kafka(site_with):
 
     status = run_until_idle(site.cluster, quick_job(site.state, topic=site.topic))
     replays = [
-        replay_range(site.cluster, Job(SCALE, site.folder / name, site.topic), Bound(), Bound(), Status())
+        replay_range(
+            site.cluster, Settings(SCALE, site.folder / name, site.topic), Bound(), Bound(), Status()
+        )
         for name in ("one", "two")
     ]
     for engine in (*site.engines(), *replays):
@@ -149,7 +151,10 @@ class Until:
 def test_erasing_does_not_wait_for_the_usual_checkpoints(tmp_path, busy):
     cluster, trickle = log_of(crowd(30) + HER_VOTES), iter(crowd(1000, seed=1))
     run_until_idle(cluster, quick_job(tmp_path))
-    loop, forget_at = loop_on(cluster, Job(SCALE, tmp_path, checkpoint_every_s=600)), cluster.clock.now() + 3
+    loop, forget_at = (
+        loop_on(cluster, Settings(SCALE, tmp_path, checkpoint_every_s=600)),
+        cluster.clock.now() + 3,
+    )
     waiting = [FORGET_HER]
 
     def is_clean():
@@ -169,7 +174,7 @@ def test_a_daemon_that_stops_right_after_a_forget_leaves_a_clean_folder(tmp_path
     cluster = log_of(HER_VOTES)
     run_until_idle(cluster, quick_job(tmp_path))
     feed(cluster, [FORGET_HER])
-    loop = loop_on(cluster, Job(SCALE, tmp_path))
+    loop = loop_on(cluster, Settings(SCALE, tmp_path))
     loop.run(Until(lambda: loop.status.records > 0))
     assert not has_trace(tmp_path)
 

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.progress import load_engines
 from streamrasch.engine import Engine
+from streamrasch.settings import Settings
 from tests.daemon.support import (
     SCALE,
     T0,
@@ -60,7 +60,7 @@ class Trickle:
 
 def trickle_through(cluster, state, actions, **settings):
     """Run a daemon at its usual pace. Returns what the topic said when the last action was taken."""
-    loop, found = loop_on(cluster, Job(SCALE, state, **settings)), {}
+    loop, found = loop_on(cluster, Settings(SCALE, state, **settings)), {}
     last = max(actions)
     trickle = Trickle(loop, actions | {last + 0.001: lambda: found.update(posteriors(cluster))})
     loop.run(trickle)
@@ -169,7 +169,7 @@ def test_a_lag_that_cannot_be_read_neither_stops_the_chores_nor_spins_the_loop(t
             partition: end + (topic == "ratings") for partition, end in real_ends(topic, **how).items()
         }
 
-    loop = loop_on(cluster, Job(SCALE, tmp_path, survey_every_s=0))
+    loop = loop_on(cluster, Settings(SCALE, tmp_path, survey_every_s=0))
 
     class Stop:
         steps = 0
@@ -211,7 +211,7 @@ def test_on_kafka_the_topic_comes_right_under_a_trickle(site_with, in_a_group):
 def test_unconnected_workers_are_noticed_while_ratings_never_stop(tmp_path, prefix):
     others = [e | {"item": "x" + e["item"], "worker": prefix + e["worker"]} for e in crowd(100)]
     cluster = log_of(crowd(100) + others)
-    loop, began, seen = loop_on(cluster, Job(SCALE, tmp_path)), cluster.clock.now(), set()
+    loop, began, seen = loop_on(cluster, Settings(SCALE, tmp_path)), cluster.clock.now(), set()
 
     class Newcomers:
         """Stands in for the stop event. Each newcomer is alone on an item, which is no cause for a warning."""

@@ -126,9 +126,9 @@ def test_everything_in_format_2_is_kept(tmp_path, layout, levels):
     cluster, more = log_with(saved["events"]), [{"item": "i25", "worker": "new", "label": 2}]
     feed(cluster, more)
     if layout == "group":
-        run_alone(cluster, folder, scale=scale)
+        run_alone(cluster, folder, levels=scale)
     else:
-        run_until_idle(cluster, quick_job(folder, scale=scale))
+        run_until_idle(cluster, quick_job(folder, levels=scale))
     for engine in assert_as_a_new_fit(saved["events"] + more):
         assert engine.settled
         engine.apply(events_of([{"op": "forget", "item": item} for item in engine.item_table()["item"]]))

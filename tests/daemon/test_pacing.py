@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from streamrasch.daemon import pacing
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.pacing import Chore, Mode, Pacer, Situation, Traffic
+from streamrasch.settings import Settings
 from tests.daemon.support import SCALE
 
-JOB = Job(SCALE, Path("unused"))
+JOB = Settings(SCALE, Path("unused"))
 
 
 def seen(position=0, lag=0, settled=False, due=False):

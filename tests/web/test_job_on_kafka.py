@@ -11,7 +11,6 @@ import pytest
 
 from streamrasch import web
 from streamrasch.analysis.simulate import Panel
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.poster import Poster
 from streamrasch.daemon.progress import load_engines
@@ -21,6 +20,7 @@ from streamrasch.ids import Ids
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.tailing import read_topic
 from streamrasch.messages.encoding import encode_events
+from streamrasch.settings import Settings
 from tests.broker import patiently
 from tests.daemon.in_process import PACE, replayed
 from tests.daemon.support import SCALE, column, latest, wait_for
@@ -84,7 +84,7 @@ def total(sites, name):
 def run_job(broker, folder, panel, n_members, lease_s):
     """Returns the job, the ratings, and what `ratings_needed` made of their number after the restart."""
     topic, n_items, force = broker.topic(PARTITIONS), len(panel.items), Workforce(panel)
-    job = Job(
+    job = Settings(
         SCALE, folder / "state", topic, group=topic if n_members > 1 else None, survey_every_s=0.1, **PACE
     )
     register(broker, job, panel.items)

@@ -4,40 +4,45 @@ import logging
 import secrets
 
 from streamrasch.daemon.group.shared_topic import checkpoint_messages
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.progress import other_setting
 from streamrasch.daemon.publisher import Publisher
 from streamrasch.errors import InputError, StreamraschError
 from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 from streamrasch.storage.checkpoint import Contents, Damaged
 from streamrasch.storage.folder import StateFolder
 
 log = logging.getLogger(__name__)
 
 
-def check_settings(job: Job, n_partitions: int | None) -> None:
+def check_settings(settings: Settings, n_partitions: int | None) -> None:
     """Raise unless the folder is this group's. The first member that knows the partitions makes it so."""
-    folder = StateFolder(job.state)
+    folder = StateFolder(settings.folder)
     if folder.names():
         raise InputError(
-            f"the state in {job.state} is a single daemon's; "
+            f"the state in {settings.folder} is a single daemon's; "
             "give the group an empty folder, and it replays the topic from its start"
         )
-    mine = {"group": job.group, "topic": job.topic, "out-prefix": job.prefix, "model": job.model}
+    mine = {
+        "group": settings.group,
+        "topic": settings.topic,
+        "out-prefix": settings.prefix,
+        "model": settings.model,
+    }
     if n_partitions is not None:
-        rest = {"levels": job.scale.names, "partitions": n_partitions, "id": secrets.token_hex(8)}
+        rest = {"levels": settings.scale.names, "partitions": n_partitions, "id": secrets.token_hex(8)}
         folder.claim_for_group(mine | rest)
     if (saved := folder.group_settings()) is None:
         return
     for name, value in mine.items():
         if saved[name] != value:
-            raise other_setting(job, f"--{name}", saved[name], value)
-    if not job.scale.same_levels(levels := Scale(saved["levels"])):
-        raise other_setting(job, "--levels", levels, job.scale)
+            raise other_setting(settings, f"--{name}", saved[name], value)
+    if not settings.scale.same_levels(levels := Scale(saved["levels"])):
+        raise other_setting(settings, "--levels", levels, settings.scale)
     if n_partitions not in (None, saved["partitions"]):
         raise StreamraschError(
-            f"the topic {job.topic} now has {n_partitions} partitions, and the group's state has "
-            f"{saved['partitions']}. Start a new --group with an empty --state and --out-prefix {job.prefix}, "
+            f"the topic {settings.topic} now has {n_partitions} partitions, and the group's state has "
+            f"{saved['partitions']}. Start a new --group with an empty --state and --out-prefix {settings.prefix}, "
             "which replays the topic"
         )
 
@@ -48,9 +53,9 @@ class PartitionFolder:
     The name goes through the partition's transaction, so an owner that has been fenced cannot commit one.
     """
 
-    def __init__(self, job: Job, partition: int, n_partitions: int, committed: str | None) -> None:
-        self._job, self._partition, self._committed = job, partition, committed
-        self._folder = StateFolder(job.state).partition(partition)
+    def __init__(self, settings: Settings, partition: int, n_partitions: int, committed: str | None) -> None:
+        self._settings, self._partition, self._committed = settings, partition, committed
+        self._folder = StateFolder(settings.folder).partition(partition)
         self._epoch = self._folder.last_epoch() + 1
         self.time_fraction = 0.1 / min(n_partitions, 4)  # the partitions all save to one disk
 
@@ -62,8 +67,9 @@ class PartitionFolder:
             except (Damaged, FileNotFoundError) as error:
                 if not self._folder.names():
                     raise StreamraschError(
-                        f"the group {self._job.group} has a checkpoint of partition {self._partition} that is not "
-                        f"in {self._job.state}. Members must share one folder; to start afresh, take a new --group"
+                        f"the group {self._settings.group} has a checkpoint of partition {self._partition} that is not "
+                        f"in {self._settings.folder}. Members must share one folder; to start afresh, "
+                        "take a new --group"
                     ) from None
                 log.warning("%s; falling back to another checkpoint", error)
         return self._folder.load_latest()
@@ -72,7 +78,7 @@ class PartitionFolder:
         return self._folder.save(*contents, epoch=self._epoch, prune=False)
 
     def commit(self, name: str, publisher: Publisher) -> None:
-        publisher.send(self._job.shared, *checkpoint_messages(self._partition, name))
+        publisher.send(self._settings.shared, *checkpoint_messages(self._partition, name))
         publisher.confirm()
         # The broker took it, so any successor starts from this checkpoint or a later one.
         if self._committed in self._folder.names():

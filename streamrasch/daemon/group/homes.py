@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.progress import restore
 from streamrasch.engine.idtable import hash_ids
 from streamrasch.errors import StreamraschError
 from streamrasch.ids import Ids
 from streamrasch.kafka.batch import gather
 from streamrasch.kafka.clients.wire_scan import hash_keys
+from streamrasch.settings import Settings
 from streamrasch.storage import checkpoint
 from streamrasch.storage.folder import StateFolder
 
@@ -18,10 +18,10 @@ from streamrasch.storage.folder import StateFolder
 class Homes:
     """Items that the folder held before it had the file `homes` stay where they were, and that file lists them."""
 
-    def __init__(self, job: Job, n_partitions: int) -> None:
-        self.n_partitions, path = n_partitions, job.state / "homes"
+    def __init__(self, settings: Settings, n_partitions: int) -> None:
+        self.n_partitions, path = n_partitions, settings.folder / "homes"
         if not path.exists():
-            held = _held_items(job, n_partitions)
+            held = _held_items(settings, n_partitions)
             if not path.exists():  # or another member was first, and may have taken new items since
                 checkpoint.write(path, {}, held)
         _, held = checkpoint.read(path)
@@ -37,13 +37,13 @@ class Homes:
         return homes
 
 
-def _held_items(job: Job, n_partitions: int) -> dict[str, np.ndarray]:
+def _held_items(settings: Settings, n_partitions: int) -> dict[str, np.ndarray]:
     """They go by hash, since a frozen or forgotten item has no id left."""
     nothing = np.empty(0, np.uint64)
     held, live = [nothing] * n_partitions, [nothing]
     for partition in range(n_partitions):
-        if saved := StateFolder(job.state).partition(partition).load_latest():
-            engine, _ = restore(saved, replace(job, gold=None))
+        if saved := StateFolder(settings.folder).partition(partition).load_latest():
+            engine, _ = restore(saved, replace(settings, gold=None))
             state = engine.state
             rows, waiting = (
                 state.item_ids.hashes(np.arange(len(state.items))),
@@ -56,8 +56,8 @@ def _held_items(job: Job, n_partitions: int) -> dict[str, np.ndarray]:
     hashes, first, n_holders = np.unique(np.concatenate(held), return_index=True, return_counts=True)
     if n_split := np.count_nonzero(np.isin(hashes[n_holders > 1], np.concatenate(live))):
         raise StreamraschError(
-            f"{n_split:,} items in {job.state} are split between partitions, so their labels miss some ratings. "
-            f"Start a new --group with an empty --state and --out-prefix {job.prefix}, and it counts them all"
+            f"{n_split:,} items in {settings.folder} are split between partitions, so their labels miss some ratings. "
+            f"Start a new --group with an empty --state and --out-prefix {settings.prefix}, and it counts them all"
         )
     partitions = np.repeat(np.arange(n_partitions, dtype=np.int32), list(map(len, held)))
     return {"hashes": hashes, "partitions": partitions[first]}

@@ -50,14 +50,14 @@ class Member:
     """A `Coverage`."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._job, self._clock = context, context.job, context.clock
+        self._context, self._settings, self._clock = context, context.settings, context.clock
         self._traders: dict[int, Trader] = {}
         self._membership: Membership | None = None
         self._assignment: set[int] | None = None
         self._counts_reports, self._reports_read = False, 0
         self._republish_at = math.inf
         # A new group keeps the workers that it carries over, for any member that finds a partition with no checkpoint.
-        self._carried = StateFolder(context.job.state / "carried")
+        self._carried = StateFolder(context.settings.folder / "carried")
         self._first_state: Contents | None = None  # between `prepare` and `open`
 
     @property
@@ -79,36 +79,35 @@ class Member:
                 self._membership.close()
 
     def prepare(self) -> None:
-        check_settings(self._job, None)
-        if StateFolder(self._job.state).group_settings() is None:
-            self._first_state = first_state(self._job)
+        check_settings(self._settings, None)
+        if StateFolder(self._settings.folder).group_settings() is None:
+            self._first_state = first_state(self._settings)
         else:
-            say_if_unused(self._job)
+            say_if_unused(self._settings)
 
     def open(self, topic: Topic, cleanup: ExitStack) -> Source:
-        job, cluster, waiter = self._job, self._context.cluster, self._context.waiter
-        assert job.group is not None
+        settings, cluster, waiter = self._settings, self._context.cluster, self._context.waiter
         # Before the claim, since others may take partitions as soon as they see that.
-        if self._first_state and StateFolder(job.state).group_settings() is None:
+        if self._first_state and StateFolder(settings.folder).group_settings() is None:
             self._carried.save(*self._first_state)
         self._first_state = None
-        check_settings(job, topic.partitions)
-        self._topic, self._homes = topic, Homes(job, topic.partitions)
+        check_settings(settings, topic.partitions)
+        self._topic, self._homes = topic, Homes(settings, topic.partitions)
         self._route = Route(
-            self._homes, (StateFolder(job.state).group_settings() or {}).get("id", "-").encode()
+            self._homes, (StateFolder(settings.folder).group_settings() or {}).get("id", "-").encode()
         )
         self._context.status.leases.shards_of = self._homes.of
-        ensure_strays(cluster, job, topic.partitions)
-        ensure_outputs(cluster, job, topic.partitions)
-        self._view = cleanup.enter_context(closing(SharedView(cluster, job.shared, waiter)))
-        source = cleanup.enter_context(closing(waiter.retry(lambda: cluster.source(job.topic))))
-        self._reports = cleanup.enter_context(closing(waiter.retry(lambda: cluster.source(job.workers))))
-        self._bundles = cleanup.enter_context(closing(waiter.retry(lambda: cluster.source(job.strays))))
+        ensure_strays(cluster, settings, topic.partitions)
+        ensure_outputs(cluster, settings, topic.partitions)
+        self._view = cleanup.enter_context(closing(SharedView(cluster, settings.shared, waiter)))
+        source = cleanup.enter_context(closing(waiter.retry(lambda: cluster.source(settings.topic))))
+        self._reports = cleanup.enter_context(closing(waiter.retry(lambda: cluster.source(settings.workers))))
+        self._bundles = cleanup.enter_context(closing(waiter.retry(lambda: cluster.source(settings.strays))))
         self._bundles_for: set[int] | None = None  # the partitions that this source is pointed at
-        join = partial(cluster.join, job.topic, job.group, job.session_timeout_s)
+        join = partial(cluster.join, settings.topic, settings.consumer_group, settings.session_timeout_s)
         self._membership = self._membership or waiter.retry(join)
         self._retake_at = self._read_shared_at = self._clock.now()
-        log.info("joining the group %s on %s", job.group, job.topic)
+        log.info("joining the group %s on %s", settings.group, settings.topic)
         return source
 
     def before_step(self) -> bool:
@@ -118,7 +117,7 @@ class Member:
         if (version := self._view.rival_version) is not None:
             self._view.rival_version = None
             self.for_each_shard(lambda shard: shard.publish_again(version, self._view.is_superseded))
-            give_way_or_go_on(self._job, self._view.is_superseded)
+            give_way_or_go_on(self._settings, self._view.is_superseded)
             self._republish_at = self._clock.now() + RIVAL_STOPS_WITHIN_S
         elif (
             self._clock.now() >= self._republish_at
@@ -149,7 +148,7 @@ class Member:
                 action(trader.shard)
 
     def add_partitions(self, topic: Topic) -> None:
-        check_settings(self._job, topic.partitions)  # which refuses them
+        check_settings(self._settings, topic.partitions)  # which refuses them
 
     def watch_outputs(self, ends: dict[str, Bookmark]) -> None:
         """The ends say nothing here, since other members and transactions move them too. See `_count_reports`."""
@@ -165,7 +164,7 @@ class Member:
     def _read_shared_topic(self) -> bool:
         self._count_reports()
         has_news = self._view.read() | self._read_strays()
-        rest_s = 0 if has_news else min(READ_SHARED_EVERY_S, self._job.trade_every_s)
+        rest_s = 0 if has_news else min(READ_SHARED_EVERY_S, self._settings.trade_every_s)
         self._read_shared_at = self._clock.now() + rest_s
         for trader in self._traders.values() if has_news else ():
             trader.strays.follow_watermarks()
@@ -195,12 +194,14 @@ class Member:
         if not (self._counts_reports and (trader := self._traders.get(0))):
             return
         publisher = trader.shard.publisher
-        self._reports_read += len(reports := self._reports.poll(0, self._job.batch))
-        if self._reports_read > (sent := publisher.sent[self._job.workers]):
+        self._reports_read += len(reports := self._reports.poll(0, self._settings.batch))
+        if self._reports_read > (sent := publisher.sent[self._settings.workers]):
             self._reports_read = sent
             with self._dropping_on_failure(0):
                 version = last_version(reports)
-                publisher.send(self._job.shared, *rival_messages(version, version >= publisher.next_version))
+                publisher.send(
+                    self._settings.shared, *rival_messages(version, version >= publisher.next_version)
+                )
                 publisher.confirm()
 
     # Partitions come and go
@@ -235,14 +236,16 @@ class Member:
         self._drop(partition)
 
     def _take_over(self, partitions: list[int]) -> None:
-        job, topic, began = self._job, self._topic, self._clock.now()
+        settings, topic, began = self._settings, self._topic, self._clock.now()
         waiter = Waiter(self._clock, self._while_taking_over)
         with ExitStack() as undo:
             # 1. Fence the last owners. From here on they can commit neither output nor a checkpoint.
             sinks = []
             for partition in partitions:
                 waiter.check(self._clock.now() - began)
-                sinks.append(waiter.retry(partial(self._context.cluster.sink, f"{job.shared}.{partition}")))
+                sinks.append(
+                    waiter.retry(partial(self._context.cluster.sink, f"{settings.shared}.{partition}"))
+                )
                 undo.callback(sinks[-1].close)
             # 2. Only now is it certain which checkpoints count.
             self._view.read_to_end(waiter)
@@ -250,7 +253,9 @@ class Member:
             for partition in partitions:
                 waiter.check(self._clock.now() - began)
                 folders.append(
-                    PartitionFolder(job, partition, topic.partitions, self._view.checkpoints.get(partition))
+                    PartitionFolder(
+                        settings, partition, topic.partitions, self._view.checkpoints.get(partition)
+                    )
                 )
                 states.append(self._restore(partition, folders[-1]))
             # 3. See what was published after them.
@@ -258,8 +263,8 @@ class Member:
                 replace(self._context, waiter=waiter), topic.partitions, [state.progress for state in states]
             )
             if 0 in partitions:
-                self._counts_reports = READ not in self._context.cluster.inspect(job.workers).denied
-                self._reports.assign(unsaved.ends[job.workers].offsets if self._counts_reports else {})
+                self._counts_reports = READ not in self._context.cluster.inspect(settings.workers).denied
+                self._reports.assign(unsaved.ends[settings.workers].offsets if self._counts_reports else {})
                 self._reports_read = 0
             undo.pop_all()
         homes = self._homes.of(Ids.of(list(unsaved.posteriors)))
@@ -274,12 +279,14 @@ class Member:
         log.info("took over %s; covering partitions %s", _listed(partitions), _listed(self._traders))
 
     def _restore(self, partition: int, folder: PartitionFolder) -> Restored:
-        job, topic = self._job, self._topic
-        if job.gold is not None:
-            job = replace(job, gold=job.gold.take(self._homes.of(job.gold.item) == partition))
-        engine, progress = restore(folder.load() or self._carried.load_latest(), job)
+        settings, topic = self._settings, self._topic
+        if settings.gold is not None:
+            settings = replace(
+                settings, gold=settings.gold.take(self._homes.of(settings.gold.item) == partition)
+            )
+        engine, progress = restore(folder.load() or self._carried.load_latest(), settings)
         place, saved = resume(self._context, topic, progress, [partition]), progress.input
-        progress.relay = resume_relay(self._context.cluster, job, progress.relay, partition, topic)
+        progress.relay = resume_relay(self._context.cluster, settings, progress.relay, partition, topic)
         if saved and (saved.id != topic.id or place.offsets[partition] < saved.offsets[partition]):
             note_rewind(progress.relay)
         return Restored(engine, progress, place)
@@ -296,7 +303,7 @@ class Member:
         try:
             yield
         except DeliveryFailed as error:
-            stop_if_forbidden(self._context.cluster, self._job, error)
+            stop_if_forbidden(self._context.cluster, self._settings, error)
             log.warning("partition %d: %s; dropping its state", partition, error)
             self._retake_at = self._clock.now() + RETAKE_AFTER_S
             self._drop(partition)

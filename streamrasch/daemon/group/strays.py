@@ -15,7 +15,6 @@ import numpy as np
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.group.homes import Homes
 from streamrasch.daemon.group.shared_topic import SharedView, Watermark, watermark_messages
-from streamrasch.daemon.job import Job
 from streamrasch.daemon.progress import Relay
 from streamrasch.daemon.shard import Shard
 from streamrasch.errors import Rejected, StreamraschError
@@ -26,6 +25,7 @@ from streamrasch.kafka.ports import Cluster, Topic, Unavailable
 from streamrasch.kafka.retention import KEEP_EVERYTHING
 from streamrasch.messages.decoding import Decoder
 from streamrasch.messages.encoding import encode_events
+from streamrasch.settings import Settings
 
 # With one record more, a bundle still fits the 256 KiB that a topic must take.
 BUNDLE_BYTES, LARGE_VALUE_BYTES = 128 << 10, 64 << 10
@@ -40,31 +40,35 @@ class Route(NamedTuple):
     key: bytes  # of its bundles, as the topic may hold those of an earlier group of the same name
 
 
-def ensure_strays(cluster: Cluster, job: Job, n_partitions: int) -> str:
+def ensure_strays(cluster: Cluster, settings: Settings, n_partitions: int) -> str:
     """Create the topic where absent, and give its id. It keeps a stray as long as the ratings topic does."""
-    if not (found := cluster.describe(job.strays)):
-        kept = cluster.inspect(job.topic).configs.get("retention.ms", KEEP_EVERYTHING["retention.ms"])
-        cluster.create_topic(job.strays, n_partitions, False, KEEP_EVERYTHING | {"retention.ms": kept})
-        if not (found := cluster.describe(job.strays)):
-            raise Unavailable(f"the topic {job.strays} is being created")
+    if not (found := cluster.describe(settings.strays)):
+        kept = cluster.inspect(settings.topic).configs.get("retention.ms", KEEP_EVERYTHING["retention.ms"])
+        cluster.create_topic(settings.strays, n_partitions, False, KEEP_EVERYTHING | {"retention.ms": kept})
+        if not (found := cluster.describe(settings.strays)):
+            raise Unavailable(f"the topic {settings.strays} is being created")
     if found.partitions < n_partitions:
-        raise StreamraschError(f"the topic {job.strays} needs {n_partitions} partitions, as {job.topic} has")
+        raise StreamraschError(
+            f"the topic {settings.strays} needs {n_partitions} partitions, as {settings.topic} has"
+        )
     return found.id
 
 
-def resume_relay(cluster: Cluster, job: Job, saved: Relay | None, partition: int, topic: Topic) -> Relay:
+def resume_relay(
+    cluster: Cluster, settings: Settings, saved: Relay | None, partition: int, topic: Topic
+) -> Relay:
     """Where a shard goes on with strays, once it is sure that none is lost."""
-    n, topic_id = topic.partitions, ensure_strays(cluster, job, topic.partitions)
-    first = cluster.start_offsets(job.strays)[partition]
+    n, topic_id = topic.partitions, ensure_strays(cluster, settings, topic.partitions)
+    first = cluster.start_offsets(settings.strays)[partition]
     if saved is None:
         return Relay(topic_id, first, [0] * n, [0] * n)
-    end = cluster.end_offsets(job.strays, committed=False)[partition]
+    end = cluster.end_offsets(settings.strays, committed=False)[partition]
     if saved.topic_id == topic_id and first <= saved.offset <= end:
         return saved
-    if saved.topic_id != topic_id and job.resume_from_earliest:
+    if saved.topic_id != topic_id and settings.resume_from_earliest:
         return Relay(topic_id, first, [0] * n, saved.taken, saved.base)
     raise StreamraschError(
-        f"{job.strays} has lost records that partition {partition} had not read. Start a new --group with an "
+        f"{settings.strays} has lost records that partition {partition} had not read. Start a new --group with an "
         f"empty --state, or delete that topic and do without them by adding --resume-from-earliest"
     )
 
@@ -80,7 +84,7 @@ class Strays:
     def __init__(
         self, context: Context, partition: int, shard: Shard, relay: Relay, route: Route, view: SharedView
     ) -> None:
-        self._job, self._clock = context.job, context.clock
+        self._settings, self._clock = context.settings, context.clock
         self._partition, self._shard, self.relay, self._route, self._view = (
             partition,
             shard,
@@ -88,7 +92,7 @@ class Strays:
             route,
             view,
         )
-        self._decoder = Decoder(self._job.scale, self._job.format, keyed=True)
+        self._decoder = Decoder(self._settings.scale, self._settings.format, keyed=True)
         self._sent_ts, self._told_offset, self._tell_at = 0, -1, 0.0
         self._awaited: dict[int, Watermark] = {}  # the oldest of each partition whose strays are not all here
         shard.place.elsewhere = {p: (0, 0) for p in range(len(relay.sent)) if p != partition}
@@ -112,7 +116,7 @@ class Strays:
         for home in np.unique(homes[homes != self._partition]).tolist():
             strays = records.take(homes == home)
             bundles = [base + bundle for bundle in strays.bundles(BUNDLE_BYTES)]
-            self._shard.publisher.send(self._job.strays, [self._route.key] * len(bundles), bundles, home)
+            self._shard.publisher.send(self._settings.strays, [self._route.key] * len(bundles), bundles, home)
             self.relay.sent[home] = self.relay.base + int(strays.offset[-1]) + 1
         return records.take(homes == self._partition)
 
@@ -122,7 +126,7 @@ class Strays:
         for at in large.tolist():
             with suppress(Rejected):
                 event = self._decoder.decode_one(slim[at]._replace(timestamp=NO_TS), MAX_TS)
-                _, (value,) = encode_events(Events.of([event]), self._job.scale, self._job.format)
+                _, (value,) = encode_events(Events.of([event]), self._settings.scale, self._settings.format)
                 slim[at] = slim[at]._replace(value=value)
         slimmed = Records.of(slim)
         slimmed.rows[:, BAD_HEADER] = records.rows[:, BAD_HEADER]
@@ -162,5 +166,8 @@ class Strays:
         now, offset = self._clock.now(), self._shard.place.offsets[self._partition]
         if self.has_news and (now >= self._tell_at or self._shard.pacer.quiet):
             mark = Watermark(offset, self._sent_ts, self.relay.sent)
-            self._shard.publisher.send(self._job.shared, *watermark_messages(self._partition, mark))
-            self._told_offset, self._tell_at = offset, now + TRADES_PER_WATERMARK * self._job.trade_every_s
+            self._shard.publisher.send(self._settings.shared, *watermark_messages(self._partition, mark))
+            self._told_offset, self._tell_at = (
+                offset,
+                now + TRADES_PER_WATERMARK * self._settings.trade_every_s,
+            )

@@ -34,7 +34,7 @@ class Trader:
         view: SharedView,
         strays: Strays,
     ) -> None:
-        self._job, self._clock, self._lock = context.job, context.clock, context.status.engines.lock
+        self._settings, self._clock, self._lock = context.settings, context.clock, context.status.engines.lock
         self.partition, self._n_partitions, self.shard, self._view = partition, n_partitions, shard, view
         self.strays = strays
         shard.engine.exchange.divide_among(n_partitions)
@@ -69,7 +69,7 @@ class Trader:
         taken = self.shard.consume(records)
         if taken.bans:
             self._apply_bans(taken.bans)
-            self.shard.publisher.send(self._job.shared, *ban_messages(taken.bans))
+            self.shard.publisher.send(self._settings.shared, *ban_messages(taken.bans))
 
     def note_news(self, sender: int, workers: set[str]) -> None:
         """Another partition has sent counts for these workers.
@@ -81,7 +81,7 @@ class Trader:
             return
         if not self._waiting:
             self._take_in_at = self._clock.now() + 3 * max(
-                self._job.trade_every_s, self.shard.pacer.last_settling_s
+                self._settings.trade_every_s, self.shard.pacer.last_settling_s
             )
         self._waiting |= workers
         if CROWD in workers:  # a partition sends this row last
@@ -131,7 +131,7 @@ class Trader:
             refused = self.shard.engine.exchange.set_outside_cases(told)
         for sender in refused:
             if told[sender] != self._gold_taken_in.get(sender):
-                log.warning("skipped gold:%d of %s, which no member wrote", sender, self._job.shared)
+                log.warning("skipped gold:%d of %s, which no member wrote", sender, self._settings.shared)
         self._gold_taken_in = told
         self.shard.note_change()
 
@@ -155,13 +155,13 @@ class Trader:
             workers, rows = self.shard.engine.exchange.take(not self._has_sent, small_too)
             cases = self.shard.engine.exchange.take_cases(small_too)
         if cases is not None:  # they go first, which `SharedView.gold_outside` relies on
-            self.shard.publisher.send(self._job.shared, *gold_messages(self.partition, cases))
-        for start in range(0, len(workers), self._job.slice):
-            part = slice(start, start + self._job.slice)
+            self.shard.publisher.send(self._settings.shared, *gold_messages(self.partition, cases))
+        for start in range(0, len(workers), self._settings.slice):
+            part = slice(start, start + self._settings.slice)
             self.shard.publisher.send(
-                self._job.shared, *count_messages(self.partition, workers[part], rows[part])
+                self._settings.shared, *count_messages(self.partition, workers[part], rows[part])
             )
         self._has_sent, self._sent_revision = True, self.shard.revision if small_too and not workers else None
         if small_too:
             self._send_small_at = now + max(SMALL_CHANGES_EVERY_S, 10 * REST_S_PER_WORKER * len(workers))
-        self._send_at = now + max(self._job.trade_every_s, REST_S_PER_WORKER * len(workers))
+        self._send_at = now + max(self._settings.trade_every_s, REST_S_PER_WORKER * len(workers))

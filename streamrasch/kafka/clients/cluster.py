@@ -15,7 +15,6 @@ from streamrasch.kafka.clients.consumer_groups import KafkaMembership
 from streamrasch.kafka.clients.kafka_python import PythonSink, PythonSource
 from streamrasch.kafka.ports import (
     READ,
-    TOPIC_NAME,
     WRITE,
     Configs,
     Membership,
@@ -27,6 +26,7 @@ from streamrasch.kafka.ports import (
     Unavailable,
 )
 from streamrasch.kafka.settings import KafkaSettings
+from streamrasch.settings import TOPIC_NAME
 
 T = TypeVar("T")
 

@@ -1,0 +1,75 @@
+"""Every check on a crowd, worded once for the terminal, the daemon's warnings, the page and the report.
+
+A check returns a sentence, or None if all is well. Its name is the warning's code in `/api/status` and the metrics.
+"""
+
+import math
+
+import numpy as np
+
+from streamrasch.engine import Engine
+from streamrasch.engine.overlap import Groups
+from streamrasch.events import Events, Op, Outcome
+
+_SIZES_SHOWN = 5
+# A second question makes a conflict of up to half of all ratings, and of a tenth even where four answers in five
+# are the same for both. People correct far fewer.
+_MANY_REPLACED, _FEW_REPLACED = 0.1, 0.05
+_RECENT = 10_000  # A rating's weight falls by a factor of e over this many later ones.
+_MIN_CONFLICTS = 20
+
+
+def target(engine: Engine, setting: str = "--target") -> str | None:
+    """The crowd cannot reach the target. It reads a bounded sample of the items."""
+    if (reachable := engine.reachable_confidence()) is None:
+        return None
+    shown = math.floor(100 * reachable) / 100  # rounded down, or it might seem to equal the target
+    return (
+        f"this crowd seldom reaches the {setting} of {engine.stopping.target:g}: its finished items have a median "
+        f"confidence of {shown:.2f}. It may be better than it seems, which some random gold would show. If there "
+        f"is some already, lower {setting}"
+    )
+
+
+def unconnected_workers(groups: Groups) -> str | None:
+    # Workers with one vote each, as unnamed raters are, have no scale of their own to be compared.
+    sizes = [size for size, n_votes in zip(*groups, strict=True) if n_votes > size]
+    if len(sizes) < 2:
+        return None
+    shown = ", ".join(map(str, sizes[:_SIZES_SHOWN])) + (", ..." if len(sizes) > _SIZES_SHOWN else "")
+    return (
+        f"the workers form {len(sizes)} groups that share no items (sizes {shown}), so a harsh group cannot be "
+        "told from one with low items. Have some items rated across the groups"
+    )
+
+
+def replaced_votes(n_replaced: float, n_ratings: float) -> str | None:
+    """Many votes replace others, which is how a second question among the same ratings shows."""
+    share = n_replaced / max(n_ratings, 1)
+    if share < _MANY_REPLACED or (n_replaced < _MIN_CONFLICTS and not n_replaced * 5 > n_ratings > 20):
+        return None
+    return (
+        f"{share:.0%} of the ratings replace, or lose to, the same worker's answer on the same item. Does --item "
+        "need another column too? If they answer several questions, say which with --question"
+    )
+
+
+class RecentReplacements:
+    """`replaced_votes` on a stream, where recent ratings weigh most. Once raised, it holds until they are few."""
+
+    def __init__(self) -> None:
+        self.warning: str | None = None
+        self._n_ratings = self._n_conflicts = 0.0
+
+    def watch(self, events: Events, outcomes: np.ndarray) -> bool:
+        """Returns whether `warning` changed. In a group each shard counts alone, and clears only its own."""
+        outcomes, before = outcomes[events.op == Op.RATE], self.warning
+        kept = math.exp(-len(outcomes) / _RECENT)
+        n_conflicts = np.count_nonzero((outcomes == Outcome.REPLACED) | (outcomes == Outcome.STALE))
+        self._n_ratings = kept * self._n_ratings + len(outcomes)
+        self._n_conflicts = kept * self._n_conflicts + int(n_conflicts)
+        if self._n_conflicts < _FEW_REPLACED * self._n_ratings:
+            self.warning = None
+        elif self._n_conflicts >= _MIN_CONFLICTS:
+            self.warning = replaced_votes(self._n_conflicts, self._n_ratings) or before
+        return self.warning != before
