@@ -131,7 +131,7 @@ class Translator:
 
     def _send(self, row: Row, default_ts: int) -> None:
         """A row with no answer retracts its vote."""
-        question, item, worker, answer, time = row
+        question, item, worker, answer, time, _ = row
         is_untimed = time is None or time == ""
         ts = default_ts if is_untimed else parse_time(time, "time at --time")
         if ts > self._max_ts:

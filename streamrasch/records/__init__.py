@@ -4,7 +4,7 @@ A record is one decoded value: maps, lists and scalars. This package does no I/O
 
 >>> mapping = Mapping(item="task.id", worker="votes[].by", label="votes[].value", missing=("-1",))
 >>> mapping.rows({"task": {"id": 7}, "votes": [{"by": "ann", "value": 4}, {"by": "bob", "value": -1}]})
-[Row(question='', item='7', worker='ann', answer='4', time=None), <Skipped.BLANK: 'blank'>]
+[Row(question='', item='7', worker='ann', answer='4', time=None, kept=()), <Skipped.BLANK: 'blank'>]
 
 `Mapping` holds the flags that say where things are. `Mapping.bind` gives the paths that they stand for, in a record
 or in a file's table. `Mapping.rows` gives a `Row` for each rating in a record, and a `Skipped` or a `Rejected` for

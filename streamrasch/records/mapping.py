@@ -28,6 +28,7 @@ class Row(NamedTuple):
     worker: str
     answer: str
     time: Any  # as the record has it, or None
+    kept: tuple[Any, ...] = ()  # the values at `Binding.kept`
 
 
 class Skipped(Enum):
@@ -299,7 +300,7 @@ class _Reader:
         question = _id(values, self._question, "question", once) if self._question else self._name
         time = values[self._time[0]] if self._time else None
         # This skips the checks of `Row(...)`, which take as long as following all the paths.
-        return tuple.__new__(Row, (question, item, worker, answer, None if time is ABSENT else time))
+        return tuple.__new__(Row, (question, item, worker, answer, None if time is ABSENT else time, ()))
 
     def _answer(self, value: Any) -> str:
         if value is ABSENT:
