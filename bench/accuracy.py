@@ -1,4 +1,4 @@
-"""How good the labels are: `python -m bench.accuracy [--data DIR] [PART...]`. See docs/accuracy.md."""
+"""How good the labels are: `python -m bench.accuracy [--data DIR] [PART...]`. See docs/results.md."""
 
 import argparse
 import functools

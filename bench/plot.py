@@ -1,4 +1,4 @@
-"""Draw docs/img/speed.png from the first table of docs/speed.md, so that the figures stand in one place."""
+"""Draw docs/img/speed.png from the table of speeds in docs/results.md, so that the figures stand in one place."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ ROW = re.compile(r"^\| (.+?) \|.+\| (.+?):.+\| \*\*([\d.]+)×\*\* \|$", re.MULTI
 
 
 def main():
-    rows = ROW.findall((DOCS / "speed.md").read_text())[::-1]
+    rows = ROW.findall((DOCS / "results.md").read_text())[::-1]
     names = [f"{work}\nbeside {peer}".replace("`", "") for work, peer, _ in rows]
     ratios = [float(ratio) for *_, ratio in rows]
     figure = Figure(figsize=(9, 0.6 * len(rows) + 0.9), layout="constrained")

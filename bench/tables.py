@@ -11,7 +11,7 @@ DATA = Path(__file__).parent.parent.parent / "shared" / "data"
 
 def add_data_option(parser):
     parser.add_argument(
-        "--data", type=Path, default=DATA, metavar="DIR", help="a folder for each set; see docs/accuracy.md"
+        "--data", type=Path, default=DATA, metavar="DIR", help="a folder for each set; see docs/results.md"
     )
 
 

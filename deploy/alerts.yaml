@@ -1,4 +1,4 @@
-# Prometheus alert rules, for a scrape job named streamrasch. docs/page.md lists the metrics.
+# Prometheus alert rules, for a scrape job named streamrasch. docs/reference.md lists the metrics.
 groups:
   - name: streamrasch
     rules:

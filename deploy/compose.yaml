@@ -1,7 +1,7 @@
 # One Kafka node and one daemon, for a trial:
 #   export STREAMRASCH_HTTP_TOKEN=$(openssl rand -hex 16)
 #   docker compose -f deploy/compose.yaml up --build
-# Both are published on loopback only. docs/deploy.md says how to send ratings.
+# Both are published on loopback only. Kafka is on localhost:9092, where `streamrasch send` looks by default.
 name: streamrasch
 
 services:

@@ -46,7 +46,7 @@ class _Numbering:
 class Aggregator:
     """Labels and probabilities from a pandas or polars frame with the columns `task`, `worker` and `label`.
 
-    It takes the place of crowd-kit's `DawidSkene`, and so calls an item a task. docs/notebooks.md lists the
+    It takes the place of crowd-kit's `DawidSkene`, and so calls an item a task. docs/library.md lists the
     differences. For single ratings, undoing and saved state, use `Labeler`.
 
     Parameters

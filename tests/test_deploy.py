@@ -73,7 +73,7 @@ def test_the_daemon_takes_the_compose_files_settings(monkeypatch):
 
 
 def test_the_docs_list_every_setting_and_their_example_is_valid(tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "configuration.md").read_text()
+    page = (ROOT / "docs" / "reference.md").read_text()
     assert [key for key in (*options.SETTINGS, *SECURITY_KEYS) if f"`{key}`" not in page] == []
     (tmp_path / "job.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     assert settings_of_run(monkeypatch, ["--config", tmp_path / "job.toml"], {})["horizon"] == 30 * 86_400_000

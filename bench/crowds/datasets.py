@@ -13,7 +13,7 @@ from streamrasch.analysis.scores import Scored
 from streamrasch.events import Events
 from streamrasch.ids import Ids
 
-#: The public sets of docs/accuracy.md, each with its number of levels. Their files are not in the repository.
+#: The public sets of docs/results.md, each with its number of levels. Their files are not in the repository.
 SEVEN_SETS = {"age": 7, "web": 5, "adult": 4, "trec": 3, "weather": 3, "metaphor": 4, "movies": 5}
 MORE_CROWDS = {"rte": 2, "bluebirds": 2, "covid": 6, "treats": 2}
 PANELS = {"summeval": 5, "cebab": 5, "trec_dl": 4, "short_answers": 2}  # their raters are language models

@@ -1,4 +1,4 @@
-"""The one catalogue of metrics. A test holds docs/page.md and deploy/alerts.yaml to it."""
+"""The one catalogue of metrics. A test holds docs/reference.md and deploy/alerts.yaml to it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress

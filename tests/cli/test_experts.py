@@ -27,13 +27,13 @@ def files(run):
 
 def test_the_guide_ranks_the_systems_that_the_judges_alone_misrank(run):
     judges.write_raw("judgements.jsonl")
-    assert json.loads(examples("llm-judges.md", "json")).keys() == {"prompt", "system", "judge", "output"}
-    Path("judges.toml").write_text(examples("llm-judges.md", "toml"))
+    assert json.loads(examples("experts.md", "json")).keys() == {"prompt", "system", "judge", "output"}
+    Path("judges.toml").write_text(examples("experts.md", "toml"))
     alone = run("estimate", "judgements.jsonl", "--config", "judges.toml", "--by", "system")
     assert list(alone.rows) == ["alpha", "gamma", "beta"]
     assert alone.rows["alpha"]["low"] == "" and "streamrasch review" in alone.err
 
-    for command in map(shlex.split, examples("llm-judges.md", "sh").splitlines()):
+    for command in map(shlex.split, examples("experts.md", "sh").splitlines()):
         result = run(*command[1:])
         assert result.status == 0 and "Warning" not in result.err, result.err
         if command[1] == "review":

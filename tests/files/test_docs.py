@@ -1,10 +1,13 @@
-"""The examples in the pages on files, notebooks, evaluation and soft labels, run as they stand."""
+"""The examples in the pages on files and on Python, run as they stand."""
 
 import re
 import shlex
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 from tests.files import samples
 from tests.files.samples import VOTES, crowd, table
@@ -33,10 +36,7 @@ def examples(page, language):
     return "".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S))
 
 
-@pytest.mark.parametrize(
-    "command",
-    "".join(examples(page, "sh") for page in ("files.md", "records.md", "evaluate.md")).splitlines(),
-)
+@pytest.mark.parametrize("command", examples("files.md", "sh").splitlines())
 def test_command(run, command):
     for name, content in FILES.items():
         Path(name).write_text(content)
@@ -47,17 +47,39 @@ def test_command(run, command):
     assert all(Path(name).stat().st_size for name in re.findall(r"(?:-out|--plot) (\S+)", command))
 
 
-def test_notebook():
+@pytest.fixture(scope="module")
+def notebook():
+    """The names that the page's examples define. Those with prompts are run as doctests."""
     names = {}
-    exec(examples("notebooks.md", "python"), names)
-    assert names["model"].probas_.shape == (2, 3)
+    exec(re.sub(r"(?s)>>>.*?\n\n", "", examples("library.md", "python")), names)
+    return names
 
 
-def test_soft_labels_give_the_lower_log_loss():
-    names = {}
-    exec(examples("soft-labels.md", "python"), names)
-    soft, hard = names["results"]["posterior"], names["results"]["majority"]
-    assert soft["log loss"] < hard["log loss"]
-    ratings = names["ratings"].astype({"label": object})
+def test_notebook(notebook):
+    assert notebook["model"].probas_.shape == (2, 3)
+
+
+def test_soft_labels_give_a_lower_log_loss_than_majority_labels(notebook):
+    """600 items have three ratings each, from 20 workers of whom five answer at random. 4,000 more are the test."""
+    random = np.random.default_rng(0)
+    features = pd.DataFrame(random.normal(size=(4600, 20)))
+    quality = features.iloc[:, :5].sum(axis=1) + random.normal(0, 0.5, 4600)
+    truth = pd.qcut(quality, 5, labels=False).to_numpy()
+    task = np.repeat(np.arange(600), 3)
+    worker = np.concatenate([random.choice(20, 3, replace=False) for _ in range(600)])
+    bias, noise = random.normal(0, 0.5, 20), random.uniform(0.4, 1.0, 20)
+    answer = (truth[task] + random.normal(bias[worker], noise[worker])).round().clip(0, 4).astype(int)
+    answer = np.where(worker < 5, random.integers(5, size=len(task)), answer)
+    ratings = pd.DataFrame({"task": task, "worker": worker, "label": answer})
+    votes = pd.crosstab(ratings["task"], ratings["label"])
+    winner = (votes + random.uniform(0, 0.5, votes.shape)).idxmax(axis=1)  # ties fall at random
+
+    def loss(probas):
+        classifier = notebook["train"](features, probas)
+        return log_loss(truth[600:], classifier.predict_proba(features[600:].to_numpy()))
+
+    soft = notebook["soft_labels"](ratings)
+    assert loss(soft) < loss(pd.get_dummies(winner, dtype=float))
+    ratings = ratings.astype({"label": object})
     ratings.loc[ratings["task"] == 7, "label"] = "dont_know"
-    assert set(names["soft"].index) - set(names["soft_labels"](ratings).index) == {7}
+    assert set(soft.index) - set(notebook["soft_labels"](ratings).index) == {7}

@@ -1,4 +1,4 @@
-"""The labels on real ratings. The figures are in docs/accuracy.md."""
+"""The labels on real ratings. The figures are in docs/results.md."""
 
 import functools
 from dataclasses import replace

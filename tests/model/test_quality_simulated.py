@@ -69,7 +69,7 @@ def test_raschs_standard_errors_are_the_size_of_its_errors(per_item):
     assert np.std((score - truth - np.mean(score - truth)) / se) == pytest.approx(1, abs=0.15)
 
 
-# Known losses, which docs/accuracy.md reports. Ratings alone cannot show their causes. They must not grow.
+# Known losses, which docs/results.md reports. Ratings alone cannot show their causes. They must not grow.
 ALLOWED_IN_ERROR = {"Raters who shrink to the middle": 0.045}
 ALLOWED_IN_LOG_LOSS = {
     "30 LLM judges that share mistakes": 0.12,

@@ -30,7 +30,7 @@ def framed(*blocks):
 
 
 def by_hand(header, *blocks, version=1):
-    """A file built from the description in docs/state.md, with valid checksums."""
+    """A file built from the description in docs/architecture.md, with valid checksums."""
     text = json.dumps(header).encode()
     return framed(b"SRASCH\r\n" + struct.pack("<I", version), struct.pack("<Q", len(text)), text, *blocks)
 

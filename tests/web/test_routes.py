@@ -233,4 +233,4 @@ def test_the_docs_and_alerts_name_only_the_catalogues_metrics():
         return set(re.findall(r"streamrasch_([a-z_]+)", (ROOT / path).read_text()))
 
     names = {metric.name for metric in metrics.CATALOGUE}
-    assert named_in("docs/page.md") == names and named_in("deploy/alerts.yaml") <= names
+    assert named_in("docs/reference.md") == names and named_in("deploy/alerts.yaml") <= names

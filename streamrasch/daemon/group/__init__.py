@@ -1,1 +1,1 @@
-"""Several daemons that share the partitions of one topic, and learn one model. See docs/groups.md."""
+"""Several daemons that share the partitions of one topic, and learn one model. See docs/operations.md."""
