@@ -15,7 +15,7 @@ import msgpack
 
 from bench.harness import alternate, report, standard_crowd
 from bench.rig import local_rig, running
-from streamrasch.kafka.retrying import retry
+from streamrasch.kafka.ports import retry
 
 PARTITIONS = 3
 PATHS = ["--item", "task.id", "--worker", "by.id", "--label", "result[0].score"]

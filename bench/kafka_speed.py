@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from bench.harness import alternate, report, spread, standard_crowd
 from bench.rig import TOPIC, local_rig, running, usage
-from streamrasch.kafka.retrying import retry
+from streamrasch.kafka.ports import retry
 from streamrasch.kafka.settings import CLIENTS
 
 PARTITIONS = 3

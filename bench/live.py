@@ -20,7 +20,7 @@ from bench.crowds.experiments import predict
 from bench.harness import standard_crowd
 from bench.rig import ROOT, TOPIC, local_rig, running, usage
 from bench.tables import add_data_option
-from streamrasch.kafka.retrying import retry
+from streamrasch.kafka.ports import retry
 
 PLOT = ROOT / "docs" / "img" / "live.png"
 PARTITIONS = 3

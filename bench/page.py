@@ -14,7 +14,7 @@ from streamrasch.engine import Engine
 from streamrasch.engine.registry import Registry
 from streamrasch.events import Event, Events, Op
 from streamrasch.ids import Ids
-from streamrasch.messages.encoding import encode_events
+from streamrasch.messages.codec import encode_events
 from streamrasch.scale import Scale
 
 TOKEN = "bench"

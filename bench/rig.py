@@ -13,7 +13,7 @@ import msgpack
 
 from bench.harness import LEVELS
 from streamrasch.kafka.connect import connect
-from streamrasch.kafka.retrying import retry
+from streamrasch.kafka.ports import retry
 from streamrasch.kafka.settings import KafkaSettings
 
 ROOT = Path(__file__).parent.parent

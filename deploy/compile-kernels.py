@@ -9,10 +9,9 @@ from streamrasch.analysis.simulate import simulate_crowd
 from streamrasch.engine import MODELS, Engine
 from streamrasch.engine.evidence import WorkerVotes
 from streamrasch.events import Event, Events, Op
-from streamrasch.kafka.batch import Records
-from streamrasch.kafka.clients import wire_scan
+from streamrasch.kafka.batch import Records, hash_keys, split_batches
+from streamrasch.messages.codec import encode_events
 from streamrasch.messages.decoding import Decoder
-from streamrasch.messages.encoding import encode_events
 from streamrasch.scale import Scale
 from streamrasch.web import search
 
@@ -61,8 +60,8 @@ def main():
     for model in MODELS:
         exercise(Engine(scale, model), events)
     data, numbers = np.frombuffer(b"", np.uint8), np.zeros((0, 0), np.int64)
-    wire_scan.split_batches(data, numbers, numbers)
-    wire_scan.hash_keys(data, numbers.ravel(), numbers.ravel())
+    split_batches(data, numbers, numbers)
+    hash_keys(data, numbers.ravel(), numbers.ravel())
 
     for kernel in set(kernels()):
         if not kernel.signatures:

@@ -16,7 +16,7 @@ from streamrasch.daemon.status import Status
 from streamrasch.errors import StreamraschError
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Cluster, DeliveryFailed, Offsets, OffsetsLost, Topic, Unavailable
-from streamrasch.messages.encoding import encode_reject
+from streamrasch.messages.codec import encode_reject
 from streamrasch.messages.sending import create_ratings_topic
 from streamrasch.records import question_topic
 

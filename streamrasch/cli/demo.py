@@ -21,7 +21,6 @@ from streamrasch.cli import options
 from streamrasch.cli.demo_view import Board, showing
 from streamrasch.daemon.handout import Handout
 from streamrasch.daemon.loop import Loop
-from streamrasch.daemon.poster import Poster
 from streamrasch.daemon.read_back import ensure_outputs
 from streamrasch.engine.warm_up import warm_up
 from streamrasch.events import Event, Events, Op, Sample
@@ -29,7 +28,7 @@ from streamrasch.ids import Ids
 from streamrasch.jit import on_first_compile
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.messages.codec import unpack
-from streamrasch.messages.sending import create_ratings_topic
+from streamrasch.messages.sending import EventProducer, create_ratings_topic
 from streamrasch.scale import Scale
 from streamrasch.settings import Settings
 
@@ -47,8 +46,8 @@ PATIENCE_S = 600.0  # the loop may be compiling
 class _Run:
     """The workers, the expert and the downstream reader of a daemon that runs on another thread."""
 
-    def __init__(self, loop: Loop, running: Future, poster: Poster, panel: Panel) -> None:
-        self._loop, self._running, self._poster, self._panel = loop, running, poster, panel
+    def __init__(self, loop: Loop, running: Future, producer: EventProducer, panel: Panel) -> None:
+        self._loop, self._running, self._producer, self._panel = loop, running, producer, panel
         self.board = Board(panel, SCALE)
         self._handout, self._turns = Handout(loop.status, defaults.LEASE_S), cycle(panel.workers)
         self._readers = [
@@ -57,7 +56,7 @@ class _Run:
         ]
         for source, _ in self._readers:
             source.assign(dict.fromkeys(range(PARTITIONS), 0))
-        poster.post(Events.registrations(Ids.of(panel.items)))
+        producer.post(Events.registrations(Ids.of(panel.items)))
 
     def work(self, fraction: float) -> bool:
         """Workers take turns at the queue, up to this fraction of the job. Returns whether there was any work."""
@@ -68,7 +67,7 @@ class _Run:
         for worker in islice(self._turns, len(self._panel.workers)):
             if items := self._handout.assign(min(max(due - board.sent, 0), BATCH), worker):
                 answers = self._panel.answers(worker, items, board.sent / board.total)
-                self._poster.post(Events.ratings(Ids.of(items), Ids.of([worker] * len(items)), answers))
+                self._producer.post(Events.ratings(Ids.of(items), Ids.of([worker] * len(items)), answers))
                 board.see_ratings(items, answers)
             if board.sent >= due:
                 break
@@ -84,7 +83,7 @@ class _Run:
             Event(Op.GOLD, item, answer=level, sample=Sample.RANDOM)
             for item, level in zip(items, truth, strict=True)
         ]
-        self._poster.post(Events.of(gold))
+        self._producer.post(Events.of(gold))
         self.board.gold = set(items)
 
     def read(self) -> None:
@@ -153,17 +152,17 @@ def demo(
     panel = Panel(SCALE.size, n_items=1500, n_workers=30, bad_share=0.4, seed=seed)
 
     with on_first_compile(_say_compiling), _daemon() as (loop, running), ExitStack() as stack:
-        poster = Poster(loop.cluster, loop.settings)
+        producer = EventProducer(loop.cluster, loop.settings.topic, loop.settings.scale, loop.settings.format)
         if http:
             from streamrasch import web
 
             token = http_token or (secrets.token_urlsafe(9) if http_write else None)
             url = stack.enter_context(
-                web.serve(loop.status, http, token, web.Console(poster if http_write else None))
+                web.serve(loop.status, http, token, web.Console(producer if http_write else None))
             )
             if token and not http_token:
                 click.echo(f"The page's token is {token}", err=True)
-        run = _Run(loop, running, poster, panel)
+        run = _Run(loop, running, producer, panel)
         click.echo(run.board.introduction())
         # The first few ratings go all the way through, so that compiling does not interrupt the show.
         warm_up()

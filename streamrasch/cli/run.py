@@ -92,9 +92,9 @@ def run(
     stop = stop_on_signals()  # before the imports, which take a while
 
     from streamrasch.daemon.loop import Loop
-    from streamrasch.daemon.poster import Poster
     from streamrasch.engine.warm_up import warm_up
     from streamrasch.kafka.connect import connect
+    from streamrasch.messages.sending import EventProducer
     from streamrasch.scale import Scale
     from streamrasch.settings import Settings
 
@@ -117,8 +117,12 @@ def run(
         if http:
             from streamrasch import web
 
-            poster = stack.enter_context(closing(Poster(cluster, job))) if http_write else None
-            console = web.Console(poster, item_url, lease / 1000)
+            producer = (
+                stack.enter_context(closing(EventProducer(cluster, job.topic, job.scale, job.format)))
+                if http_write
+                else None
+            )
+            console = web.Console(producer, item_url, lease / 1000)
             stack.enter_context(web.serve(loop.status, http, http_token, console))
         warm_up()
         loop.run(stop)

@@ -11,8 +11,8 @@ from streamrasch.daemon.replacements import Replacements
 from streamrasch.engine import Engine
 from streamrasch.errors import Rejected, quote
 from streamrasch.events import ARRIVAL, NO_TS, Events, Op, Outcome
-from streamrasch.kafka.batch import TIMESTAMP, Record, Records
-from streamrasch.messages.decoding import MAX_FUTURE_MS, Decoded, Decoder
+from streamrasch.kafka.batch import Record, Records
+from streamrasch.messages.decoding import MAX_FUTURE_MS, Decoder
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Intake:
 
     def take(self, records: Records) -> Taken:
         now_ms = self._clock.since_1970_ms()
-        events, rows, errors = self._decode_own_times(records, now_ms)
+        events, rows, errors = self._decoder.decode(records, now_ms)
         timestamps, arrivals = records.timestamp[rows], np.zeros(len(rows), ARRIVAL)
         arrivals["sent_ts"] = timestamps.clip(0, now_ms + self._most_ahead_ms)
         arrivals["source"] = records.partition[rows] + 1
@@ -63,12 +63,6 @@ class Intake:
             rejects = list(zip(records.take(list(bad_rows)), reasons, strict=True))
             self._status.count_rejects(rejects)
         return Taken(events, records.partition[rows], rejects, bans, arrivals)
-
-    def _decode_own_times(self, records: Records, now_ms: int) -> Decoded:
-        """An event with no `ts` of its own gets NO_TS, since the decoder sees only the timestamps that it rejects."""
-        rows = records.rows.copy()
-        rows[records.timestamp <= now_ms + MAX_FUTURE_MS, TIMESTAMP] = NO_TS
-        return self._decoder.decode(Records(records.data, rows), now_ms)
 
     def _count_stale(self, ops: np.ndarray) -> None:
         for op in np.unique(ops).tolist():

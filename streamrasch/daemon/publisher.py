@@ -9,7 +9,7 @@ from streamrasch.engine import Engine, tables
 from streamrasch.errors import Rejected
 from streamrasch.kafka.batch import Record
 from streamrasch.kafka.ports import Sink
-from streamrasch.messages.encoding import encode_posteriors, encode_reject, encode_workers
+from streamrasch.messages.codec import encode_posteriors, encode_reject, encode_workers
 from streamrasch.records import is_unnamed
 
 MAX_IN_FLIGHT = 10_000

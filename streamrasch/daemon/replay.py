@@ -22,8 +22,7 @@ from streamrasch.daemon.waiter import Waiter
 from streamrasch.engine import Engine
 from streamrasch.errors import InputError, StreamraschError
 from streamrasch.kafka.batch import Records
-from streamrasch.kafka.ports import Cluster, Offsets, OffsetsLost, Source, Topic
-from streamrasch.kafka.retrying import retry
+from streamrasch.kafka.ports import Cluster, Offsets, OffsetsLost, Source, Topic, retry
 from streamrasch.settings import Settings
 from streamrasch.storage.folder import StateFolder
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from streamrasch.daemon.clock import Clock
-from streamrasch.kafka.retrying import retry
+from streamrasch.kafka.ports import retry
 
 T = TypeVar("T")
 

@@ -13,13 +13,19 @@ Some of Kafka's words:
 - A sink is fenced when a newer one takes its transactional id. It can then write nothing more.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 from streamrasch.errors import StreamraschError
 from streamrasch.kafka.batch import Records
 
+T = TypeVar("T")
+
 CALL_TIMEOUT_S = 2.0
+CONNECT_S = 5.0  # how long a command waits for a broker that it has not yet reached
+STALL_S = 60.0  # how long it waits for a broker that has stopped answering: long enough for a restart
+_PAUSE_S = 0.1  # between two tries
 
 Offsets = dict[int, int]  # partition -> the next offset to read or write
 Configs = Mapping[str, str]  # a topic's settings, under Kafka's names
@@ -41,6 +47,21 @@ class DeliveryFailed(StreamraschError):
 
 class Fenced(DeliveryFailed):
     """A newer sink has taken this one's transactional id."""
+
+
+def retry(ask: Callable[[], T], for_s: float | None = None, pause: Callable[[float], None] = time.sleep) -> T:
+    """Call `ask` until it does not raise `Unavailable`, for about `for_s` seconds, or else `CONNECT_S`.
+
+    `pause` is given the seconds to wait between two tries. It may raise, to end the wait sooner.
+    """
+    deadline = time.monotonic() + (for_s or CONNECT_S)
+    while True:
+        try:
+            return ask()
+        except Unavailable:
+            if time.monotonic() > deadline:
+                raise
+            pause(_PAUSE_S)
 
 
 class Topic(NamedTuple):

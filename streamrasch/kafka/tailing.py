@@ -9,8 +9,7 @@ import numpy as np
 
 from streamrasch.errors import StreamraschError
 from streamrasch.kafka.batch import Records
-from streamrasch.kafka.ports import Cluster, Offsets, OffsetsLost, Topic, Unavailable
-from streamrasch.kafka.retrying import STALL_S, retry
+from streamrasch.kafka.ports import STALL_S, Cluster, Offsets, OffsetsLost, Topic, Unavailable, retry
 
 log = logging.getLogger(__name__)
 

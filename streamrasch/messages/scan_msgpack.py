@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamrasch.jit import helper, subroutine
-from streamrasch.kafka.utf8 import is_utf8
+from streamrasch.kafka.batch import is_utf8
 from streamrasch.messages.codec import MAX_DEPTH
 from streamrasch.messages.scan_shared import (
     MINUS,

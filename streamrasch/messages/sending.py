@@ -1,8 +1,9 @@
-"""Writes events to the ratings topic, for the `send` command."""
+"""Puts events on the ratings topic, for `send` and the page. They reach the engines from there, as in a replay."""
 
 import logging
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,9 +12,8 @@ import numpy as np
 from streamrasch.errors import StreamraschError
 from streamrasch.events import NO_TS, Events, Op
 from streamrasch.kafka import retention
-from streamrasch.kafka.ports import Cluster, DeliveryFailed, Sink
-from streamrasch.kafka.retrying import STALL_S, retry
-from streamrasch.messages.encoding import encode_events
+from streamrasch.kafka.ports import STALL_S, Cluster, Sink, Unavailable, retry
+from streamrasch.messages.codec import encode_events
 from streamrasch.scale import Scale
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,57 @@ log = logging.getLogger(__name__)
 _EVENTS_PER_SEND = 10_000
 _MAX_IN_FLIGHT = 50_000  # with more records than this unconfirmed, wait for the broker
 _FLUSH_WAIT_S = 0.2  # short, so that Ctrl-C takes effect soon
+_REQUEST_S = 5.0  # about as long as a caller of the page's API will wait
+
+OnProgress = Callable[[int], None]  # is given the number of events sent so far
+
+
+class EventProducer:
+    """Threads may share one, and take turns. A wait for a turn, or for the broker, ends after `timeout_s`."""
+
+    def __init__(
+        self, cluster: Cluster, topic: str, scale: Scale, format: str, timeout_s: float = _REQUEST_S
+    ) -> None:
+        self._cluster, self._topic, self.scale, self._format = cluster, topic, scale, format
+        self._timeout_s = timeout_s
+        self._lock = threading.RLock()
+        self._sink: Sink | None = None  # opened on first use, and again after a failure
+
+    def post(self, *batches: Events, on_progress: OnProgress = lambda n_sent: None) -> None:
+        """Returns once the broker has them all. Raises `Unavailable`."""
+        if not self._lock.acquire(timeout=self._timeout_s):
+            raise Unavailable("earlier events are waiting for the broker, and these were not sent; try again")
+        try:
+            self._sink = self._sink or retry(self._cluster.sink)
+            self._send(self._sink, batches, on_progress)
+        except StreamraschError as error:
+            self.close()  # or what the sink still holds could arrive long after the caller was told otherwise
+            raise Unavailable(f"{error}. Some events may have arrived; sending them again is safe") from None
+        finally:
+            self._lock.release()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._sink:
+                self._sink.close()
+            self._sink = None
+
+    def _send(self, sink: Sink, batches: Iterable[Events], on_progress: OnProgress) -> None:
+        n_sent = 0
+        for events in batches:
+            for start in range(0, len(events), _EVENTS_PER_SEND):
+                part = events.take(slice(start, start + _EVENTS_PER_SEND))
+                sink.send(self._topic, *encode_events(part, self.scale, self._format))
+                on_progress(n_sent := n_sent + len(part))
+                if sink.in_flight() > _MAX_IN_FLIGHT:
+                    self._confirm(sink)
+        self._confirm(sink)
+
+    def _confirm(self, sink: Sink) -> None:
+        deadline = time.monotonic() + self._timeout_s
+        while not sink.flush(_FLUSH_WAIT_S):
+            if time.monotonic() > deadline:
+                raise Unavailable(f"Kafka has confirmed nothing for {self._timeout_s:.0f} s")
 
 
 def with_times(batches: Sequence[Events], now_ms: int) -> Iterator[Events]:
@@ -78,31 +129,9 @@ def send_events(
     format: str,
     on_progress: Callable[[float], None] = lambda share_done: None,
 ) -> int:
-    """Send the events, creating the topic if need be. Returns their number once all are confirmed."""
+    """Send a file's events, creating the topic if need be. Returns their number once all are confirmed."""
     create_ratings_topic(cluster, topic, partitions)
-    total, sent = sum(map(len, batches)), 0
-    with closing(retry(cluster.sink)) as sink:
-        try:
-            for events in with_times(batches, time.time_ns() // 1_000_000):
-                for start in range(0, len(events), _EVENTS_PER_SEND):
-                    keys, values = encode_events(
-                        events.take(slice(start, start + _EVENTS_PER_SEND)), scale, format
-                    )
-                    sink.send(topic, keys, values)
-                    sent += len(keys)
-                    on_progress(sent / total)
-                    if sink.in_flight() > _MAX_IN_FLIGHT:
-                        _confirm(sink)
-            _confirm(sink)
-        except DeliveryFailed as error:
-            raise StreamraschError(
-                f"{error}. Some events may have arrived; sending them again is safe"
-            ) from None
+    total, timed = sum(map(len, batches)), with_times(batches, time.time_ns() // 1_000_000)
+    with closing(EventProducer(cluster, topic, scale, format, STALL_S)) as producer:
+        producer.post(*timed, on_progress=lambda n_sent: on_progress(n_sent / total))
     return total
-
-
-def _confirm(sink: Sink) -> None:
-    deadline = time.monotonic() + STALL_S
-    while not sink.flush(_FLUSH_WAIT_S):
-        if time.monotonic() > deadline:
-            raise DeliveryFailed(f"Kafka has confirmed nothing for {STALL_S:.0f} s")

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from streamrasch.cli import cli
 from streamrasch.errors import InputError, StreamraschError
 from streamrasch.events import NO_TS, Event, Events, Op
-from streamrasch.kafka import retrying, tailing
+from streamrasch.kafka import ports, tailing
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.kafka.ports import Unavailable
@@ -205,7 +205,7 @@ def test_following_outlives_a_real_topic_that_is_made_again(broker, client, monk
 
 
 def test_tail_names_a_broker_that_it_cannot_reach(monkeypatch):
-    monkeypatch.setattr(retrying, "CONNECT_S", 0)
+    monkeypatch.setattr(ports, "CONNECT_S", 0)
     assert isinstance(invoke(f"127.0.0.1:{free_port()}", "tail").exception, Unavailable)
 
 

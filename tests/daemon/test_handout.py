@@ -6,7 +6,7 @@ import pytest
 
 from streamrasch.daemon.group.shared_topic import ban_messages
 from streamrasch.daemon.handout import Handout
-from streamrasch.daemon.poster import Poster
+from streamrasch.messages.sending import EventProducer
 from streamrasch.web import actions, overview
 from tests.daemon.in_process import running
 from tests.daemon.support import (
@@ -65,7 +65,7 @@ def test_a_job_is_not_complete_until_what_was_posted_has_been_read(tmp_path):
 
     def posting(body):
         def action():
-            actions.send(loop.status, Poster(cluster, job), body)
+            actions.send(loop.status, EventProducer(cluster, job.topic, job.scale, job.format), body)
             seen.append(overview.describe(loop.status, False)["complete"])
 
         return action

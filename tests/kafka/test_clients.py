@@ -17,14 +17,24 @@ from kafka.record.default_records import DefaultRecordBatch
 from kafka.record.memory_records import MemoryRecordsBuilder
 
 from streamrasch.errors import InputError
-from streamrasch.kafka.batch import KEY_SIZE, KEY_START, VALUE_SIZE, VALUE_START, WIDTH, Records
+from streamrasch.kafka.batch import (
+    BODY_SIZE,
+    KEY_SIZE,
+    KEY_START,
+    N_RECORDS,
+    TIMED_BY_BROKER,
+    VALUE_SIZE,
+    VALUE_START,
+    WIDTH,
+    Records,
+    is_utf8,
+    partitions_of,
+    split_batches,
+)
 from streamrasch.kafka.clients import connector
-from streamrasch.kafka.clients.kafka_python import partitions_of
-from streamrasch.kafka.clients.wire_scan import BODY_SIZE, N_RECORDS, TIMED_BY_BROKER, split_batches
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.ports import DeliveryFailed, Unavailable
 from streamrasch.kafka.settings import CLIENTS, KafkaSettings
-from streamrasch.kafka.utf8 import is_utf8
 from streamrasch.messages.codec import pack
 from streamrasch.messages.decoding import Decoder
 from streamrasch.scale import Scale

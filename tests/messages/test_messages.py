@@ -12,15 +12,19 @@ from hypothesis import strategies as st
 from streamrasch.errors import Rejected
 from streamrasch.events import NO_ANSWER, NO_TS, Event, Events, Op, Sample
 from streamrasch.kafka.batch import Record, Records
-from streamrasch.messages.codec import FORMATS, MAX_DEPTH, MAX_MESSAGE_BYTES, pack, unpack
-from streamrasch.messages.decoding import MAX_FUTURE_MS, Decoder
-from streamrasch.messages.encoding import (
+from streamrasch.messages.codec import (
+    FORMATS,
+    MAX_DEPTH,
+    MAX_MESSAGE_BYTES,
     REJECT_VALUE_BYTES,
     encode_events,
     encode_posteriors,
     encode_reject,
     encode_workers,
+    pack,
+    unpack,
 )
+from streamrasch.messages.decoding import MAX_FUTURE_MS, Decoder
 from streamrasch.scale import Scale
 
 NOW = 1_700_000_000_000
@@ -38,10 +42,16 @@ def listed(events):
     return list(map(Event, events.op.tolist(), events.item.texts(), events.worker.texts(), *numbers))
 
 
+def as_dated(event, record):
+    """A daemon gives an untimed event its record's timestamp."""
+    return event._replace(ts=max(record.timestamp, NO_TS)) if event.ts == NO_TS else event
+
+
 def outcomes(decoder, records):
     """For each record its event, or the reason for its reject."""
     events, rows, rejects = decoder.decode(records, NOW)
-    found = dict(zip(rows.tolist(), listed(events), strict=True)) | {i: e.reason for i, e in rejects}
+    dated = map(as_dated, listed(events), records.take(rows))
+    found = dict(zip(rows.tolist(), dated, strict=True)) | {i: e.reason for i, e in rejects}
     assert len(events) + len(rejects) == len(records) and list(rows) == sorted(rows)
     return [found[index] for index in range(len(records))]
 
@@ -50,7 +60,7 @@ def one_by_one(decoder, records):
     found = []
     for record in records:
         try:
-            found.append(decoder.decode_one(record, NOW + MAX_FUTURE_MS))
+            found.append(as_dated(decoder.decode_one(record, NOW + MAX_FUTURE_MS), record))
         except Rejected as error:
             found.append(error.reason)
     return found
@@ -260,3 +270,11 @@ MAYBE_BYTES = st.none() | st.binary(max_size=4)
 def test_records_keep_nulls_and_empty_bytes_apart_through_slices_and_joins(lists):
     joined = Records.concat([Records.of(records).take(slice(1, None)) for records in lists])
     assert list(joined) == [record for records in lists for record in records[1:]]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("ms", [0, 10**8 - 1, 10**8, 76_204_800_123, 10**11 - 1, 10**11, NOW])
+def test_a_time_of_any_year_is_read_as_it_was_sent(format, ms):
+    events = [Event(Op.RATE, "a", "w", 3, ms), Event(Op.BAN, worker="w", ts=ms, since=ms)]
+    _, values = encode_events(Events.of(events), SCALE, format)
+    assert outcomes(Decoder(SCALE, format), batch(values)) == events

@@ -12,14 +12,14 @@ import pytest
 from streamrasch import web
 from streamrasch.analysis.simulate import Panel
 from streamrasch.daemon.loop import Loop
-from streamrasch.daemon.poster import Poster
 from streamrasch.daemon.progress import load_engines
 from streamrasch.engine import Engine
 from streamrasch.events import Events
 from streamrasch.ids import Ids
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.tailing import read_topic
-from streamrasch.messages.encoding import encode_events
+from streamrasch.messages.codec import encode_events
+from streamrasch.messages.sending import EventProducer
 from streamrasch.settings import Settings
 from tests.broker import patiently
 from tests.daemon.in_process import PACE, replayed
@@ -35,8 +35,8 @@ def daemon(broker, job, lease_s):
     stop = threading.Event()
     with closing(connect(broker.settings())) as cluster, ThreadPoolExecutor(1) as thread:
         loop = Loop(cluster, job)
-        with closing(Poster(cluster, job)) as poster:
-            console, running = web.Console(poster, lease_s=lease_s), thread.submit(loop.run, stop)
+        with closing(EventProducer(cluster, job.topic, job.scale, job.format)) as producer:
+            console, running = web.Console(producer, lease_s=lease_s), thread.submit(loop.run, stop)
             try:
                 with web.serve(loop.status, ("127.0.0.1", 0), "sesame", console) as url:
                     yield Site(loop.status, url, "sesame")

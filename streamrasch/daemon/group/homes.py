@@ -8,8 +8,7 @@ from streamrasch.daemon.progress import restore
 from streamrasch.engine.idtable import hash_ids
 from streamrasch.errors import StreamraschError
 from streamrasch.ids import Ids
-from streamrasch.kafka.batch import gather
-from streamrasch.kafka.clients.wire_scan import hash_keys
+from streamrasch.kafka.batch import gather, hash_keys
 from streamrasch.settings import Settings
 from streamrasch.storage import checkpoint
 from streamrasch.storage.folder import StateFolder

@@ -13,9 +13,11 @@ import numpy as np
 from streamrasch.daemon.read_back import ensure_topic
 from streamrasch.daemon.waiter import Waiter
 from streamrasch.engine.exchange import CROWD
-from streamrasch.events import Event, Events, Op
+from streamrasch.errors import Rejected
+from streamrasch.events import NO_TS, Event, Events, Op
 from streamrasch.kafka.ports import Cluster
-from streamrasch.timestamps import from_number
+from streamrasch.messages.codec import encode_time
+from streamrasch.timestamps import parse_time
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +51,15 @@ def gold_messages(partition: int, cases: bytes) -> Messages:
 
 def ban_messages(bans: Events) -> Messages:
     columns = zip(bans.op.tolist(), bans.ts.tolist(), bans.since.tolist(), bans.worker.texts(), strict=True)
-    keys = [f"{Op(op).name.lower()}:{ts}:{since}:{worker}".encode() for op, ts, since, worker in columns]
+    keys = [
+        f"{Op(op).name.lower()}:{_in_key(ts)}:{_in_key(since)}:{worker}".encode()
+        for op, ts, since, worker in columns
+    ]
     return keys, [b"1"] * len(keys)
+
+
+def _in_key(ms: int) -> str:
+    return str(encode_time(ms)).replace(":", "")
 
 
 def rival_messages(version: int, is_superseded: bool) -> Messages:
@@ -91,7 +100,7 @@ class SharedView:
                 ):
                     self.rival_version = max(int(record.value or 0), self.rival_version or 0)
                     self.is_superseded |= record.key == _SUPERSEDED
-            except (ValueError, OverflowError):
+            except (ValueError, OverflowError, Rejected):
                 log.warning("skipped offset %d of %s, which no member wrote", record.offset, self._topic)
         return bool(records)
 
@@ -149,7 +158,7 @@ class SharedView:
             self._gold[int(rest)] = value
         elif kind in ("ban", "unban"):
             *times, worker = rest.split(":", 2)
-            ts, since = (int(from_number(float(time))) for time in times)  # old keys have them in any unit
+            ts, since = (NO_TS if time == str(NO_TS) else parse_time(time) for time in times)
             self.bans.append(Event(Op[kind.upper()], worker=worker, ts=ts, since=since))
         elif kind == "read":
             offset, sent_ts, *sent = np.frombuffer(value, "<i8").tolist()

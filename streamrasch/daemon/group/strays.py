@@ -23,8 +23,8 @@ from streamrasch.ids import MAX_ID_BYTES, Ids
 from streamrasch.kafka.batch import BAD_HEADER, KEY_SIZE, KEY_START, VALUE_SIZE, Records
 from streamrasch.kafka.ports import Cluster, Topic, Unavailable
 from streamrasch.kafka.retention import KEEP_EVERYTHING
+from streamrasch.messages.codec import encode_events
 from streamrasch.messages.decoding import Decoder
-from streamrasch.messages.encoding import encode_events
 from streamrasch.settings import Settings
 
 # With one record more, a bundle still fits the 256 KiB that a topic must take.

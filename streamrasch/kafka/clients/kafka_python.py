@@ -16,11 +16,19 @@ import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 
 from streamrasch.errors import StreamraschError
-from streamrasch.kafka.batch import PARTITION, WIDTH, Records
+from streamrasch.kafka.batch import (
+    ALL_READ,
+    BASE_OFFSET,
+    N_RECORDS,
+    PARTITION,
+    WIDTH,
+    Records,
+    partitions_of,
+    split_batches,
+)
 from streamrasch.kafka.clients import patches
 from streamrasch.kafka.clients.connector import Connector, describe, in_background
 from streamrasch.kafka.clients.source import FETCH_WAIT_MS, BufferedSource
-from streamrasch.kafka.clients.wire_scan import ALL_READ, BASE_OFFSET, N_RECORDS, hash_keys, split_batches
 from streamrasch.kafka.ports import DeliveryFailed, Fenced, Offsets
 
 # These three hold for confluent-kafka too.
@@ -94,14 +102,6 @@ class PythonSource(BufferedSource):
 
     def _close(self) -> None:
         self._consumer.close(autocommit=False, timeout_ms=0)
-
-
-def partitions_of(keys: Sequence[bytes | None], n_partitions: int) -> np.ndarray:
-    """The partition for each key, as Kafka's Java client chooses it. A null key counts as an empty one."""
-    texts = [key or b"" for key in keys]
-    hashes = np.empty(len(texts), np.int64)
-    hash_keys(np.frombuffer(b"".join(texts), np.uint8), np.array(list(map(len, texts)), np.int64), hashes)
-    return hashes % n_partitions
 
 
 class _Unrouted(NamedTuple):

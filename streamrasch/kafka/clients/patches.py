@@ -156,7 +156,7 @@ class WholeBatch(DefaultRecordBatch):
         return memoryview(self._buffer)[self._pos :]
 
     def header(self) -> tuple[int, ...]:
-        """The batch's row in the `headers` that `wire_scan.split_batches` takes."""
+        """The batch's row in the `headers` that `split_batches` takes."""
         timed_by_broker = self.timestamp_type == self.LOG_APPEND_TIME
         timestamp = self.max_timestamp if timed_by_broker else self.first_timestamp
         return len(self), self.records_count, self.base_offset, timestamp, timed_by_broker
