@@ -270,7 +270,7 @@ class Labeler:
         if n < 0:
             raise InputError(f"n must not be negative, and is {n}")
         with self._turn() as engine:
-            engine.item_feed.take_all()  # the engine chooses among the items as they were last taken
+            engine.item_feed.pop_all()  # the engine chooses among the items as they were last published
             return engine.next_items(n, None if worker is None else clean_id(worker, "worker"))
 
     def review_items(self, n: int, sample: str | None = None) -> dict[str, str]:
@@ -352,7 +352,7 @@ class Labeler:
     def __repr__(self) -> str:
         with self._turn() as engine:
             counts = f"{engine.n_ratings} ratings, {engine.n_items} items, {engine.size().workers} workers"
-        return f"<Labeler {engine.model_name} on {engine.scale}: {counts}>"
+        return f"<Labeler {engine.model.name} on {engine.scale}: {counts}>"
 
 
 def _python_value(value: Any) -> Any:

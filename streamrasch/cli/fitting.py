@@ -151,7 +151,7 @@ def _warn_of_design(fitted: Fitted) -> None:
         fitted.warn("no rating is left to label.")
     elif engine.n_items == engine.n_ratings > 1:
         fitted.warn("no item has two ratings, so workers cannot be compared. Is --item the right column?")
-    elif not fitted.is_unnamed and len(groups := engine.worker_groups()) > 1:
+    elif not fitted.is_unnamed and len(groups := engine.worker_groups().sizes) > 1:
         sizes = ", ".join(map(str, groups[:5])) + (", ..." if len(groups) > 5 else "")
         fitted.warn(
             f"the workers fall into {len(groups)} groups that share no items (sizes {sizes}), so a "

@@ -1,12 +1,34 @@
-"""The deterministic core: events in, posteriors out. Start at `core.py`, and then read `state.py`."""
+"""The deterministic core: events in, posteriors out. Start at `core.py`, and then read `state.py`.
+
+The rest of the program imports only these names.
+"""
 
 from streamrasch.engine.advice import out_of_reach
-from streamrasch.engine.core import Engine
+from streamrasch.engine.core import Engine, Stopping, warm_up
+from streamrasch.engine.evidence import WorkerVotes
+from streamrasch.engine.exchange import CROWD
 from streamrasch.engine.feed import Catalog
+from streamrasch.engine.idtable import hash_ids
 from streamrasch.engine.labels import STATUSES
+from streamrasch.engine.overlap import Groups
+from streamrasch.engine.remaining import Remaining
 from streamrasch.engine.snapshot import Snapshot
-from streamrasch.engine.state import Stopping
 from streamrasch.engine.verdicts import VERDICTS
 from streamrasch.model import MODELS
 
-__all__ = ["MODELS", "STATUSES", "VERDICTS", "Catalog", "Engine", "Snapshot", "Stopping", "out_of_reach"]
+__all__ = [
+    "CROWD",
+    "MODELS",
+    "STATUSES",
+    "VERDICTS",
+    "Catalog",
+    "Engine",
+    "Groups",
+    "Remaining",
+    "Snapshot",
+    "Stopping",
+    "WorkerVotes",
+    "hash_ids",
+    "out_of_reach",
+    "warm_up",
+]

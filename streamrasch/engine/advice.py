@@ -70,7 +70,7 @@ def reachable_confidence(state: State) -> float | None:
     is_the_crowds = ~np.isin(reading.status, [GOLD, OFF_SCALE, UNRATED])
     confidence = 1 - reading.doubt[reading.finished & is_the_crowds]
     enough = max(_ENOUGH_FINISHED, _GOOD_PART * is_the_crowds.sum())
-    if len(confidence) < enough or np.mean(confidence >= state.stopping.target) >= _TOO_FEW_REACH:
+    if len(confidence) < enough or np.mean(confidence >= state.settings.target) >= _TOO_FEW_REACH:
         return None
     return float(np.median(confidence))
 

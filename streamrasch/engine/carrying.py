@@ -5,11 +5,11 @@ with all of them, and tells the others only what it has added.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from streamrasch.engine import fitting, history, patterns, tallies
-from streamrasch.engine.core import Engine
 from streamrasch.engine.exchange import own_counts
 from streamrasch.engine.kernels.arrays import POOL
 from streamrasch.engine.state import Carried, State, in_count_units
@@ -22,11 +22,10 @@ from streamrasch.model.worker_kernels import ONE_VOTE
 MOST_VOTES = 100
 
 
-def carry_workers(earlier: Sequence[Engine], engine: Engine) -> None:
-    """Give a new engine the workers of one job: a single engine, or a group's. Levels and model must be the same."""
-    state, olds = engine.state, [old.state for old in earlier]
+def warm_start(state: State, olds: Sequence[State]) -> None:
+    """Give a new state the workers of one job: a single state, or a group's. Levels and model must be the same."""
     assert not state.ledger.n_events and not state.carried
-    listed = [old.worker_rows() for old in earlier]
+    listed = [np.flatnonzero(old.workers["listed"]) for old in olds]
     places = [
         state.worker_ids.add(old.worker_ids.ids().take(rows)) for old, rows in zip(olds, listed, strict=True)
     ]
@@ -40,7 +39,6 @@ def carry_workers(earlier: Sequence[Engine], engine: Engine) -> None:
     _carry_tallies(state, carried, shards)
     _carry_bans(state, olds)
     _carry_families(state, *shards[0])
-    engine.follow_state()
 
 
 # An earlier state, the rows of its workers there, and their rows in the new state.
@@ -89,7 +87,7 @@ def _carry_tallies(state: State, carried: Carried, shards: list[_Shard]) -> None
     carried.declined_at[: len(turned_at)] = turned_at * has_declined(records)
 
 
-def _carry_bans(state: State, olds: list[State]) -> None:
+def _carry_bans(state: State, olds: Sequence[State]) -> None:
     """A ban covers all of the new job, whatever its `since`, and any `unban` there lifts it, whatever its `ts`.
 
     Shards are saved at different times, so the latest word on each worker counts. They need not have voted.
@@ -113,3 +111,11 @@ def _carry_families(state: State, old: State, rows: np.ndarray, places: np.ndarr
     copied = np.zeros(state.ledger.n_workers, np.int32)
     copied[places] = old.workers["copied"][rows]
     patterns.keep_families(state, np.where(state.workers["banned"], 0, copied))
+
+
+# OLD
+def carry_workers(earlier: Any, engine: Any) -> None:
+    engine.carry_workers(earlier)
+
+
+# END OLD

@@ -1,36 +1,33 @@
 """The engine's one entry point."""
 
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamrasch import defaults
-from streamrasch.engine import (
-    advice,
-    applying,
-    horizon,
-    labels,
-    moments,
-    overlap,
-    reports,
-    settling,
-    tables,
-)
+from streamrasch.engine import advice, applying, horizon, labels, moments, reports, tables
+from streamrasch.engine.carrying import warm_start
+from streamrasch.engine.evidence import WorkerVotes
 from streamrasch.engine.exchange import Exchange
 from streamrasch.engine.feed import ItemFeed
 from streamrasch.engine.idtable import IdTable, hash_ids
 from streamrasch.engine.kernels.arrays import OUT
 from streamrasch.engine.offers import Offer, Turn, offers
+from streamrasch.engine.overlap import Groups, Search, searching_for_groups
 from streamrasch.engine.remaining import Remaining, remaining
+from streamrasch.engine.settling import IsBrief, never, settling
+from streamrasch.engine.severity import severities
 from streamrasch.engine.snapshot import Snapshot, snapshot_of, state_of
-from streamrasch.engine.state import NO_SWEEP, State, Stopping
+from streamrasch.engine.state import NO_SWEEP, State
 from streamrasch.engine.tables import Table
 from streamrasch.engine.tally_cache import TallyCache
 from streamrasch.errors import NotFound, quote
-from streamrasch.events import MAX_TS, NO_TS, Events
+from streamrasch.events import MAX_TS, NO_TS, Event, Events, Op
 from streamrasch.ids import Ids
 from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 
 _ITEMS_AT_ONCE = 16_384  # this many stay in the CPU's cache while they are read out
 
@@ -54,14 +51,18 @@ class Engine:
     def __init__(
         self,
         scale: Scale,
-        model: str = defaults.MODEL,
-        target: float = defaults.TARGET,
-        max_ratings: int = defaults.MAX_RATINGS,
+        model: str = Settings.model,
+        target: float = Settings.target,
+        max_ratings: int = Settings.max_ratings,
     ) -> None:
-        self._adopt(State(scale, model, Stopping(target, max_ratings)))
+        self._adopt(State(Settings(scale, model=model, target=target, max_ratings=max_ratings)))
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Engine":
+        return cls(settings.scale, settings.model, settings.target, settings.max_ratings)
 
     def _adopt(self, state: State) -> None:
-        self.state, self.scale, self.model_name = state, state.scale, state.model_name
+        self.state, self.scale, self.model = state, state.scale, state.model
         self._tallies = TallyCache(state)
         self.item_feed = ItemFeed(state)
         self.worker_feed = reports.WorkerFeed(state, self._tallies)
@@ -77,7 +78,7 @@ class Engine:
         Events from a topic come with `arrivals`, which has an `ARRIVAL` for each.
         """
         outcomes = applying.apply(self.state, events, around_m_step, arrivals)
-        self._tallies.follow_state()
+        self._note_input()
         return outcomes
 
     def apply_calls(self, events: Events, is_one_call: bool) -> None:
@@ -87,36 +88,79 @@ class Engine:
         if (events.ts == NO_TS).any():
             moments.note_calls(self.state, first_vote, is_one_call)
 
-    def follow_state(self) -> None:
-        """For whoever has added workers to the state other than through `apply`."""
-        self._tallies.follow_state()
+    def carry_workers(self, earlier: Sequence["Engine"]) -> None:
+        """Start a new engine with the workers of one earlier job, which has the same levels and model."""
+        warm_start(self.state, [engine.state for engine in earlier])
+        self._note_input()
 
-    def settle_slice(self, brief: bool = False) -> bool:
-        """Settle for some tens of milliseconds or, if `brief`, a few. Returns whether that finished it."""
-        settled = settling.settle_slice(self.state, brief)
-        self._tallies.follow_state()
-        return settled
+    def settling(self, is_brief: IsBrief = never) -> Iterator[None]:
+        """One settling, a slice at a time. Events may come between two slices, and then call for another."""
+        if not self.settled:
+            for _ in settling(self.state, is_brief):
+                self._note_input()
+                yield
+            self._note_input()
 
     def settle(self) -> None:
-        while not self.settle_slice():
-            pass
+        while not self.settled:
+            for _ in self.settling():
+                pass
 
     def freeze(self, before_ts: int, heard_before_ts: int = MAX_TS) -> int:
         """Drop the published items that have no event with a `ts` since `before_ts`, and for which no record has
         arrived since `heard_before_ts`. This takes a pass over the whole state."""
-        return horizon.freeze(self.state, before_ts, heard_before_ts)
+        n_frozen = horizon.freeze(self.state, before_ts, heard_before_ts)
+        self.state.revision += n_frozen
+        return n_frozen
+
+    def set_limits(self, target: float, max_ratings: int) -> None:
+        """Change when an item is done, and when it has had enough votes."""
+        state = self.state
+        if (target, max_ratings) != (state.settings.target, state.settings.max_ratings):
+            state.settings = replace(state.settings, target=target, max_ratings=max_ratings)
+            state.schedule.complete_with = 0
+            state.fit.version += 1
+            self._note_input()
+
+    def _note_input(self) -> None:
+        self.state.revision += 1
+        self._tallies.follow_state()
+
+    # OLD
+    def settle_slice(self, brief: bool = False) -> bool:
+        next(self.settling(lambda: brief), None)
+        return self.settled
 
     @property
-    def stopping(self) -> Stopping:
-        return self.state.stopping
+    def model_name(self) -> str:
+        return self.model.name
+
+    @property
+    def stopping(self) -> "Stopping":
+        return Stopping(self.settings.target, self.settings.max_ratings)
 
     @stopping.setter
-    def stopping(self, stopping: Stopping) -> None:
-        if stopping != self.state.stopping:
-            self.state.stopping, self.state.schedule.complete_with = stopping, 0
-            self.state.published.fit_has_moved = True
+    def stopping(self, stopping: "Stopping") -> None:
+        self.set_limits(*stopping)
+
+    # END OLD
 
     # Results
+
+    @property
+    def settings(self) -> Settings:
+        """Of these, only those that a checkpoint keeps are the job's."""
+        return self.state.settings
+
+    @property
+    def fit_version(self) -> int:
+        """It rises whenever an item may read differently although its votes are the same."""
+        return self.state.fit.version
+
+    @property
+    def revision(self) -> int:
+        """It rises with every input, from 0 in a new or restored engine."""
+        return self.state.revision
 
     @property
     def settled(self) -> bool:
@@ -140,6 +184,12 @@ class Engine:
     @property
     def n_items(self) -> int:
         return self.state.ledger.n_listed
+
+    @property
+    def n_frozen(self) -> int:
+        """The items that have left memory, without those that were forgotten first."""
+        frozen = self.state.frozen
+        return frozen.n_items - frozen.n_unlisted if frozen else 0
 
     @property
     def n_ratings(self) -> int:
@@ -168,6 +218,33 @@ class Engine:
     def worker_rows(self) -> np.ndarray:
         return np.flatnonzero(self.state.workers["listed"])
 
+    @property
+    def item_ids(self) -> Ids:
+        """By row, those that users do not see too. It stays valid while the engine works."""
+        return self.state.item_ids.ids()
+
+    def are_listed(self, items: Ids) -> np.ndarray:
+        return self.state.are_listed(items)
+
+    def listed_rows(self, items: Ids) -> np.ndarray:
+        """The rows of those of these items that users see, in the same order."""
+        return self.state.listed_rows(items)
+
+    def registered(self) -> Ids:
+        """The items that await their first rating."""
+        return self.state.registry.waiting()
+
+    def held_hashes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The hashes of the ids of all items known here, and of those that are neither frozen nor forgotten."""
+        state = self.state
+        rows, waiting = state.item_ids.hashes(np.arange(len(state.items))), hash_ids(self.registered())
+        frozen = state.frozen.hashes if state.frozen else rows[:0]
+        return np.unique(np.concatenate([rows, waiting, frozen])), np.append(rows[self.item_rows()], waiting)
+
+    def answer_counts(self, rows: np.ndarray) -> np.ndarray:
+        """[n, K + 1]: how many of each item's votes in force give each level, and then "don't know"."""
+        return self.state.ledger.answers[rows]
+
     def item_row(self, item: str) -> int:
         return _listed_row(self.state.item_ids, self.state.items, item, "item")
 
@@ -184,6 +261,13 @@ class Engine:
 
     def worker_table(self) -> Table:
         return reports.fresh_table(self.state, self.worker_rows(), self._tallies.window)
+
+    def worker_votes(self, worker: str) -> WorkerVotes:
+        return WorkerVotes(self.state, self.worker_row(worker))
+
+    def severities(self) -> Table:
+        """`worker,severity,severity_se`, where items have scores."""
+        return severities(self.state, self.worker_rows())
 
     def votes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The item rows, worker rows and answer codes of the votes in force."""
@@ -227,9 +311,12 @@ class Engine:
         seen[rows >= 0] = (here["banned"] != 0) | (here["ban_ts"] != 0)
         return seen
 
-    def worker_groups(self) -> list[int]:
-        """The sizes of the groups of workers that share no items, largest first."""
-        return overlap.Search(self.state).finish().sizes
+    def searching_for_groups(self, is_brief: IsBrief = never) -> Generator[None, None, Groups]:
+        """Find the groups of workers that share no items, a slice at a time."""
+        return searching_for_groups(self.state, is_brief)
+
+    def worker_groups(self) -> Groups:
+        return Search(self.state).finish()
 
     def explain(self, item: str) -> Table:
         return advice.explain(self.state, self.item_row(item))
@@ -273,3 +360,28 @@ def _listed_row(ids: IdTable, records: np.ndarray, name: str, kind: str) -> int:
     if row < 0 or not records["listed"][row]:
         raise NotFound(f"the {kind} {quote(name)} was not found")
     return row
+
+
+# OLD
+class Stopping(NamedTuple):
+    target: float = Settings.target
+    max_ratings: int = Settings.max_ratings
+
+
+# END OLD
+
+
+def warm_up() -> None:
+    """Call each kernel once, so that none is compiled in the middle of a daemon's work.
+
+    All models and scales use the same kernels, so one tiny job is enough.
+    """
+    engine = Engine(Scale("1..2"))
+    engine.apply(Events.of([Event(Op.RATE, str(n // 2), str(n % 2), 0, 1) for n in range(40)]))
+    next(engine.settling())
+    engine.item_feed.pop_due()
+    engine.worker_feed.pop_due()
+    engine.worker_groups()
+    engine.state.votes_of_workers(engine.worker_rows(), 1)
+    engine.worker_votes("0").rank()
+    engine.freeze(2)

@@ -71,7 +71,7 @@ class Exchange:
 
     # Telling
 
-    def take(self, everything: bool = False, small_too: bool = True) -> tuple[list[str], np.ndarray]:
+    def own_rows(self, everything: bool = False, small_too: bool = True) -> tuple[list[str], np.ndarray]:
         """The ids and the rows of the workers that have changed enough since they were last taken.
 
         Without `small_too`, only a large change is enough.
@@ -121,7 +121,7 @@ class Exchange:
         now, told = (np.delete(x, HISTORY, axis=1) for x in (cache.of(rows), self._told_tallies[rows]))
         return rows[np.abs(now - told).sum(axis=1) > _TALLY_WORTH_TELLING * np.abs(told).sum(axis=1)]
 
-    def take_cases(self, small_too: bool = True) -> bytes | None:
+    def own_cases(self, small_too: bool = True) -> bytes | None:
         """This shard's gold cases, or None if they are much as they were when last taken.
 
         The first call always gives them, even if there are none, since the last owner may have told of some.
@@ -135,10 +135,14 @@ class Exchange:
         self._told_cases = cases
         return gold.packed(cases).tobytes()
 
+    # OLD
+    take, take_cases = own_rows, own_cases
+    # END OLD
+
     # Being told
 
     def set_outside_cases(self, told: Mapping[int, bytes]) -> list[int]:
-        """Calibrate on what each other shard last gave from `take_cases`, in place of all that came before.
+        """Calibrate on what each other shard last gave from `own_cases`, in place of all that came before.
 
         Returns the shards whose bytes are not cases. Those are left out.
         """
@@ -150,6 +154,7 @@ class Exchange:
         if rows.tobytes() != (state.outside.cases.tobytes() if state.outside else b""):
             outside = state.outside = state.outside or Outside(state.lengths())
             outside.cases, outside.n_cases = rows, len(rows)
+            state.revision += 1
             gold.calibrate(state)  # it moves no share, so items need a check but no settling
         return [shard for shard, some in read.items() if some is None]
 
@@ -163,6 +168,7 @@ class Exchange:
         """For each of these distinct ids, take in the sum of all other shards' latest rows."""
         state = self._state
         outside = state.outside = state.outside or Outside(state.lengths())
+        state.revision += 1
         rows = state.worker_ids.add(Ids.of(ids))
         is_crowd = rows < 0
         for crowd in sums[is_crowd]:

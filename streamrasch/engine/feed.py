@@ -1,17 +1,18 @@
 """Which items are due on the posterior topic, judged against what was last published.
 
-An item is due at once when its votes change. When the fit moves, any item may move with it. So a *check* goes
+An item is due at once when its votes change. When the fit moves, any item may move with it. So a *rescan* goes
 through all items, in slices, and marks those that are now too far from what the topic says.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from streamrasch.engine.idtable import hash_ids
-from streamrasch.engine.kernels.arrays import CHANGED, CURRENT, MOVED
+from streamrasch.engine.kernels.arrays import CHANGED, CURRENT, MOVED, NO_GOLD
 from streamrasch.engine.labels import Reading, gain_to_finish, item_table, read
+from streamrasch.engine.settling import IsBrief, never
 from streamrasch.engine.state import State
 from streamrasch.engine.tables import Table
 from streamrasch.ids import Ids
@@ -19,10 +20,11 @@ from streamrasch.model.base import Levels
 
 # A published probability may be 0.05 from the state's. It is remembered as float16, which can round 0.004 away.
 MAX_DRIFT = 0.05 - 0.004
-#: A lenient check lets a label or a status be, if no probability has moved by this. Otherwise an item that sits
-#: on the border between two would be published at every check.
+#: A lenient rescan lets a label or a status be, if no probability has moved by this. Otherwise an item that sits
+#: on the border between two would be published at every rescan.
 MIN_DRIFT = 0.02
 _ITEMS_AT_ONCE = 16_384
+_SLICE_CELLS, _BRIEF_CELLS = 400_000, 25_000  # of a rescan; a cell is an item times a state
 
 
 class Changes(NamedTuple):
@@ -38,13 +40,18 @@ class Catalog(NamedTuple):
     status: np.ndarray  # an index into STATUSES
     doubt: np.ndarray
     finished: np.ndarray
+    gold: np.ndarray  # as it is now
+
+    @property
+    def has_gold(self) -> np.ndarray:
+        return self.gold != NO_GOLD
 
 
 def catalog_of(state: State) -> Catalog:
     columns = state.arrays_in_use(state.published)
     # Readers make masks of these, and numpy overruns its buffer if a mask changes while it is in use.
     is_listed, status, finished = (columns[name].copy() for name in ("is_listed", "status", "finished"))
-    return Catalog(state.item_ids.ids(), is_listed, status, columns["doubt"], finished)
+    return Catalog(state.item_ids.ids(), is_listed, status, columns["doubt"], finished, state.items["gold"])
 
 
 def _watched_values(reading: Reading) -> np.ndarray:
@@ -52,9 +59,9 @@ def _watched_values(reading: Reading) -> np.ndarray:
     return np.column_stack((values.probs, values.p_off_scale) if isinstance(values, Levels) else values)
 
 
-def mark_moved(state: State, rows: np.ndarray, lenient: bool = False) -> None:
-    """Compare these items with what was published, and mark those that have moved too far."""
-    published = state.published
+def mark_moved(state: State, rows: np.ndarray, lenient: bool = False) -> bool:
+    """Mark those of these items that are too far from what was published. Returns whether it let any be."""
+    published, was_lenient = state.published, False
     rows = rows[(published.marks[rows] == CURRENT) & published.is_listed[rows]]
     for start in range(0, len(rows), _ITEMS_AT_ONCE):
         some = rows[start : start + _ITEMS_AT_ONCE]
@@ -64,17 +71,17 @@ def mark_moved(state: State, rows: np.ndarray, lenient: bool = False) -> None:
         crossed |= reading.finished != published.finished[some]
         has_finished = reading.finished > published.finished[some]  # that saves ratings, so it never waits
         if lenient and (let_be := crossed & ~has_finished & (drift < MIN_DRIFT)).any():
-            published.was_lenient, crossed = True, crossed & ~let_be
+            was_lenient, crossed = True, crossed & ~let_be
         published.marks[some[crossed | (drift > MAX_DRIFT)]] = MOVED
         published.doubt[some] = reading.doubt
+    return was_lenient
 
 
 class ItemFeed:
     def __init__(self, state: State) -> None:
         self._state = state
         self._next_row = 0  # each call goes on from here, so that a backlog cannot starve the later items
-        if state.published.next_to_check:  # nobody knows when a restored check began, so it begins again
-            state.published.next_to_check, state.published.fit_has_moved = 0, True
+        self._rescan_basis: tuple[int, float] | None = None  # of the latest one to begin
 
     @property
     def has_changed(self) -> bool:
@@ -83,36 +90,38 @@ class ItemFeed:
 
     @property
     def has_moved(self) -> bool:
-        """A check has found some item that is not yet published."""
+        """A rescan has found some item that is not yet published."""
         return bool(self._state.marks.max(initial=CURRENT) == MOVED)
 
     @property
     def n_due(self) -> int:
-        """The items whose votes have changed, and those that a check has found to have moved."""
+        """The items whose votes have changed, and those that a rescan has found to have moved."""
         return int(np.count_nonzero(self._state.marks))
 
     @property
-    def needs_check(self) -> bool:
-        return self._has_anything_moved or bool(self._state.published.next_to_check)
+    def _basis(self) -> tuple[int, float]:
+        """All that an item's reading depends on, other than its votes and gold."""
+        return self._state.fit.version, gain_to_finish(self._state)
 
     @property
-    def _has_anything_moved(self) -> bool:
-        """Since the last check began, the fit or the limit that finishes an item has changed."""
+    def needs_rescan(self) -> bool:
         published = self._state.published
-        return bool(published.fit_has_moved or published.gain_to_finish != gain_to_finish(self._state))
+        return (published.fit_version, published.gain_to_finish) != self._basis
 
     @property
     def was_lenient(self) -> bool:
-        """The last check let some label or status be."""
+        """The last rescan let some label or status be."""
         return bool(self._state.published.was_lenient)
 
     @property
     def n_pending(self) -> int:
-        """The items that are due, or that have yet to be checked against the present fit."""
+        """The items that are due, or that have yet to be compared with the present fit."""
         published, marks = self._state.published, self._state.marks
-        first = 0 if self._has_anything_moved else published.next_to_check or len(marks)
-        unchecked = published.is_listed[first : len(marks)] | (marks[first:] != CURRENT)
-        return int(np.count_nonzero(marks[:first]) + np.count_nonzero(unchecked))
+        first = len(marks)
+        if self.needs_rescan:
+            first = published.cursor if self._rescan_basis == self._basis else 0
+        waiting = published.is_listed[first : len(marks)] | (marks[first:] != CURRENT)
+        return int(np.count_nonzero(marks[:first]) + np.count_nonzero(waiting))
 
     @property
     def lacks_ids(self) -> bool:
@@ -123,19 +132,24 @@ class ItemFeed:
         """These items are on the topic."""
         self._state.item_ids.reveal(Ids.of(list(items)))
 
-    def check(self, limit: int | None = None, lenient: bool = False) -> bool:
-        """Check the next `limit` items, or all that are left. Returns whether that was the last of them."""
-        published, n_items = self._state.published, self._state.ledger.n_items
-        start = published.next_to_check
-        if not start:
-            published.fit_has_moved = published.was_lenient = False
-            published.gain_to_finish = gain_to_finish(self._state)
-        stop = n_items if limit is None else min(start + limit, n_items)
-        mark_moved(self._state, np.arange(start, stop), lenient)
-        published.next_to_check = stop if stop < n_items else 0
-        return stop == n_items
+    def rescan(self, is_brief: IsBrief = never, lenient: bool = False) -> Iterator[None]:
+        """Compare every item with the topic, a slice at a time, and make due those that the fit has moved."""
+        state, published = self._state, self._state.published
+        basis = self._rescan_basis = self._basis
+        published.cursor, was_lenient = (
+            0,
+            False,
+        )  # the state holds the cursor, since freezing renumbers the rows
+        while True:
+            start, cells = published.cursor, _BRIEF_CELLS if is_brief() else _SLICE_CELLS
+            published.cursor = min(start + max(cells // state.model.n_states, 1), state.ledger.n_items)
+            was_lenient |= mark_moved(state, np.arange(start, published.cursor), lenient)
+            if published.cursor == state.ledger.n_items:
+                break
+            yield
+        (published.fit_version, published.gain_to_finish), published.was_lenient = basis, was_lenient
 
-    def take(self, limit: int | None = None, moved_too: bool = True) -> Changes:
+    def pop_due(self, limit: int | None = None, moved_too: bool = True) -> Changes:
         """Up to `limit` of the items that are due. They count as published from now on."""
         state, published = self._state, self._state.published
         rows = np.flatnonzero(state.marks if moved_too else state.marks == CHANGED)
@@ -157,11 +171,24 @@ class ItemFeed:
         forgotten = forgotten[~np.isin(forgotten, state.item_ids.hidden_rows)]  # see `lacks_ids`
         return Changes(item_table(state, rows, reading), state.item_ids.texts(forgotten))
 
-    def take_all(self) -> Changes:
-        """Check all that needs it, and take all that is then due."""
-        while self.needs_check or self.was_lenient:
-            self.check()
-        return self.take()
+    def pop_all(self) -> Changes:
+        """Rescan if there is need, and give all that is then due."""
+        if self.needs_rescan or self.was_lenient:
+            for _ in self.rescan():
+                pass
+        return self.pop_due()
+
+    # OLD
+    take, take_all, needs_check = pop_due, pop_all, needs_rescan
+    _old: Iterator[None] | None = None
+
+    def check(self, limit: int | None = None, lenient: bool = False) -> bool:
+        self._old = self._old or self.rescan(lambda: (limit or 10**9) < 3000, lenient)
+        if done := next(self._old, True):
+            self._old = None
+        return bool(done)
+
+    # END OLD
 
     def republish(self, items: Iterable[str]) -> list[str]:
         """Make these items due. Returns those that the state neither holds nor has frozen."""

@@ -102,7 +102,7 @@ def fit_slots(state: State, slots: np.ndarray, sums: CrowdSums) -> np.ndarray:
         fit_some(copies, CrowdSums.zeros(len(fit.means)))
     steps = fit.params[slots] - before
     fit.params_total += steps.sum(axis=0)
-    state.published.fit_has_moved = True
+    state.fit.version += 1
     return steps
 
 
@@ -132,7 +132,7 @@ def update_beliefs(state: State, push: np.ndarray | float = 0.0) -> None:
     fit.beliefs = state.model.beliefs(totals, crowd_of(state)).astype(np.float32)
     patterns.update_tilts(state)
     gold.calibrate(state)
-    state.published.fit_has_moved = True
+    state.fit.version += 1
 
 
 def crowd_of(state: State) -> Crowd:

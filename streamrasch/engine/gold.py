@@ -28,13 +28,13 @@ def calibrate(state: State) -> None:
     if not (len(cases) or fit.calibration.any()):
         return
     folds = np.append(_folds_of(state, rows), np.full(len(cases) - len(rows), -1))
-    is_in_queue = state.ledger.answers[rows].sum(axis=1) < state.stopping.max_ratings
+    is_in_queue = state.ledger.answers[rows].sum(axis=1) < state.settings.max_ratings
     needed = np.unique(folds[: len(rows)][is_in_queue & (state.items["sample"][rows] == Sample.RANDOM)])
     cases, folds, starts = thinned(state, cases), thinned(state, folds), fit.calibration + fit.fold_shifts
     fit.calibration, fit.fold_shifts[:] = calibration.fit_weights(cases, fit.calibration), 0
     for fold in needed:
         fit.fold_shifts[fold] = calibration.fit_weights(cases[folds != fold], starts[fold]) - fit.calibration
-    state.published.fit_has_moved = True
+    state.fit.version += 1
 
 
 def held_out_confidence(state: State, rows: np.ndarray) -> np.ndarray:

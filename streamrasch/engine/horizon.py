@@ -83,9 +83,7 @@ def _keep_only(state: State, keep: np.ndarray) -> None:
     schedule.recent[: len(recent)], schedule.n_recent = recent, len(recent)
     stops = state.stretches.stops[: state.stretches.n_ended]
     stops[:] = np.append(0, np.cumsum(keep))[stops]
-    if published.next_to_check:
-        published.next_to_check = int(np.count_nonzero(keep[: published.next_to_check]))
-        published.fit_has_moved |= not published.next_to_check  # or 0 would say that the check was over
+    published.cursor = int(np.count_nonzero(keep[: published.cursor]))
     if schedule.phase == SWEEPING_ITEMS:
         schedule.cursor = int(np.count_nonzero(keep[: schedule.cursor]))
 

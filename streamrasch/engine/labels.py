@@ -50,7 +50,7 @@ def read(state: State, rows: np.ndarray) -> Reading:
     answers, gold = state.ledger.answers.take(rows, axis=0), state.items["gold"][rows]
     values = readout(state, current_evidence(state, rows))
     n_votes, n_dont_know = answers @ np.ones(answers.shape[1], np.int32), answers[:, -1]
-    unrated, finished = n_votes == n_dont_know, n_votes >= state.stopping.max_ratings
+    unrated, finished = n_votes == n_dont_know, n_votes >= state.settings.max_ratings
     if not isinstance(values, Levels):
         status = np.select([unrated, finished], [UNRATED, NEEDS_EXPERT], OPEN).astype(np.uint8)
         return Reading(values, answers, np.zeros(len(rows), np.uint8), status, values.se, finished)
@@ -70,7 +70,7 @@ def read(state: State, rows: np.ndarray) -> Reading:
         confidence[has_gold & finished] = 1
     off_scale = p_off_scale > 0.5
     status = np.select(
-        [has_gold, off_scale, unrated, confidence >= state.stopping.target, finished],
+        [has_gold, off_scale, unrated, confidence >= state.settings.target, finished],
         [GOLD, OFF_SCALE, UNRATED, DONE, NEEDS_EXPERT],
         OPEN,
     ).astype(np.uint8)
@@ -83,7 +83,7 @@ def _has_enough_votes(
 ) -> np.ndarray:
     """Whether more crowd ratings are not worth buying, whatever gold says of these items."""
     slack = _slack(state)
-    target = state.stopping.target - slack
+    target = state.settings.target - slack
     is_done = (confidence >= target) & (values.p_off_scale <= 0.5 + slack)
     is_steady = (n_votes >= _VOTES_TO_FINISH) & (values.to_gain <= gain_to_finish(state))
     is_off_scale = (n_dont_know >= _DONT_KNOWS_TO_FINISH) & (values.p_off_scale >= max(target, 0.5))

@@ -1,12 +1,16 @@
 """The groups of workers that share no items, and whose scales therefore cannot be compared."""
 
+from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
 
 from streamrasch.engine.kernels.arrays import OUT
 from streamrasch.engine.kernels.consensus import join_workers
+from streamrasch.engine.settling import IsBrief
 from streamrasch.engine.state import State
+
+_SLICE_VOTES, _BRIEF_VOTES = 524_288, 32_768
 
 
 class Groups(NamedTuple):
@@ -38,3 +42,10 @@ class Search:
         groups = np.flatnonzero(sizes)
         groups = groups[np.argsort(-sizes[groups], kind="stable")]
         return Groups(sizes[groups].tolist(), votes[groups].tolist())
+
+
+def searching_for_groups(state: State, is_brief: IsBrief) -> Generator[None, None, Groups]:
+    search = Search(state)
+    while not search.advance(_BRIEF_VOTES if is_brief() else _SLICE_VOTES):
+        yield
+    return search.finish()

@@ -75,7 +75,7 @@ def keep_families(state: State, copied: np.ndarray) -> None:
     copied[members] = np.where(sizes > 1, members[first] + 1, 0)[family]
     if (copied != state.workers["copied"]).any():  # items are read with one vote for each family
         state.workers["copied"] = copied
-        state.published.fit_has_moved = True
+        state.fit.version += 1
     slots = state.workers["slot"][np.delete(members, first)]
     state.fit.is_copy[:] = False
     state.fit.is_copy[slots[slots != POOL]] = True

@@ -41,8 +41,8 @@ def refresh(state: State, rows: np.ndarray, which: int, budget: int) -> Refreshe
     items, starts, is_new = np.empty(most, np.int32), np.empty(most + 1, np.int64), np.empty(most, np.bool_)
     n_rows, n = choose_items(store, rows.astype(np.int32, copy=False), which, budget, items, starts, is_new)
     chosen = _with_room(items[:n], starts[: n + 1], model.n_states)
-    if np.diff(chosen.starts).max(initial=0) > MOST_VOTES_TO_SUM:  # it is read from what is stored here
-        state.published.fit_has_moved = True
+    # A busy item is read from the sum that is stored here.
+    state.fit.version += int(np.sum(np.diff(chosen.starts) > MOST_VOTES_TO_SUM))
     cuts = 0, int(np.searchsorted(chosen.starts, len(chosen.votes) // 2)), n
     worthwhile = len(chosen.votes) * model.n_states > CELLS_WORTH_A_THREAD
     priors, n_answers = _priors(state), len(model.logits.base)

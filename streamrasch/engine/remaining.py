@@ -44,9 +44,9 @@ def _votes_to_come(state: State, n_votes: np.ndarray, is_finished: np.ndarray) -
     This is a life table: the chance that vote k finishes an item is the share of those with at least k that stopped
     there. So the items that are still open count too, and the easy ones that finish first do not mislead it.
     """
-    top = min(state.stopping.max_ratings, _MOST_VOTES)
+    top = min(state.settings.max_ratings, _MOST_VOTES)
     if not state.model.has_levels:  # only the number of votes finishes an item
-        return state.stopping.max_ratings - np.arange(top, dtype=float)
+        return state.settings.max_ratings - np.arange(top, dtype=float)
     n_votes = n_votes.clip(max=top)
     reached = np.bincount(n_votes, minlength=top + 1)[::-1].cumsum()[::-1]
     stopped = np.bincount(n_votes[is_finished], minlength=top + 1)

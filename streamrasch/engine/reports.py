@@ -1,18 +1,20 @@
 """The worker table, and which of its rows are due on the workers topic."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from streamrasch.engine import tallies, verdicts
 from streamrasch.engine.idtable import grown
 from streamrasch.engine.kernels.arrays import POOL
+from streamrasch.engine.settling import IsBrief, never
 from streamrasch.engine.state import State
 from streamrasch.engine.tables import Table
 from streamrasch.engine.tally_cache import TallyCache
 from streamrasch.ids import Ids
 
 _MAX_DRIFT = 0.02  # of reliability or bias, from the published value
+_SLICE_VOTES, _BRIEF_VOTES = 65_536, 2_048  # that are summed for one slice of reports
 _PUBLISHED = np.dtype(
     [
         ("exists", "?"),
@@ -72,27 +74,51 @@ class WorkerFeed:
     def __init__(self, state: State, tallies: TallyCache) -> None:
         self._state, self._tallies = state, tallies
         self._records = np.zeros(0, _PUBLISHED)
-        self._queue = np.zeros(0, np.intp)  # the workers whom the pass under way has yet to reach
+
+    def due_reports(self, is_brief: IsBrief = never) -> Iterator[Table]:
+        """One pass over the workers who have changed. Each slice's reports count as published from then on.
+
+        Those who change meanwhile wait for the next pass, so that a pass ends however fast ratings come.
+        """
+        cache = self._tallies
+        waiting = np.union1d(cache.outdated(), self._unchecked())
+        while len(waiting):
+            rows = cache.first_batch(waiting, _BRIEF_VOTES if is_brief() else _SLICE_VOTES)
+            cache.renew(rows[cache.urgency(rows) >= 1])
+            yield self._pop(rows)
+            waiting = waiting[len(rows) :]
+            if not len(
+                waiting
+            ):  # the pass has moved the usual reliability, and with it perhaps some verdicts
+                published = self._published()
+                turned = published["lags_behind"] != cache.lag_behind(slice(len(published)))
+                waiting = np.flatnonzero(turned & published["exists"])
+
+    def pop_due(self) -> Table:
+        """A whole pass at once."""
+        self._tallies.renew(np.sort(self._tallies.outdated()))
+        return self._pop(self._unchecked())
+
+    # OLD
+    _old: Iterator[Table] | None = None
 
     @property
     def under_way(self) -> bool:
-        """`take` has gone through only some of the workers who had changed when it began."""
-        return len(self._queue) > 0
+        return self._old is not None
 
     def take(self, most_votes: int | None = None) -> Table:
-        """The reports that are due, which count as published from now on.
+        if most_votes is None:
+            return self.pop_due()
+        self._old = self._old or self.due_reports(lambda: most_votes < _SLICE_VOTES)
+        if (table := next(self._old, None)) is None:
+            self._old = None
+        return table or self.table(np.zeros(0, np.intp))
 
-        With `most_votes` it tallies about that many, and the next call goes on with the other workers. Those
-        who change meanwhile wait for the next pass, so that a pass ends however fast ratings come.
-        """
+    # END OLD
+
+    def _pop(self, rows: np.ndarray) -> Table:
+        """Those of these workers' reports that differ from the published ones."""
         cache, published = self._tallies, self._published()
-        if not self.under_way or most_votes is None:
-            self._queue = np.union1d(cache.outdated(), self._unchecked())
-        rows = self._queue if most_votes is None else cache.first_batch(self._queue, most_votes)
-        self._queue = self._queue[len(rows) :]
-        cache.renew(rows[cache.urgency(rows) >= 1])
-        if most_votes is None:  # no later call is sure to come for those whose verdict this has turned
-            rows = np.union1d(rows, self._unchecked())
         figures, changes = _watched_figures(self.table(rows)), self._state.workers["changes"][rows]
         due = ~published["exists"][rows] | (published["changes"][rows] != changes)
         copied = self._state.workers["copied"][rows]
@@ -102,13 +128,10 @@ class WorkerFeed:
         published["changes"][rows], published["renewals"][rows] = changes, cache.renewals[rows]
         published["figures"][rows[due]], published["copied"][rows] = figures[due], copied
         published["lags_behind"][rows] = cache.lag_behind(rows)
-        if not self.under_way:  # the pass has moved the usual reliability, and with it perhaps some verdicts
-            turned = published["lags_behind"] != cache.lag_behind(slice(len(published)))
-            self._queue = np.flatnonzero(turned & published["exists"])
         return self.table(rows[due])
 
     def table(self, rows: np.ndarray) -> Table:
-        """These workers' reports from the tallies of the last `take`, which costs next to nothing."""
+        """These workers' reports from the tallies as last renewed, which costs next to nothing."""
         records = tallies.whole(self._state, rows, self._tallies.of(rows))
         return _table(self._state, rows, records, self._tallies.usual_reliability)
 
@@ -123,6 +146,9 @@ class WorkerFeed:
     def republish(self, workers: Iterable[str]) -> None:
         rows = self._state.worker_ids.find(Ids.of(list(workers)))
         self._published()["exists"][rows[rows >= 0]] = False
+
+    def republish_all(self) -> None:
+        self._published()["exists"] = False
 
     def note_outside_news(self, rows: np.ndarray) -> None:
         self._published()["has_outside_news"][rows] = True

@@ -4,6 +4,8 @@ A sweep recomputes every item. Between two sweeps, every worker and the crowd's 
 workers are then pushed further the way that they are going, which spares about half of the sweeps.
 """
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from streamrasch.engine import fitting, patterns
@@ -40,22 +42,32 @@ _NEARBY_CELLS = 300_000
 _WORTH_REFITTING = 0.02  # the change in a worker's counts, as a fraction of them
 
 
-def settle_slice(state: State, brief: bool) -> bool:
-    """Do one bounded piece of work. Returns whether the state is now settled."""
+#: Sliced work asks this before each slice. A brief one takes a few milliseconds, and any other some tens.
+IsBrief = Callable[[], bool]
+
+
+def never() -> bool:
+    return False
+
+
+def settling(state: State, is_brief: IsBrief) -> Iterator[None]:
+    """One settling, or the rest of one. Its place is kept in `schedule`, so that a restored state goes on exactly."""
     schedule, n_votes = state.schedule, state.ledger.n_votes
-    if not schedule.unsettled:
-        return True
-    if schedule.phase == SWEEPING_ITEMS:
-        _sweep_items(state, _BRIEF_CELLS if brief else _SLICE_CELLS)
-    elif schedule.phase == SWEEPING_WORKERS:
-        _sweep_workers(state)
-    elif schedule.phase == PUSHING_WORKERS:
-        _push_workers(state)
-    elif n_votes <= _ALWAYS_SWEEP_UP_TO or schedule.unswept > _SWEEP_ABOVE * n_votes:
+    if schedule.unsettled and schedule.phase == NO_SWEEP:
+        if n_votes > _ALWAYS_SWEEP_UP_TO and schedule.unswept <= _SWEEP_ABOVE * n_votes:
+            _settle_nearby(state)
+            return
         _begin_settling(state)
-    else:
-        _settle_nearby(state)
-    return not schedule.unsettled
+        yield
+    while schedule.phase != NO_SWEEP:
+        if schedule.phase == SWEEPING_ITEMS:
+            _sweep_items(state, _BRIEF_CELLS if is_brief() else _SLICE_CELLS)
+        elif schedule.phase == SWEEPING_WORKERS:
+            _sweep_workers(state)
+        else:
+            _push_workers(state)
+        if schedule.phase != NO_SWEEP:
+            yield
 
 
 def _slots_in_a_slice(state: State) -> int:

@@ -16,12 +16,11 @@ from streamrasch.engine.state import (
     SWEEPING_ITEMS,
     SWEEPING_WORKERS,
     State,
-    Stopping,
 )
 from streamrasch.errors import InputError
 from streamrasch.events import Sample
 from streamrasch.model.worker_kernels import fill_tables
-from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 
 
 class Snapshot(NamedTuple):
@@ -31,13 +30,7 @@ class Snapshot(NamedTuple):
 
 def snapshot_of(state: State, copy: bool) -> Snapshot:
     """Without `copy` the arrays are mostly views, which hold only until the state next changes."""
-    levels = [level if isinstance(level, str | int | float) else str(level) for level in state.scale.levels]
-    meta = {
-        "levels": levels,
-        "dont_know": list(state.scale.dont_know),
-        "model": state.model_name,
-        "target": float(state.stopping.target),
-        "max_ratings": int(state.stopping.max_ratings),
+    meta = state.settings.to_saved() | {
         "parts": {
             prefix: {name: getattr(part, name) for name in part.NUMBERS}
             for prefix, part in state.parts().items()
@@ -71,11 +64,7 @@ def state_of(snapshot: Snapshot) -> State:
     """The state takes the arrays over. Raises `InputError` if they do not hold together."""
     meta, unread = snapshot.meta, dict(snapshot.arrays)
     try:
-        scale, stopping = (
-            Scale(meta["levels"], meta["dont_know"]),
-            Stopping(meta["target"], meta["max_ratings"]),
-        )
-        state = State(scale, meta["model"], stopping)
+        state = State(Settings.from_saved(meta))
         _take_numbers(state, meta["parts"])  # before the arrays, since they give their lengths
     except (KeyError, TypeError, AttributeError, OverflowError) as error:
         raise InputError(f"the saved state's settings are not usable: {error}") from None
@@ -188,7 +177,7 @@ def _check_rows(state: State) -> None:
         PUSHING_WORKERS: n_slots,
     }
     _require(0 <= schedule.cursor <= last_rows.get(schedule.phase, -1), "schedule")
-    _require(0 <= state.published.next_to_check <= ledger.n_items, "published")
+    _require(0 <= state.published.cursor <= ledger.n_items, "published")
     stops, n_ended = state.stretches.stops, state.stretches.n_ended
     _require(0 <= n_ended <= len(stops), "stretches")
     # Two stops may be equal, since freezing can leave a stretch empty.

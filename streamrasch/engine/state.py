@@ -5,11 +5,9 @@ end. The part that owns the rows counts those in use, so `ledger.votes[: ledger.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from streamrasch import defaults
 from streamrasch.engine import tally_layout
 from streamrasch.engine.idtable import IdTable, grown
 from streamrasch.engine.kernels.arrays import ITEM, POOL, VOTE, WORKER, Store
@@ -21,7 +19,7 @@ from streamrasch.ids import Ids
 from streamrasch.model import MODELS, calibration
 from streamrasch.model.stretches import MOST_STRETCHES
 from streamrasch.model.worker_kernels import ONE_VOTE, fill_tables
-from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 
 FIRST_PERIOD, LONGEST_PERIOD = 32, 16_384  # the least and the most changes between two M steps
 NO_SWEEP, SWEEPING_ITEMS, SWEEPING_WORKERS, PUSHING_WORKERS = range(4)  # the values of `Schedule.phase`
@@ -69,6 +67,7 @@ class Fit(Part):
     fold_shifts = array(np.float64, FOLDS, "calibration")  # how they differ without each fold
 
     n_slots = number(1)  # the first is the pool's
+    version = number(1)  # it rises whenever an item may read differently although its votes are the same
 
 
 class Stretches(Part):
@@ -140,10 +139,10 @@ class Published(Part):
     doubt = array(np.float32, "items")
     finished = array(np.bool_, "items")
 
-    fit_has_moved = number(True)  # since the last check of all items began
-    gain_to_finish = number(0.0)  # as it was then
-    next_to_check = number(0)  # the row that the check under way takes next, or 0
-    was_lenient = number(False)  # that check let a label or a status be
+    fit_version = number(0)  # with the next, as it was when the last whole rescan began
+    gain_to_finish = number(0.0)
+    was_lenient = number(False)  # that rescan let a label or a status be
+    cursor = number(0)  # the row that the rescan under way takes next
 
 
 class Outside(Part):
@@ -185,20 +184,6 @@ class Calls(Part):
     of_vote = array(np.int32, "votes")  # the same for the votes of one call
 
 
-@dataclass(frozen=True)
-class Stopping:
-    """When an item needs no more ratings."""
-
-    target: float = defaults.TARGET
-    max_ratings: int = defaults.MAX_RATINGS
-
-    def __post_init__(self) -> None:
-        if not 0 < self.target <= 1:
-            raise InputError(f"the target must be above 0 and at most 1, not {self.target}")
-        if self.max_ratings < 1:
-            raise InputError(f"max_ratings must be at least 1, not {self.max_ratings}")
-
-
 #: Each is the attribute of `State`, and the prefix of the saved arrays, of that name.
 PARTS: dict[str, type[Part]] = {
     "ledger": Ledger,
@@ -221,13 +206,15 @@ def in_count_units(votes: np.ndarray) -> np.ndarray:
 class State:
     """The settings, the ids, and the parts."""
 
-    def __init__(self, scale: Scale, model_name: str, stopping: Stopping) -> None:
-        if model_name not in MODELS:
-            raise InputError(f"the model {quote(model_name)} is not one of {', '.join(MODELS)}")
-        self.scale, self.model_name, self.stopping = scale, model_name, stopping
-        model = self.model = MODELS[model_name](scale.size)
+    def __init__(self, settings: Settings) -> None:
+        if settings.model not in MODELS:
+            raise InputError(f"the model {quote(settings.model)} is not one of {', '.join(MODELS)}")
+        self.settings, scale = settings, settings.scale
+        self.scale = scale
+        model = self.model = MODELS[settings.model](scale.size)
         self.item_ids, self.worker_ids = IdTable(), IdTable()
         self.registry = Registry()
+        self.revision = 0  # it rises with every input, and is not saved
 
         n_answers, means = scale.size + 1, model.prior_means.astype(np.float64)
         beliefs = model.first_beliefs()

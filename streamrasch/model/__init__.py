@@ -1,10 +1,8 @@
 """The three models, and the arithmetic that they have in common. Start with `base.py`, which defines the words."""
 
-from collections.abc import Callable
-
 from streamrasch.model.base import Model
 from streamrasch.model.partial_credit import Ordinal, Rasch
 from streamrasch.model.robust import Robust
 
 #: Each model by the name that users give. It is called with the number of levels.
-MODELS: dict[str, Callable[[int], Model]] = {"robust": Robust, "ordinal": Ordinal, "rasch": Rasch}
+MODELS: dict[str, type[Model]] = {model.name: model for model in (Robust, Ordinal, Rasch)}

@@ -129,10 +129,12 @@ def upholding(probs: np.ndarray, votes: np.ndarray, is_known: float) -> np.ndarr
 class Model(ABC):
     """A model for a scale of `n_levels` levels. It never changes: all that is learned is kept by the engine.
 
-    A subclass sets the attributes below in its constructor, and is listed by name in `MODELS`. It needs no
+    A subclass sets the attributes below in its constructor, and is listed in `MODELS`. It needs no
     kernel of its own.
     """
 
+    name: str  # as users give it
+    description: str  # for the methods section of a paper
     n_levels: int
     has_levels = True  # whether `readout` gives Levels or Scores
     adapts = False  # whether it allows for copies and a changing mix of levels, and gold calibrates it
@@ -144,6 +146,9 @@ class Model(ABC):
     precision: np.ndarray  # [P, P], of a worker's parameters about the crowd's means
     prior_means: np.ndarray  # [P], where the crowd's means are expected before any rating
     means_precision: np.ndarray  # [P, P], of the crowd's means about `prior_means`
+
+    @abstractmethod
+    def __init__(self, n_levels: int) -> None: ...
 
     @property
     def n_states(self) -> int:

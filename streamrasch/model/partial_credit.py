@@ -52,6 +52,11 @@ class Ordinal(_PartialCredit):
     `Crowd.is_known`.
     """
 
+    name = "ordinal"
+    description = (
+        "the ordinal model of Mineiro (2011), which has thresholds for each rater "
+        "and a difficulty for each item"
+    )
     LOG_ALPHA = np.linspace(-3, 4.5, 11)
 
     def __init__(self, n_levels: int) -> None:
@@ -100,6 +105,8 @@ class Rasch(_PartialCredit):
     The beliefs are only the states' log prior: a normal curve about 0, whose width is learned.
     """
 
+    name = "rasch"
+    description = "the partial credit model (Masters, 1982), with thresholds for each rater"
     has_levels = False
     SCORES = np.linspace(-8, 8, 64)
 

@@ -133,6 +133,11 @@ class Robust(Model):
     Among the answers, index K is "don't know".
     """
 
+    name = "robust"
+    description = (
+        "a model of each rater's thresholds and skill and of each item's difficulty, which extends that of "
+        "Mineiro (2011) to raters who do not follow the scale"
+    )
     adapts = True
     min_votes = 2
     weights = Weights()

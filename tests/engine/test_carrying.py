@@ -56,7 +56,7 @@ def test_the_reports_carry_over_again_and_again_and_no_item_does(model):
     new = Engine.restore(after(after(old)).snapshot())
     assert (new.n_items, new.n_ratings, new.state.item_ids.size, new.size().frozen_items) == (0, 0, 0, 0)
     theirs, ours = (
-        engine.worker_feed.take() and engine.worker_feed.dated_table(engine.worker_rows())
+        engine.worker_feed.pop_due() and engine.worker_feed.dated_table(engine.worker_rows())
         for engine in (old, new)
     )
     assert any(theirs["declined_at"])

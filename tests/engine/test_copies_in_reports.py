@@ -27,7 +27,7 @@ def test_the_first_of_a_family_is_not_named_as_their_own_copy():
 
 def test_a_family_outlasts_the_items_that_showed_it():
     engine = panel_with_copies()
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     assert engine.freeze(engine.latest_ts + 1) == 300
     items, workers = np.indices((20, 7))
     engine.apply(ratings(300 + items.ravel(), workers.ravel(), items.ravel() % 5))

@@ -91,8 +91,8 @@ def test_batching_and_restoring_never_change_the_state(shape, model, cuts):
     whole.apply(events)
     for start, stop in pairwise([0, *sorted(cuts), 500]):
         pieces.apply(events.take(slice(start, stop)))
-        pieces.item_feed.take(3)
-        pieces.exchange.take()
+        pieces.item_feed.pop_due(3)
+        pieces.exchange.own_rows()
         pieces = Engine.restore(pieces.snapshot())
     assert digest(pieces) == digest(whole)
 
@@ -158,7 +158,7 @@ def test_duplicates_change_no_result():
     events = crowd()
     engine = fitted(events)
     before = engine.item_table()["probs"]
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     engine.apply(events)
     assert engine.settled
     assert engine.item_feed.n_pending == 0

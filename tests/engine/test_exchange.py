@@ -14,7 +14,7 @@ def trade_until_quiet(shards):
         news = set()
         for shard, latest in zip(shards, told, strict=True):
             shard.settle()
-            workers, counts = shard.exchange.take()
+            workers, counts = shard.exchange.own_rows()
             latest |= zip(workers, counts, strict=True)
             news |= set(workers)
         if not news:
@@ -50,7 +50,7 @@ def give_gold(engine, sample, n_items=30):
 
 def test_cases_are_told_first_and_then_only_when_they_change():
     engine = fitted(crowd(200))
-    take = engine.exchange.take_cases
+    take = engine.exchange.own_cases
     assert (take(), take()) == (b"", None)
     give_gold(engine, Sample.RANDOM)
     assert take(small_too=False) and take() is None
@@ -65,24 +65,24 @@ def test_gold_that_changes_only_its_sample_recalibrates():
     for sample in (Sample.PICKED, Sample.RANDOM, Sample.PICKED):
         give_gold(engine, sample)
         assert engine.state.fit.calibration.any() == (sample == Sample.RANDOM)
-        assert bool(engine.exchange.take_cases()) == (sample == Sample.RANDOM)
+        assert bool(engine.exchange.own_cases()) == (sample == Sample.RANDOM)
 
 
 @pytest.fixture(scope="module")
 def told():
     engine = fitted(crowd(200))
     give_gold(engine, Sample.RANDOM)
-    return engine.exchange.take_cases()
+    return engine.exchange.own_cases()
 
 
 def test_outside_cases_calibrate_at_once_and_make_no_news(told):
     engine = fitted(crowd(200, seed=1))
-    engine.exchange.take_cases()
-    engine.item_feed.take_all()
+    engine.exchange.own_cases()
+    engine.item_feed.pop_all()
     plain = engine.item_table()["probs"]
     assert engine.exchange.set_outside_cases({1: told, 2: b""}) == []
-    assert engine.settled and engine.item_feed.needs_check
-    assert engine.exchange.take_cases() is None
+    assert engine.settled and engine.item_feed.needs_rescan
+    assert engine.exchange.own_cases() is None
     calibrated = engine.item_table()["probs"]
     assert np.abs(calibrated - plain).max() > 0.1
     assert np.allclose(Engine.restore(engine.snapshot()).item_table()["probs"], calibrated)

@@ -10,9 +10,9 @@ from tests.engine.crowds import SCALE, column, crowd, fitted, rate, send
 
 def drain(engine, topic):
     while engine.item_feed.n_pending:
-        if engine.item_feed.needs_check:
+        if engine.item_feed.needs_rescan:
             engine.item_feed.check(500)
-        table, _ = engine.item_feed.take(200)
+        table, _ = engine.item_feed.pop_due(200)
         assert len(table["item"]) <= 200
         topic |= zip(
             table["item"], zip(table["label"], table["status"], table["probs"], strict=True), strict=True
@@ -35,12 +35,12 @@ def test_the_topic_ends_close_to_the_state(n_items):
 
 def test_a_few_ratings_cause_no_full_refit():
     engine = fitted(crowd(20_000))
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     before = engine.state.schedule.full_settles
     send(engine, *(rate(f"new{i}", f"w{i}", 2) for i in range(10)))
     assert engine.settle_slice()
     assert engine.state.schedule.full_settles == before
-    assert len(engine.item_feed.take_all()[0]["item"]) < 50
+    assert len(engine.item_feed.pop_all()[0]["item"]) < 50
 
 
 def test_a_new_bad_worker_is_discounted_without_a_full_refit():
@@ -55,9 +55,9 @@ def test_a_new_bad_worker_is_discounted_without_a_full_refit():
 
 def test_a_new_target_republishes_the_items_whose_status_changes():
     engine = fitted(crowd())
-    before = column(engine.item_feed.take_all()[0], "status")
+    before = column(engine.item_feed.pop_all()[0], "status")
     engine.stopping = Stopping(target=0.6)
-    after = column(engine.item_feed.take_all()[0], "status")
+    after = column(engine.item_feed.pop_all()[0], "status")
     assert after
     assert {(before[item], status) for item, status in after.items()} == {
         ("open", "done"),
@@ -67,13 +67,13 @@ def test_a_new_target_republishes_the_items_whose_status_changes():
 
 def test_republishing_names_the_items_that_are_not_held():
     engine = fitted(crowd())
-    engine.item_feed.take_all()
-    assert len(engine.worker_feed.take()["worker"]) == 30
-    assert engine.worker_feed.take()["worker"] == []
+    engine.item_feed.pop_all()
+    assert len(engine.worker_feed.pop_due()["worker"]) == 30
+    assert engine.worker_feed.pop_due()["worker"] == []
     assert engine.item_feed.republish(["i5", "never"]) == ["never"]
     engine.worker_feed.republish(["w2", "nobody"])
-    assert engine.item_feed.take_all()[0]["item"] == ["i5"]
-    assert engine.worker_feed.take()["worker"] == ["w2"]
+    assert engine.item_feed.pop_all()[0]["item"] == ["i5"]
+    assert engine.worker_feed.pop_due()["worker"] == ["w2"]
 
 
 def test_a_single_engine_never_settles_as_loosely_as_a_round_of_a_group():
@@ -93,7 +93,7 @@ def test_a_single_engine_never_settles_as_loosely_as_a_round_of_a_group():
 def test_a_catalog_s_masks_do_not_change_under_its_reader():
     engine = fitted(crowd())
     catalog = engine.item_feed.catalog()
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     assert not catalog.is_listed.any() and not catalog.status.any()
     assert engine.item_feed.catalog().is_listed.all()
 
@@ -102,7 +102,7 @@ def test_a_lenient_check_lets_an_item_on_a_border_be_and_a_strict_one_does_not()
     engine = fitted(crowd())
     feed = engine.item_feed
     engine.stopping = Stopping(target=float(np.median(engine.item_table()["confidence"])))
-    table = feed.take_all().table
+    table = feed.pop_all().table
     just_done = min(
         c for c, status in zip(table["confidence"], table["status"], strict=True) if status == "done"
     )
@@ -110,16 +110,16 @@ def test_a_lenient_check_lets_an_item_on_a_border_be_and_a_strict_one_does_not()
     assert feed.n_pending == 600
     assert feed.check(lenient=True)
     assert (feed.n_due, feed.was_lenient) == (0, True)
-    assert set(feed.take_all().table["status"]) == {"open"}
+    assert set(feed.pop_all().table["status"]) == {"open"}
 
 
 def test_new_ratings_are_taken_ahead_of_items_that_only_moved():
     engine = fitted(crowd())
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     engine.stopping = Stopping(target=0.5)
     engine.item_feed.check()
     send(engine, rate("new", "w1", 2))
-    assert engine.item_feed.take(10, moved_too=False).table["item"] == ["new"]
+    assert engine.item_feed.pop_due(10, moved_too=False).table["item"] == ["new"]
     assert engine.item_feed.has_moved
 
 

@@ -34,7 +34,7 @@ class QueuedJob:
         self.apply(Events.registrations(Ids.of(panel.items)))
         while len(finished) < len(panel.items):
             for worker in panel.workers:
-                engine.item_feed.take()
+                engine.item_feed.pop_due()
                 items = engine.next_items(n_items // 60, worker)
                 answers = panel.answers(worker, items, progress=0)
                 self.apply(Events.ratings(Ids.of(items), Ids.of([worker] * len(items)), answers))
@@ -45,7 +45,7 @@ class QueuedJob:
                     Events.of([Event(Op.GOLD, i, answer=truth[i], sample=Sample.RANDOM) for i in drawn])
                 )
             engine.settle()
-            engine.item_feed.take_all()
+            engine.item_feed.pop_all()
             now = {item for item, is_so in column(engine.item_table(), "finished").items() if is_so}
             self.reopened, finished = self.reopened | (finished - now), now
 
@@ -79,11 +79,11 @@ def test_a_ban_and_an_unban_leave_a_complete_job_complete(job):
     for worker in job.panel.workers[:6]:
         send(engine, Event(Op.BAN, worker=worker))
         engine.settle()
-        n_reopened += np.sum(~engine.item_feed.take_all().table["finished"])
+        n_reopened += np.sum(~engine.item_feed.pop_all().table["finished"])
         engine = Engine.restore(engine.snapshot())
         send(engine, Event(Op.UNBAN, worker=worker))
         engine.settle()
-        engine.item_feed.take_all()
+        engine.item_feed.pop_all()
         assert engine.item_table()["finished"].all() and engine.remaining().finished == engine.n_items
     assert n_reopened > 100
 
@@ -137,7 +137,7 @@ def test_early_random_gold_is_rated_as_the_rest_and_checks_the_final_labels():
 def test_only_random_gold_stays_in_the_queue(sample, is_offered):
     engine = fitted(crowd(N_ITEMS))
     send(engine, rate("new", "w1", 0), Event(Op.GOLD, "new", answer=2, sample=Sample[sample]))
-    table = engine.item_feed.take_all().table
+    table = engine.item_feed.pop_all().table
     assert (table["label"][-1], table["status"][-1], table["finished"][-1]) == ("2", "gold", not is_offered)
     assert ("new" in engine.next_items(N_ITEMS + 1)) == is_offered
 
@@ -146,7 +146,7 @@ def test_reading_and_publishing_change_nothing():
     events, read, unread = crowd(N_ITEMS, per_item=7), Engine(SCALE), Engine(SCALE)
     for start in range(0, len(events), 100):
         read.apply(events.take(slice(start, start + 100)))
-        read.item_table(), read.item_feed.take_all(), read.next_items(5), read.worker_table()
+        read.item_table(), read.item_feed.pop_all(), read.next_items(5), read.worker_table()
     unread.apply(events)
     assert digest(read) == digest(unread)
     assert agreement(read, unread, "finished") == agreement(read, unread, "status") == 1
@@ -166,17 +166,17 @@ def test_open_means_not_finished_and_the_rest_under_the_target_need_an_expert():
 
 def test_an_item_goes_back_when_its_votes_are_gone():
     engine = half_done()
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     item = surest_item(engine)
     assert column(engine.item_table(), "finished")[item]
     send(engine, *(Event(Op.RETRACT, item, worker) for worker in engine.explain(item)["worker"]))
-    assert not column(engine.item_feed.take_all().table, "finished")[item]
+    assert not column(engine.item_feed.pop_all().table, "finished")[item]
     assert item in engine.next_items(N_ITEMS)
 
 
 def test_an_item_is_not_offered_once_it_is_finished_even_before_that_is_published():
     engine = half_done()
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     (item,) = engine.next_items(1)
     send(engine, *(rate(item, f"late{n}", n % 5) for n in range(7)))
     offered = engine.next_items(N_ITEMS)
@@ -185,9 +185,9 @@ def test_an_item_is_not_offered_once_it_is_finished_even_before_that_is_publishe
 
 def test_items_that_a_new_limit_finishes_are_published_again():
     engine = fitted(crowd(N_ITEMS), "rasch")
-    assert not engine.item_feed.take_all().table["finished"].any()
+    assert not engine.item_feed.pop_all().table["finished"].any()
     engine.stopping = Stopping(max_ratings=5)
-    assert engine.item_feed.take_all().table["finished"].tolist() == [True] * N_ITEMS
+    assert engine.item_feed.pop_all().table["finished"].tolist() == [True] * N_ITEMS
 
 
 def test_an_item_goes_back_when_its_gold_is_taken_back():
@@ -195,6 +195,6 @@ def test_an_item_goes_back_when_its_gold_is_taken_back():
     engine.apply(ratings([N_ITEMS], [0], [engine.scale.size]))  # one "don't know"
     item = engine.item_table()["item"][-1]
     send(engine, Event(Op.GOLD, item, answer=2))
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     send(engine, Event(Op.GOLD, item))
     assert not column(engine.item_table(), "finished")[item]

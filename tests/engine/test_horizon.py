@@ -10,7 +10,7 @@ from tests.engine.crowds import SCALE, agreement, column, counts_of, crowd, dige
 
 def half_frozen():
     engine = fitted(crowd())
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     assert 100 < engine.freeze(2600) < 500
     return engine
 
@@ -35,7 +35,7 @@ def test_a_late_rating_is_refused_and_stores_nothing():
     assert digest(engine) == before
     assert engine.item_feed.republish([frozen]) == []
     assert send(engine, Event(Op.FORGET, frozen), rate(frozen, "w1", 1)) == [Outcome.APPLIED, Outcome.FROZEN]
-    assert engine.item_feed.take_all()[1] == [frozen]
+    assert engine.item_feed.pop_all()[1] == [frozen]
 
 
 def test_live_items_still_take_corrections_and_bans():
@@ -53,7 +53,7 @@ def test_an_unpublished_item_waits():
     engine = Engine(SCALE)
     send(engine, rate("a", "w", 1, 5))
     assert engine.freeze(10) == 0
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     assert engine.freeze(10) == 1
     engine.settle()
     assert send(engine, rate("b", "w", 1, 20)) == [Outcome.APPLIED]
@@ -63,7 +63,7 @@ def test_an_unpublished_item_waits():
 def test_gold_waits_for_its_first_rating():
     engine = Engine(SCALE)
     send(engine, Event(Op.GOLD, "a", answer=1, ts=0))
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     assert engine.freeze(10) == 0
 
 
@@ -76,7 +76,7 @@ def test_frozen_cases_hold_no_ids():
         engine = fitted(replace(events, item=items, worker=workers))
         send(engine, *(Event(Op.GOLD, f"{prefix}i{n}", answer=n % 5, ts=0) for n in range(30)))
         engine.settle()
-        engine.item_feed.take_all()
+        engine.item_feed.pop_all()
         engine.freeze(10**6)
         return engine.state.frozen.cases
 

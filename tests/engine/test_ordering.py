@@ -100,7 +100,7 @@ def test_a_backfill_replaces_nothing_whether_its_time_is_in_the_event_or_on_the_
 def forgotten_and_restored():
     engine = fitted(crowd())
     send(engine, rate("alice@example.com", "w1", 2, 100), rate("last", "w1", 2, 9000))
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     send(engine, Event(Op.FORGET, "alice@example.com", ts=5000))
     return engine, Engine.restore(engine.snapshot())
 
@@ -125,7 +125,7 @@ def test_a_hidden_id_still_shuts_older_ratings_out_and_can_come_back(freeze_befo
 
 def test_a_hidden_id_freezes_under_its_own_hash():
     _, engine = forgotten_and_restored()
-    assert engine.item_feed.take_all().forgotten == []
+    assert engine.item_feed.pop_all().forgotten == []
     engine.freeze(8000)
     assert send(engine, rate("alice@example.com", "w1", 2, 100)) == [Outcome.FROZEN]
 
@@ -140,7 +140,7 @@ def test_a_hidden_row_that_does_not_exist_is_refused():
 def test_a_search_for_groups_outlasts_growth_and_freezing():
     engine = fitted(crowd())
     engine.apply(ratings([900, 900, 901], [90, 91, 92], [1, 1, 1]))
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     search = Search(engine.state)
     assert not search.advance(1000)
     engine.apply(ratings(range(1000, 9000), range(1000, 9000), [1] * 8000))

@@ -51,7 +51,7 @@ def test_only_a_rating_gold_or_a_later_forget_ends_the_wait():
 def test_a_waiting_item_never_freezes_and_a_frozen_one_never_waits():
     engine = Engine(SCALE)
     send(engine, register("a", 1), register("b", 1), rate("a", "w", 1, 2))
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     assert engine.freeze(100) == 1
     assert send(engine, register("a", 200), rate("b", "w", 1, 200), register("c")) == [Outcome.APPLIED] * 3
     assert waiting(engine) == ["c"] and engine.remaining()[:3] == (3, 1, 1)
@@ -77,7 +77,7 @@ def test_batches_make_no_difference(events):
 def test_the_ratings_needed_follow_what_items_have_taken():
     engine = Engine(SCALE, max_ratings=4)
     send(engine, *(rate(f"i{i}", f"w{w}", 5) for i in range(500) for w in range(4)), register("new"))
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     assert engine.remaining() == (501, 500, 1, 4)
     scores = Engine(SCALE, "rasch", max_ratings=200)
     send(scores, rate("a", "w", 1), register("b"))
@@ -108,7 +108,7 @@ def test_the_library_registers_and_offers_nothing_to_a_banned_worker(tmp_path):
 def test_the_row_that_an_undoing_left_does_not_freeze_while_its_item_waits(undoing):
     engine = Engine(SCALE)
     send(engine, register("x", 1), undoing, register("x", 3), register("y", 1), Event(Op.FORGET, "y", ts=2))
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     engine = Engine.restore(engine.snapshot())
     assert engine.freeze(100) == 1
     assert Engine.restore(engine.snapshot()).remaining()[:3] == (1, 0, 1)

@@ -52,8 +52,8 @@ def test_stretches_must_lie_in_order_among_the_items(stops):
 def test_gold_that_cannot_be_fitted_is_refused(name):
     engine = fitted(crowd(20, 6))
     send(engine, Event(Op.GOLD, "i1", answer=1, ts=0))
-    engine.exchange.set_outside_cases({1: engine.exchange.take_cases()})
-    engine.item_feed.take_all()
+    engine.exchange.set_outside_cases({1: engine.exchange.own_cases()})
+    engine.item_feed.pop_all()
     engine.freeze(10**6)
     assert Engine.restore(engine.snapshot()).state.frozen.n_cases == 1
 
@@ -84,7 +84,7 @@ def test_a_declared_field_is_grown_frozen_and_saved(monkeypatch):
     assert (engine.state.published.n_sent, engine.state.published.times[:20].tolist()) == (7, [0] * 20)
     send(engine, rate("new", "w1", 1, ts=10**6))
     engine.state.published.times[20] = 3
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     engine.freeze(10**6)
     assert Engine.restore(engine.snapshot()).state.published.times.tolist() == [3]
 

@@ -53,10 +53,10 @@ def test_undoing_equals_a_fresh_fit_of_what_survives(source):
 def test_a_ban_republishes_exactly_the_items_that_it_touches():
     events = crowd()
     engine = fitted(events)
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     send(engine, Event(Op.BAN, worker="w3", since=2000))
     theirs = (np.array(events.worker.texts()) == "w3") & (events.ts >= 2000)
-    assert sorted(engine.item_feed.take_all()[0]["item"]) == sorted(events.item.take(theirs).texts())
+    assert sorted(engine.item_feed.pop_all()[0]["item"]) == sorted(events.item.take(theirs).texts())
 
 
 def test_undoing_the_unseen_lists_only_the_banned_worker_and_is_remembered():
@@ -68,7 +68,7 @@ def test_undoing_the_unseen_lists_only_the_banned_worker_and_is_remembered():
         Event(Op.BAN, worker="x", ts=5),
     )
     assert engine.n_items == 0
-    for table in (engine.worker_table(), engine.worker_feed.take()):
+    for table in (engine.worker_table(), engine.worker_feed.pop_due()):
         assert (table["worker"], table["verdict"], table["n_ratings"].tolist()) == (["x"], ["banned"], [0])
     send(engine, rate("a", "w", 1, 4), rate("b", "w", 1, 4), rate("c", "x", 1, 4))
     assert column(engine.item_table(), "status") == {"c": "unrated"}
@@ -78,9 +78,9 @@ def test_forgetting_erases_the_votes_and_gives_a_tombstone():
     engine, secret_ts = fitted(crowd()), 1_234_567_890_123
     send(engine, rate("secret", "w1", 2, secret_ts), rate("secret", "w2", 2, secret_ts))
     engine.settle()
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     send(engine, Event(Op.FORGET, "secret", ts=secret_ts + 1))
-    table, forgotten = engine.item_feed.take_all()
+    table, forgotten = engine.item_feed.pop_all()
     assert (table["item"], forgotten) == ([], ["secret"])
     with pytest.raises(NotFound):
         engine.explain("secret")

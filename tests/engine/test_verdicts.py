@@ -81,7 +81,7 @@ def watch_for_decline(shares, seed, n_workers=50, n_turning=8):
     engine, first = Engine(SCALE), np.full(n_workers, np.inf)
     for start in range(0, len(events), 400):
         engine.apply(events.take(slice(start, start + 400)))
-        table = engine.worker_feed.take()
+        table = engine.worker_feed.pop_due()
         for worker, n, verdict in zip(table["worker"], table["n_ratings"], table["verdict"], strict=True):
             if verdict == "declined":
                 first[int(worker[1:])] = min(first[int(worker[1:])], n)
@@ -137,4 +137,4 @@ def test_the_reports_numbers_mean_what_they_say():
 def test_groups_that_share_no_items_are_found():
     engine = Engine(SCALE)
     send(engine, *(rate(item, worker, 1) for item, worker in ["ap", "aq", "br", "bq", "cs", "ct", "du"]))
-    assert engine.worker_groups() == [3, 2, 1]
+    assert engine.worker_groups().sizes == [3, 2, 1]

@@ -6,7 +6,7 @@ from tests.support import ROOT
 UNCALLED = """
 import sys
 from numba.core.dispatcher import Dispatcher
-from streamrasch.engine.warm_up import warm_up
+from streamrasch.engine import warm_up
 
 warm_up()
 modules = [module for name, module in sys.modules.items() if name.startswith("streamrasch.")]

@@ -30,11 +30,11 @@ def test_skips_and_gold_are_counted_in_any_order_and_reported_at_once():
         gold("a", 1),
         *(rate(item, "w", answer) for item, answer in zip("abcde", [1, 2, SKIP, SKIP, 3], strict=True)),
     )
-    assert report(engine.worker_feed.take(), "w", COUNTS) == [3, 2, 1, 1]
+    assert report(engine.worker_feed.pop_due(), "w", COUNTS) == [3, 2, 1, 1]
     send(engine, gold("b", 3), gold("c", 0), gold("d", SKIP), gold("e", SKIP))
-    assert report(engine.worker_feed.take(), "w", COUNTS) == [3, 2, 4, 0.5]
+    assert report(engine.worker_feed.pop_due(), "w", COUNTS) == [3, 2, 4, 0.5]
     send(engine, Event(Op.FORGET, "b"), Event(Op.RETRACT, "d", "w"), gold("e", -1), rate("c", "w", 4))
-    assert report(engine.worker_feed.take(), "w", COUNTS) == [3, 0, 2, 0.5]
+    assert report(engine.worker_feed.pop_due(), "w", COUNTS) == [3, 0, 2, 0.5]
 
 
 def test_the_history_equals_a_recount_after_any_events():
@@ -65,17 +65,17 @@ def test_a_group_adds_up_its_shards_histories():
 
 def test_a_banned_worker_keeps_their_history_even_once_it_is_frozen():
     engine, names = fitted(crowd(300, 10)), ("n_ratings", "reliability")
-    before = report(engine.worker_feed.take(), "w0", names)
+    before = report(engine.worker_feed.pop_due(), "w0", names)
     send(engine, Event(Op.BAN, worker="w0"))
-    assert report(engine.worker_feed.take(), "w0", ["verdict"]) == ["banned"]
+    assert report(engine.worker_feed.pop_due(), "w0", ["verdict"]) == ["banned"]
     engine.settle()
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     assert engine.freeze(10**6) == 300
     assert report(engine.worker_table(), "w0", names) == pytest.approx(before, abs=0.03)
     send(engine, rate("new", "w0", 1))
-    assert report(engine.worker_feed.take(), "w0", ["n_ratings"]) == [before[0] + 1]
+    assert report(engine.worker_feed.pop_due(), "w0", ["n_ratings"]) == [before[0] + 1]
     send(engine, Event(Op.UNBAN, worker="w0"))
-    assert report(engine.worker_feed.take(), "w0", ["verdict"]) == ["ok"]
+    assert report(engine.worker_feed.pop_due(), "w0", ["verdict"]) == ["ok"]
 
 
 def test_items_that_nobody_else_rated_do_not_hide_the_shared_ones():
@@ -101,7 +101,7 @@ def test_rows_with_no_times_show_no_decline_even_when_sent():
 
 def test_a_decline_is_dated():
     engine = fitted(ratings(*one_turns_random(), 10**12 + np.arange(2000)))
-    engine.worker_feed.take()
+    engine.worker_feed.pop_due()
     dates = column(engine.worker_feed.dated_table(engine.worker_rows()), "declined_at")
     assert dates.pop("w0") - 10**12 == pytest.approx(1400, abs=50)
     assert set(dates.values()) == {None}

@@ -48,7 +48,7 @@ def partitions():
 
 
 def freeze_all(engine):
-    engine.item_feed.take_all()
+    engine.item_feed.pop_all()
     assert engine.freeze(2**60)
     return engine
 

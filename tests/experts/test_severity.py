@@ -34,5 +34,5 @@ def test_a_worker_with_no_ratings_has_none():
 
 
 def test_other_models_have_none():
-    with pytest.raises(InputError, match="rasch"):
+    with pytest.raises(InputError, match="gives scores"):
         severities([job()])

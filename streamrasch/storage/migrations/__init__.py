@@ -23,3 +23,12 @@ def upgraded(
         for step in _STEPS[format - 1 :]:
             meta, arrays = step(meta, arrays)
     return meta, arrays
+
+
+def upgraded_row(row: bytes, width: int) -> bytes:
+    """A worker's row from a group's shared topic, which should hold `width` floats.
+
+    Compaction keeps a row of format 1 until its worker changes. Such a row lacks up to three counts at its end.
+    """
+    size = 4 * width
+    return row.ljust(size, b"\0") if size - len(row) in (4, 8, 12) else row

@@ -35,6 +35,8 @@ def migrate(meta: Meta, arrays: Arrays) -> tuple[Meta, Arrays]:
     engine = meta["engine"]
     parts, n_levels = engine["parts"], len(engine["levels"])
     meta.get("stream", {}).pop("partial_for", None)
+    for name in ("fit_has_moved", "next_to_check"):  # without them, every item is compared with the topic
+        parts["published"].pop(name, None)
     has_cases = "fit.calibration" in arrays
     _add_missing_fields(parts, arrays, n_levels)
     _times_in_milliseconds(parts, arrays)

@@ -1,10 +1,7 @@
-"""Each rater's severity under `rasch`, with its standard error."""
-
-from collections.abc import Sequence
+"""Each rater's severity where items have scores, with its standard error."""
 
 import numpy as np
 
-from streamrasch.engine import Engine
 from streamrasch.engine.kernels.arrays import OUT, POOL
 from streamrasch.engine.recomputing import evidence_and_votes
 from streamrasch.engine.state import State
@@ -16,15 +13,16 @@ _ITEMS_TO_READ, _WORKERS_AT_ONCE = 50_000, 256
 _MOST_LOST = 0.9
 
 
-def severities(engines: Sequence[Engine]) -> Table:
-    """`worker,severity,severity_se`, in the order of the worker table. A worker with no ratings has NaN.
+def severities(state: State, rows: np.ndarray) -> Table:
+    """`worker,severity,severity_se` for these workers. A worker with no ratings has NaN.
 
     Severity is the mean of a rater's thresholds, less that of the average rater, in the unit of the scores. It is
-    above 0 for a harsh rater. A group's partitions share their workers, so the first speaks for all.
+    above 0 for a harsh rater.
     """
-    state, rows = engines[0].state, engines[0].worker_rows()
     if state.model.has_levels:
-        raise InputError(f"only the model rasch has severities, and this job's is {state.model_name}")
+        raise InputError(
+            f"only a model that gives scores has severities, and {state.model.name} gives levels"
+        )
     slots = state.workers["slot"][rows]
     is_fitted = (slots != POOL) & state.fit.counts[slots, :-1].any(axis=(1, 2))
     severity, error = np.full((2, len(rows)), np.nan)
