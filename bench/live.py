@@ -79,7 +79,8 @@ class Stream:
     def read(self, seconds):
         for message in self._consumer.consume(100_000, seconds):
             if not (item := message.key().decode()).startswith("filler"):
-                self.labels[item] = int(msgpack.unpackb(message.value())["label"])
+                # An item that is taken to be off the scale has no label, and is scored by its likeliest level.
+                self.labels[item] = np.argmax(msgpack.unpackb(message.value())["probs"])
                 self.n_posteriors += 1
 
     def error(self, truth, items):

@@ -140,7 +140,10 @@ def crowd_of(state: State) -> Crowd:
 
 
 def _answers(state: State) -> np.ndarray:
-    """How many votes give each level. The counts take in frozen items, and a group's other shards."""
+    """How many votes give each level. The counts take in frozen items, and a group's other shards.
+
+    A careless worker's answers show their habits more than the items, so each worker counts by their information.
+    """
     fit, most = state.fit, _COUNTS_SUMMED // state.fit.counts[POOL].size
     chances = np.ones(fit.n_slots)
     if fit.n_slots > most:  # sample the slots in proportion to their votes, so that the busiest are all taken
@@ -149,7 +152,9 @@ def _answers(state: State) -> np.ndarray:
     slots = np.flatnonzero(np.diff(np.cumsum(chances).astype(np.int64), prepend=0))
     slots = slots[~fit.is_copy[slots]]
     own = fit.counts[slots] - state.carried_counts(slots)  # an earlier job's mix says nothing of this one's
-    return np.maximum(own.sum(axis=2).T @ (1 / chances[slots]) / ONE_VOTE, 0)[:-1]
+    answers = np.maximum(own.sum(axis=2)[:, :-1], 0) / ONE_VOTE / chances[slots, None]
+    weighted = state.model.information(fit.params[slots]) @ answers
+    return weighted * answers.sum() / (weighted.sum() or 1)
 
 
 def _is_known(state: State) -> bool:

@@ -10,6 +10,7 @@ from streamrasch.engine.recomputing import evidence_and_votes
 from streamrasch.engine.state import State
 from streamrasch.model import copying, stretches
 from streamrasch.model.base import rows_to_one
+from streamrasch.model.worker_kernels import ONE_VOTE
 
 _SAMPLE_CELLS = 48_000  # items times states
 _FEWEST_ITEMS, _MOST_ITEMS, _MOST_VOTES = 500, 3_000, 40_000
@@ -124,4 +125,5 @@ def update_tilts(state: State) -> None:
     shares = state.fit.shares[rows].astype(np.float32)
     counted = shares.any(axis=1)
     is_in = part.of(rows[counted]) == np.arange(part.n_ended)[:, None]
-    part.tilts[: part.n_ended] = state.model.tilts(state.fit.beliefs, is_in @ rows_to_one(shares[counted]))
+    whole = state.fit.totals.sum(axis=0) / ONE_VOTE
+    part.tilts[: part.n_ended] = state.model.tilts(whole, is_in @ rows_to_one(shares[counted]))

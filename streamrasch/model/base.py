@@ -65,7 +65,9 @@ class Crowd(NamedTuple):
     """What is known of the workers as a whole."""
 
     means: np.ndarray  # [P]: the mean of each worker parameter
-    answers: np.ndarray  # [K]: how many of the votes in the fit give each level
+    answers: (
+        np.ndarray
+    )  # [K]: how many of the votes in the fit give each level, where each counts by `Model.information`
     coverage: float = 0.0  # the fraction of the items that a typical vote's worker has rated
     is_known: bool = False  # whether most votes come from workers who have given others
 
@@ -181,8 +183,15 @@ class Model(ABC):
         """The states' log prior [S], with which every model's beliefs begin."""
         return beliefs[: self.n_states]
 
-    def tilts(self, beliefs: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        """What to add to the log prior [n, S] in each of n stretches, whose items' shares sum to `totals`."""
+    def information(self, params: np.ndarray) -> np.ndarray:
+        """How much a vote of each of these workers [n, P] says about an item, relative to the others'."""
+        return np.ones(len(params))
+
+    def tilts(self, whole: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        """What to add to the log prior [n, S] in each of n stretches, whose items' shares sum to `totals`.
+
+        `whole` [S] is that sum for the whole job. A stretch with the same mix gets no tilt.
+        """
         return np.zeros_like(totals)
 
     def posterior(self, beliefs: np.ndarray, evidence: Evidence) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The default model. docs/model.md has its equations and the reasons for each part; `base.py` defines the words.
+"""The default model. docs/model.md has its equations, and `base.py` defines the words.
 
 The priors of the workers and the states are empirical, and `Weights` is fitted by `bench.readout`.
 """
@@ -24,6 +24,7 @@ from streamrasch.model.base import (
     softmax,
     upholding,
 )
+from streamrasch.model.stretches import LEAST_GAIN
 
 # The kinds of state on the scale: an item is clearly at a level, at a level but hard to judge, or between two.
 CLEAR, HARD, BETWEEN = range(3)
@@ -71,13 +72,12 @@ _ANCHOR = 0.07  # the weight of the vote shares in an item's share
 
 # How common each state is.
 _ADDED_TO_EACH_LEVEL = 3  # imagined items, so that a level that has not been seen yet stays possible
-_ANSWERS_IN_FIT, _ANSWERS_IN_READOUT = 0.2, 0.75  # the power of the mix of answers, in each prior
+_ANSWERS_IN_FIT = 0.2  # the power of the mix of answers in the fit's prior
 _PRIOR_OFF_SCALE = 0.02  # the fraction of items off the scale before any rating; it counts for one item
 _USUAL_BETWEEN = 0.04  # the fraction of items between levels, where the ratings cannot tell
 _BETWEEN_PRIOR_ITEMS = 10  # _USUAL_BETWEEN counts for this many items,
 _BETWEEN_PRIOR_FRACTION = 0.08  # plus this fraction of the real ones
-# The whole job's mix of levels counts, in one stretch, for this many items plus this fraction of its own.
-_STRETCH_PRIOR_ITEMS, _STRETCH_PRIOR_FRACTION = 20, 0.05
+_MOST_OWN_MIX = 0.95  # in a stretch's prior; the rest is the whole job's, so that every level stays possible
 
 # The fraction of items that fool every worker alike. It is higher than the public sets' scores would choose,
 # which keeps `done` true on a crowd that is worse.
@@ -94,15 +94,17 @@ _LOWEST_LOGIT = -40  # keeps the states' weights, and their products, clear of u
 
 
 class Weights(NamedTuple):
-    """How the crowd's view of an item becomes probabilities of its true level. docs/model.md explains each."""
+    """How the crowd's view of an item becomes probabilities of its true level."""
 
+    # An item's log-likelihood is divided by its number of votes to this power,
     tempering: float = 0.45
-    tempering_on_a_panel: float = 0.32
-    tempering_when_between: float = -1.50
-    blur: float = -1.05
-    blur_when_near: float = 0.85
-    blur_when_between: float = 0.21
-    popularity: float = 3.31
+    tempering_on_a_panel: float = 0.24  # plus this if every worker rates everything,
+    tempering_when_between: float = -1.32  # plus this times the fraction of items between levels.
+    # The truth lies about the crowd's view with this log width,
+    blur: float = -1.01
+    blur_when_near: float = 0.87  # which is wider if workers come near a level more than they hit it,
+    blur_when_between: float = 0.20  # and then the more so if many items lie between levels.
+    popularity: float = 3.15  # how far a view that has strayed is taken to come from a common level
 
 
 class Beliefs(NamedTuple):
@@ -213,13 +215,15 @@ class Robust(Model):
         between = self._fraction_between(counts[:off])
         kinds = np.array([(1 - between) * (1 - _HARD_FRACTION), (1 - between) * _HARD_FRACTION, between])
         # The fit cannot tell a rare level from a common one that workers dislike, and on a lopsided job it would
-        # spread the common level's items over its neighbours. The mix of answers is observed, so it holds both priors.
+        # spread the common level's items over its neighbours. The mix of answers is observed, so it holds the fit's
+        # prior in place, and is the readout's prior.
         fitted = self._member @ (counts[:off] @ self._counts_toward + imagined)
         answered = self._member @ (crowd.answers + imagined)
         # Each kind of state gets its fraction of the items, and divides it by how common the levels are.
-        of_kind = (kinds / np.bincount(self._kind, fitted))[self._kind]
-        prior = rows_to_one(of_kind * fitted * answered**_ANSWERS_IN_FIT)
-        published = rows_to_one(of_kind * fitted * (answered / fitted) ** _ANSWERS_IN_READOUT)
+        prior, published = (
+            mix * (kinds / np.bincount(self._kind, mix))[self._kind]
+            for mix in (fitted * answered**_ANSWERS_IN_FIT, answered)
+        )
         p_off = (counts[off] + _PRIOR_OFF_SCALE) / (counts.sum() + 1)
         log_prior = pad(np.log(np.append(prior * (1 - p_off), p_off)), IMPOSSIBLE)
 
@@ -262,12 +266,18 @@ class Robust(Model):
         imagined = _BETWEEN_PRIOR_ITEMS + _BETWEEN_PRIOR_FRACTION * n
         return (counts[self._kind == BETWEEN].sum() + imagined * _USUAL_BETWEEN) / (n + imagined)
 
-    def tilts(self, beliefs: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        clear = softmax(beliefs[: len(self._points)])  # these states follow the levels
-        overall = rows_to_one(np.interp(np.arange(self.n_levels), self._points, clear))
+    def information(self, params: np.ndarray) -> np.ndarray:
+        # As in item response theory, it grows with the square of the discrimination.
+        return np.maximum(params[:, DISCRIMINATION] + params[:, EXACT_LEVEL], _LEAST_DISCRIMINATION) ** 2
+
+    def tilts(self, whole: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        overall = rows_to_one(whole[: self._off] @ self._counts_toward + _ADDED_TO_EACH_LEVEL / self._unit)
         counts = totals[:, : self._off] @ self._counts_toward
-        imagined = _STRETCH_PRIOR_ITEMS + _STRETCH_PRIOR_FRACTION * counts.sum(axis=1, keepdims=True)
-        own = rows_to_one(counts + imagined * overall)
+        own = rows_to_one(counts + overall)
+        # James and Stein's shrinkage: a stretch that only just passes for one has no mix of its own. So the labels
+        # do not jump when it is found, and do not hang on whether it is.
+        gain = (counts * np.log(own / overall)).sum(axis=1, keepdims=True)
+        own = overall + _MOST_OWN_MIX * (1 - LEAST_GAIN / np.maximum(gain, LEAST_GAIN)) * (own - overall)
         tilts = np.zeros_like(totals)
         tilts[:, : self._off] = np.log(own @ self._member.T / (self._member @ overall))
         return tilts

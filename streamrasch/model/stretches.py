@@ -9,7 +9,7 @@ import numpy as np
 from streamrasch.model.base import rows_to_one
 
 MOST_STRETCHES = 32
-_LEAST_GAIN = 12  # in log-likelihood, for a cut; chance alone seldom gives half of it
+LEAST_GAIN = 12  # in log-likelihood, for a cut; chance alone seldom gives half of it
 # A stretch has full weight if its items' variance is at least this fraction of the usual one.
 _ENOUGH_VARIANCE = 0.5
 _LEAST_PULL = 0.02  # however alike its items are, a stretch may weigh this much beside the rest of the job
@@ -27,7 +27,7 @@ def cuts(votes: np.ndarray) -> list[int]:
         if stop - start < 2:
             continue
         at, gain = _best_cut(sums[start : stop + 1])
-        if gain > max(_LEAST_GAIN, votes.shape[1]):
+        if gain > max(LEAST_GAIN, votes.shape[1]):
             found.append(start + at)
             waiting += [(start, start + at), (start + at, stop)]
     return sorted(found)

@@ -53,11 +53,11 @@ def settled_scores(name):
 
 def test_the_seven_sets_once_settled():
     error, mae, log_loss, ece = np.mean([settled_scores(name) for name in SEVEN_SETS], axis=0)
-    assert error <= 0.288
+    assert error <= 0.286
     assert mae <= 0.34
     assert log_loss <= 0.70
     assert ece <= 0.08  # majority vote has 0.083
-    assert settled_scores("web")[ERROR] <= 0.14
+    assert settled_scores("web")[ERROR] <= 0.13
 
 
 def test_the_seven_sets_after_one_pass():
@@ -85,7 +85,7 @@ def test_lopsided_jobs_are_ahead_of_a_vote_and_none_is_far_behind():
     jobs = [job for name in ALL_SETS for job in load_lopsided(shared(f"data/{name}")).values()]
     gaps = [gap_to_vote(job.shuffled()) for job in jobs]
     assert len(gaps) == 32
-    assert np.mean(gaps) <= -0.04
+    assert np.mean(gaps) <= -0.055
     assert max(gaps) <= 0.08
 
 
@@ -136,6 +136,13 @@ def test_items_off_the_scale_are_found(name, most):
 @pytest.mark.parametrize("name", SEVEN_SETS)
 def test_two_orders_of_arrival_settle_to_the_same_labels(name):
     assert order_agreement(stream(name)) >= 0.99
+
+
+def test_a_faint_change_in_the_mix_hardly_moves_the_labels():
+    # The last items of `adult` differ so little that some orders of arrival make a stretch of them, and some do not.
+    orders = [real("adult").shuffled(seed) for seed in range(4)]
+    errors = [crowd.scores(predict(crowd))[ERROR] for crowd in orders]
+    assert np.ptp(errors) <= 0.0065  # two of its 333 scored items
 
 
 def test_gold_helps_the_other_items():
