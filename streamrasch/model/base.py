@@ -67,7 +67,7 @@ class Crowd(NamedTuple):
     means: np.ndarray  # [P]: the mean of each worker parameter
     answers: (
         np.ndarray
-    )  # [K]: how many of the votes in the fit give each level, where each counts by `Model.information`
+    )  # [K]: how many votes give each level, each counted by `Model.information`
     coverage: float = 0.0  # the fraction of the items that a typical vote's worker has rated
     is_known: bool = False  # whether most votes come from workers who have given others
 
