@@ -8,12 +8,16 @@ import sys
 import time
 import uuid
 from contextlib import closing
+from pathlib import Path
 
 import pytest
+from kafka.record.default_records import DefaultRecordBatch
 
 from streamrasch.kafka.ports import Unavailable
 from streamrasch.kafka.settings import CLIENTS, KafkaSettings
 from tests.support import ROOT, need_program
+
+MARKER_BYTES = 78  # the batch that ends a transaction
 
 
 def free_port():
@@ -55,7 +59,7 @@ class Broker:
     def __init__(self, folder, *options):
         need_program("java", "install Java 17 or later (Debian: apt-get install default-jre-headless)")
         need_program("mvn", "install Maven (Debian: apt-get install maven)")
-        port = free_port()
+        port, self._folder = free_port(), Path(folder)
         self.servers = f"127.0.0.1:{port}"
         # A topic that appears by itself would hide a daemon that fails to create or wait for one.
         options = ("--data", folder, "--set", "auto.create.topics.enable=false", *options)
@@ -82,6 +86,17 @@ class Broker:
     def restart(self):
         self.stop()
         self.start()
+
+    def lose_last_markers(self, *partitions):
+        """While it is stopped, cut off the marker at the end of each TOPIC-PARTITION, as if it was never written."""
+        for partition in partitions:
+            folder = self._folder / "log" / partition
+            (segment,) = folder.glob("*.log")
+            data = segment.read_bytes()
+            assert DefaultRecordBatch(data[-MARKER_BYTES:]).is_control_batch
+            segment.write_bytes(data[:-MARKER_BYTES])
+            for derived in (*folder.glob("*index"), *folder.glob("*.snapshot")):
+                derived.unlink()
 
     def pause(self):
         """Keep connections open and answer nothing, as a lost network does. Far quicker than a restart."""

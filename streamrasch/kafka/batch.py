@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamrasch.ids import Ids
 from streamrasch.jit import helper, kernel
 
 NULL = -1  # the size of a null key or value, as in Kafka's own format
@@ -301,11 +302,16 @@ _WORD_BYTES = 4
 _WITHOUT_SIGN = 0x7FFFFFFF  # Java's client clears the hash's sign bit
 
 
-def partitions_of(keys: Sequence[bytes | None], n_partitions: int) -> np.ndarray:
+def partitions_of(keys: Ids | Sequence[bytes | None], n_partitions: int) -> np.ndarray:
     """The partition for each key, as Kafka's Java client chooses it. A null key counts as an empty one."""
-    texts = [key or b"" for key in keys]
-    hashes = np.empty(len(texts), np.int64)
-    hash_keys(np.frombuffer(b"".join(texts), np.uint8), np.array(list(map(len, texts)), np.int64), hashes)
+    if isinstance(keys, Ids):
+        sizes = keys.stops - keys.starts
+        data = gather(keys.data, keys.starts, sizes)
+    else:
+        texts = [key or b"" for key in keys]
+        data, sizes = b"".join(texts), np.array(list(map(len, texts)), np.int64)
+    hashes = np.empty(len(sizes), np.int64)
+    hash_keys(np.frombuffer(data, np.uint8), sizes, hashes)
     return hashes % n_partitions
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from itertools import count, islice
 from typing import NamedTuple
 
-from streamrasch.kafka.batch import Record, Records
+from streamrasch.kafka.batch import Record, Records, partitions_of
 from streamrasch.kafka.ports import (
     Configs,
     DeliveryFailed,
@@ -129,6 +129,9 @@ class MemoryCluster:
                     earlier.end_transaction(aborted=True)
                 self._sinks[transactional_id] = sink
         return sink
+
+    def end_hanging_transactions(self, topics: Collection[str], transactional_ids: Collection[str]) -> None:
+        """Does nothing, since this log loses no marker."""
 
     def join(self, topic: str, group: str, session_timeout_s: float) -> "_Membership":
         self._ask("join")
@@ -280,6 +283,8 @@ class _Sink:
             for topic, key, value, ts, partition in () if isinstance(self.failure, Fenced) else queued:
                 # As with Kafka, records may arrive after one that was lost, and only `flush` tells.
                 if topic in self._cluster._topics and self._cluster.delivers():
+                    if partition is None:
+                        partition = partitions_of([key], len(self._cluster._topics[topic])).item()
                     self._cluster.append(topic, key, value, partition, ts or None, self._transaction)
                 else:
                     self.failure = DeliveryFailed(f"a record did not reach {topic}")

@@ -107,7 +107,7 @@ class Source(Protocol):
 
 
 class Sink(Protocol):
-    """Writes in order and without duplicates. A key always picks the same partition.
+    """Writes in order and without duplicates. A key picks its partition by `batch.partitions_of`.
 
     With a transactional id, `send` opens a transaction where none is open and `flush` commits it.
     """
@@ -190,6 +190,14 @@ class Cluster(Protocol):
 
     def sink(self, transactional_id: str | None = None) -> Sink:
         """When this returns, any earlier sink with the id is fenced, and has no transaction left open."""
+
+    def end_hanging_transactions(self, topics: Collection[str], transactional_ids: Collection[str]) -> None:
+        """Commit what these ids have left hanging in these topics, and fence the sinks that did so.
+
+        A transaction hangs if the broker has ended it but lost a partition's marker, as Apache Kafka 4.3 does when
+        the partition has no leader just then (KAFKA-20734). No timeout ends it, and readers stop there for ever.
+        The marker may have been an abort, so the records must be such that a repeat can overrule them.
+        """
 
     def join(self, topic: str, group: str, session_timeout_s: float) -> Membership:
         """Join a consumer group, which expels a member that is silent for `session_timeout_s`."""

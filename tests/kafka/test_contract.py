@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
+from streamrasch.kafka.batch import partitions_of
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.kafka.ports import CALL_TIMEOUT_S, DeliveryFailed, Fenced, OffsetsLost, Unavailable
@@ -125,7 +126,7 @@ def test_records_arrive_whole_once_and_in_order_for_each_key(log):
     records = read(source, len(sent))
     by_key = lambda pair: repr(pair[0])  # noqa: E731
     assert sorted(((r.key, r.value) for r in records), key=by_key) == sorted(sent, key=by_key)
-    assert len({(r.key, r.partition) for r in records}) == 54
+    assert [r.partition for r in records] == partitions_of([r.key for r in records], 3).tolist()
     assert all(before - 1 <= r.timestamp <= time.time() * 1000 for r in records)
     ends = patiently(log.cluster.end_offsets, topic)
     for partition, end in ends.items():

@@ -73,6 +73,7 @@ NAMES = {
     "producer._sender._can_split": None,
     "producer._sender.force_close": None,
     "producer._transaction_manager.last_error": None,
+    "producer._transaction_manager.maybe_add_partition_to_transaction": "topic_partition",
     "producer._closed": None,
     "waiting_batch.records.append": "timestamp key value",
     # Consumer groups

@@ -1,8 +1,10 @@
 """A real cluster: its topics and offsets, and the clients for its records."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
@@ -17,6 +19,7 @@ from streamrasch.kafka.ports import (
     READ,
     WRITE,
     Configs,
+    DeliveryFailed,
     Membership,
     Offsets,
     Setup,
@@ -27,6 +30,8 @@ from streamrasch.kafka.ports import (
 )
 from streamrasch.kafka.settings import KafkaSettings
 from streamrasch.settings import TOPIC_NAME
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -86,6 +91,17 @@ class KafkaCluster:
 
     def sink(self, transactional_id: str | None = None) -> Sink:
         return self._open(self._sink, transactional_id)
+
+    def end_hanging_transactions(self, topics: Collection[str], transactional_ids: Collection[str]) -> None:
+        for name, places in self._ask(_hanging, topics, transactional_ids).items():
+            listed = ", ".join(sorted(f"{place.topic}-{place.partition}" for place in places))
+            log.warning("the broker has left a transaction of %s hanging in %s; ending it", name, listed)
+            with suppress(DeliveryFailed):  # the next call finds it again
+                self._connector.result(in_background(partial(self._commit_nothing, name, places)))
+
+    def _commit_nothing(self, transactional_id: str, places: set[TopicPartition]) -> None:
+        with closing(PythonSink(self._connector, transactional_id)) as sink:
+            sink.commit_nothing(places)
 
     def join(self, topic: str, group: str, session_timeout_s: float) -> Membership:
         return self._open(KafkaMembership, _checked(topic), group, session_timeout_s)
@@ -187,3 +203,40 @@ def _offsets(admin: KafkaAdminClient, topic: str, which: int, committed: bool) -
     wanted = {TopicPartition(topic, partition): which for partition in range(found.partitions)}
     answers = admin.list_partition_offsets(wanted, "read_committed" if committed else "read_uncommitted")
     return {place.partition: answers[place].offset for place in wanted}
+
+
+def _hanging(
+    admin: KafkaAdminClient, topics: Collection[str], transactional_ids: Collection[str]
+) -> dict[str, set[TopicPartition]]:
+    """For each id, the partitions in which it has a transaction open that its coordinator does not know of."""
+    found: dict[str, set[TopicPartition]] = {}
+    if not (opened := _open_transactions(admin, topics)):
+        return found
+    known: dict[str, Any] = {}
+    for name in transactional_ids:
+        with suppress(errors.TransactionalIdNotFoundError):
+            known |= admin.describe_transactions([name])
+    # Only one that was open both before and after that question cannot have begun or ended in the usual way.
+    for place, producer_id, _ in opened & _open_transactions(admin, topics):
+        for name, transaction in known.items():
+            if transaction.producer_id == producer_id and place not in transaction.topic_partitions:
+                found.setdefault(name, set()).add(place)
+    return found
+
+
+def _open_transactions(
+    admin: KafkaAdminClient, topics: Collection[str]
+) -> set[tuple[TopicPartition, int, int]]:
+    """The partition, producer and first offset of each, as far as the broker tells this account."""
+    found = set()
+    for topic in topics:
+        with suppress(errors.IncompatibleBrokerVersion, errors.TopicAuthorizationFailedError):
+            n_partitions = described.partitions if (described := _describe(admin, topic)) else 0
+            states = admin.describe_producers(TopicPartition(topic, p) for p in range(n_partitions))
+            found |= {
+                (place, producer.producer_id, producer.current_transaction_start_offset)
+                for place, state in states.items()
+                for producer in state.active_producers
+                if producer.current_transaction_start_offset >= 0
+            }
+    return found

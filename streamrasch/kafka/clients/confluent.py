@@ -192,7 +192,8 @@ class ConfluentSink:
         errors = self._errors  # if the callback referred to `self`, the producer would outlive `close`
         options = {
             "enable.idempotence": True,
-            "partitioner": "murmur2",  # the hash that kafka-python and Java use; the default is CRC32
+            # Java's hash, where the default is CRC32. Unlike `murmur2_random`, it takes a null key for an empty one.
+            "partitioner": "murmur2",
             "linger.ms": 1,
             "batch.size": BATCH_BYTES,
             "queue.buffering.max.messages": 0,  # no limit here, as the caller limits `in_flight`

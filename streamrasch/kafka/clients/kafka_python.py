@@ -7,7 +7,7 @@ future reports on all the records of a batch that is sent.
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -195,6 +195,15 @@ class PythonSink:
                 self._committing.result()
                 self._committing, self._in_transaction = None, False
         return True
+
+    def commit_nothing(self, places: Iterable[TopicPartition]) -> None:
+        """Write a marker to each of these partitions. It ends whatever this sink's id has left open there."""
+        with self._failing_for_good():
+            self._producer.begin_transaction()
+            self._in_transaction = True
+            for place in places:
+                patches.add_to_transaction(self._producer, place)
+        self.flush(TRANSACTION_TIMEOUT_MS / 1000)
 
     def close(self) -> None:
         patches.close_without_flushing(self._producer)

@@ -238,6 +238,15 @@ def transaction_error(producer: KafkaProducer) -> Exception | None:
     return producer._transaction_manager.last_error
 
 
+def add_to_transaction(producer: KafkaProducer, place: TopicPartition) -> None:
+    """Have the open transaction's marker written to this partition too.
+
+    Fault: Apache Kafka can lose a marker (KAFKA-20734), and kafka-python's own remedy can only abort, which would
+    drop records that were committed. Its public way to add a partition is to send a record, which users would see.
+    """
+    producer._transaction_manager.maybe_add_partition_to_transaction(place)
+
+
 def close_without_flushing(producer: KafkaProducer) -> None:
     """Stop the producer at once, and drop what it has not sent.
 

@@ -1,0 +1,49 @@
+"""A transaction whose marker the broker has lost stops every reader, until `end_hanging_transactions` ends it."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+from streamrasch.kafka.connect import connect
+from streamrasch.kafka.ports import Fenced
+from streamrasch.kafka.settings import CLIENTS
+from tests.broker import patiently, read, until
+
+
+def commit(sink, topic, value, partition):
+    sink.send(topic, [b"k"], [value], partition=partition)
+    until(lambda: sink.flush(1))
+
+
+@pytest.mark.slow
+def test_committed_records_come_to_light_and_no_other_transaction_is_harmed(broker):
+    topic = broker.topic(4)
+    names = [f"{topic}.{partition}" for partition in range(4)]  # the last is never used
+    with ExitStack() as stack:
+        clusters = [stack.enter_context(closing(connect(broker.settings(client)))) for client in CLIENTS]
+        cluster, sinks = clusters[0], []
+        for partition, each in enumerate(clusters):
+            sinks.append(stack.enter_context(closing(patiently(each.sink, names[partition]))))
+            commit(sinks[-1], topic, b"committed", partition)
+        until(lambda: patiently(cluster.end_offsets, topic) == {0: 2, 1: 2, 2: 0, 3: 0})
+        broker.stop()
+        try:
+            broker.lose_last_markers(f"{topic}-0", f"{topic}-1")
+        finally:
+            broker.start()
+        busy = stack.enter_context(closing(patiently(cluster.sink, names[2])))
+        busy.send(topic, [b"k"], [b"open"], partition=2)
+        until(lambda: not busy.in_flight())
+        assert patiently(cluster.end_offsets, topic, False) == {0: 1, 1: 1, 2: 1, 3: 0}
+        assert not any(patiently(cluster.end_offsets, topic).values())
+
+        patiently(cluster.end_hanging_transactions, [topic, f"{topic}.absent"], names)
+
+        reader = stack.enter_context(closing(patiently(cluster.source, topic)))
+        reader.assign(dict.fromkeys(range(3), 0))
+        assert [record.value for record in read(reader, 2)] == [b"committed"] * 2
+        until(lambda: busy.flush(1))
+        assert [record.value for record in read(reader, 1)] == [b"open"]
+        for partition, sink in enumerate(sinks):
+            with pytest.raises(Fenced):
+                commit(sink, topic, b"late", partition)
