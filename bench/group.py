@@ -14,7 +14,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from bench.harness import alternate, report, standard_crowd
 from bench.rig import TOPIC, local_rig, usage
-from streamrasch.daemon.progress import load_engines
+from streamrasch.job import load_engines
 from streamrasch.storage.folder import StateFolder
 
 MEMBERS, PARTITIONS = 4, 6

@@ -95,7 +95,7 @@ def main(scale=1.0, repeats=3):
     routes = ["api/status", "api/items", f"api/items?offset={n_items // 2}", "api/items?q=item-12"]
     routes += ["api/item?id=item-1", "api/workers", "api/worker?id=w1", "api/review?n=200", "POST api/events"]
     routes += ["api/labels.csv", "metrics", *handing_out]
-    with web.serve(status, ("127.0.0.1", 0), TOKEN, web.Console(NoBroker())) as url:
+    with web.serve({"": status}, ("127.0.0.1", 0), TOKEN, web.Console({"": NoBroker()})) as url:
         for route in routes:
             print(f"{route} on {n_items:,} items: {time_route(url, route, lock, repeats)}", flush=True)
         # Registered items go out first, and are quick to find. Without them, every item is a candidate.

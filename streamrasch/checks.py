@@ -4,11 +4,11 @@ A check returns a sentence, or None if all is well. Its name is the warning's co
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from streamrasch.engine import Engine
-from streamrasch.engine.overlap import Groups
+from streamrasch.engine import Engine, Groups
 from streamrasch.events import Events, Op, Outcome
 
 _SIZES_SHOWN = 5
@@ -19,21 +19,65 @@ _RECENT = 10_000  # A rating's weight falls by a factor of e over this many late
 _MIN_CONFLICTS = 20
 
 
+def of_fit(engines: Sequence[Engine], are_named: bool = False) -> list[str]:
+    """All that casts doubt on one question's results. This reads the whole state."""
+    first, *others = engines
+    found = [no_ratings(engines) or single_ratings(engines)]
+    if not (found[0] or others):  # no partition of a group sees all the items that link its workers
+        found.append(unconnected_workers(first.worker_groups(), are_named))
+    return list(filter(None, [*found, gold_ignored(engines)]))
+
+
+def no_ratings(engines: Sequence[Engine]) -> str | None:
+    return (
+        None
+        if any(engine.n_ratings or engine.n_frozen for engine in engines)
+        else "no rating is left to label"
+    )
+
+
+def single_ratings(engines: Sequence[Engine]) -> str | None:
+    votes = np.concatenate([engine.answer_counts(engine.item_rows()).sum(axis=1) for engine in engines])
+    if votes.sum() < 2 or votes.max() > 1 or any(engine.n_frozen for engine in engines):
+        return None
+    return "no item has two ratings, so workers cannot be compared. Is --item the right column?"
+
+
+def gold_ignored(engines: Sequence[Engine]) -> str | None:
+    model = engines[0].model
+    if model.has_levels or not any(engine.gold_seen(engine.item_ids).any() for engine in engines):
+        return None
+    return f"{model.name} ignores gold, so those items are scored from their ratings alone"
+
+
+def unrated_gold(n_items: int, of_state: bool) -> str | None:
+    where = "are frozen or not in the state" if of_state else "have no rating"
+    return f"{n_items} gold item(s) {where}. Are the ids spelled as in the ratings?" if n_items else None
+
+
+def needs_workers(n_unfinished: int) -> str:
+    """Such items do not count as finished, since only the operator knows whether other workers will come."""
+    return (
+        f"the last worker to ask had rated every unfinished item ({n_unfinished:,}), and nobody holds any. Bring in "
+        "other workers, have an expert label those items, or lower --max-ratings"
+    )
+
+
 def target(engine: Engine, setting: str = "--target") -> str | None:
     """The crowd cannot reach the target. It reads a bounded sample of the items."""
     if (reachable := engine.reachable_confidence()) is None:
         return None
     shown = math.floor(100 * reachable) / 100  # rounded down, or it might seem to equal the target
     return (
-        f"this crowd seldom reaches the {setting} of {engine.stopping.target:g}: its finished items have a median "
+        f"this crowd seldom reaches the {setting} of {engine.settings.target:g}: its finished items have a median "
         f"confidence of {shown:.2f}. It may be better than it seems, which some random gold would show. If there "
         f"is some already, lower {setting}"
     )
 
 
-def unconnected_workers(groups: Groups) -> str | None:
-    # Workers with one vote each, as unnamed raters are, have no scale of their own to be compared.
-    sizes = [size for size, n_votes in zip(*groups, strict=True) if n_votes > size]
+def unconnected_workers(groups: Groups, are_named: bool = False) -> str | None:
+    """Unless the workers are known to have names, those with one vote each are taken for unnamed raters."""
+    sizes = [size for size, n_votes in zip(*groups, strict=True) if are_named or n_votes > size]
     if len(sizes) < 2:
         return None
     shown = ", ".join(map(str, sizes[:_SIZES_SHOWN])) + (", ..." if len(sizes) > _SIZES_SHOWN else "")
@@ -73,3 +117,7 @@ class RecentReplacements:
         elif self._n_conflicts >= _MIN_CONFLICTS:
             self.warning = replaced_votes(self._n_conflicts, self._n_ratings) or before
         return self.warning != before
+
+
+def as_sentence(warning: str) -> str:
+    return f"Warning: {warning}{'' if warning.endswith('?') else '.'}"

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from streamrasch import frames
-from streamrasch.engine import Engine, tables
+from streamrasch.engine import MODELS, Engine, tables
 from streamrasch.errors import InputError, quote
 from streamrasch.events import NO_ANSWER, Event, Events, Op, Sample
 from streamrasch.ids import Ids
 from streamrasch.scale import Level
+from streamrasch.settings import Settings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -113,10 +114,10 @@ class Aggregator:
         levels: str | Iterable[Level] | None = None,
         *,
         dont_know: Level | Iterable[Level] = (),
-        model: str = "robust",
+        model: str = Settings.model,
     ) -> None:
-        if model == "rasch":
-            raise InputError("Aggregator gives levels, and rasch gives none; use Labeler for its scores")
+        if model in MODELS and not MODELS[model].has_levels:
+            raise InputError(f"Aggregator gives levels, and {model} gives none; use Labeler for its scores")
         if isinstance(levels, Real):
             raise InputError("Aggregator's first argument is the levels; it needs no number of iterations")
         self.levels, self.dont_know, self.model = levels, dont_know, model
@@ -197,7 +198,7 @@ class Aggregator:
         samples = frames.samples(sample, truth)
         gold = {name: (frames.code(value, scale), samples[name]) for name, value in truth.items()}
         if self._engine is None:
-            self._engine = Engine(scale, self.model)
+            self._engine = Engine.of(Settings(scale, model=self.model))
             self._tasks, self._workers, self._waiting_gold = _Numbering(), _Numbering(), {}
             self._label_type = label.dtype
 

@@ -9,7 +9,7 @@ from typing import Any
 from streamrasch import defaults
 from streamrasch.errors import InputError, quote
 from streamrasch.events import Events
-from streamrasch.records import question_topic
+from streamrasch.records import MAX_QUESTIONS, question_topic
 from streamrasch.scale import Scale
 
 TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")  # the names that Kafka allows
@@ -33,7 +33,7 @@ class Settings:
     target: float = defaults.TARGET  # the confidence at which an item is done
     max_ratings: int = defaults.MAX_RATINGS  # the votes after which an unsure item needs an expert
     #: From the config file's `[questions.NAME]` sections.
-    question_levels: Mapping[str, Scale] = field(default_factory=dict)
+    question_levels: Mapping[str, Scale | None] = field(default_factory=dict)
     #: Which of several questions these settings are for.
     question: str = ""
     gold: Events | None = None  # what a daemon's gold file holds
@@ -93,14 +93,25 @@ class Settings:
     @property
     def scales(self) -> dict[str, Scale]:
         """The scale of each question that has its own, and under "" that of the others."""
-        return ({"": self.levels} if self.levels else {}) | dict(self.question_levels)
+        return {name: scale for name, scale in {"": self.levels, **self.question_levels}.items() if scale}
+
+    def by_question(self) -> dict[str, "Settings"]:
+        """What a daemon serves: the one question that `levels` is for, or else each section of the config file."""
+        if self.levels or not self.question_levels:
+            return {"": replace(self, levels=self.scale)}
+        if len(self.question_levels) > MAX_QUESTIONS:
+            raise InputError(f"the config file has more than {MAX_QUESTIONS} questions, the limit for a job")
+        for name, scale in self.question_levels.items():
+            if not (name and scale):
+                raise InputError(f"the config file's question {quote(name)} needs a name and levels")
+        return {name: self.for_question(name) for name in self.question_levels}
 
     def for_question(self, name: str) -> "Settings":
         """Its topics and folder have the names that `ingest`, `send` and `label --state` give them."""
         return replace(
             self,
             question=name,
-            levels=self.question_levels.get(name, self.levels),
+            levels=self.question_levels.get(name) or self.levels,
             question_levels={},
             topic=question_topic(self.topic, name),
             out_prefix=self.out_prefix and question_topic(self.out_prefix, name),
@@ -123,6 +134,12 @@ class Settings:
     def from_saved(cls, saved: Mapping[str, Any]) -> "Settings":
         scale = Scale(saved["levels"], saved["dont_know"])
         return cls(scale, model=saved["model"], target=saved["target"], max_ratings=saved["max_ratings"])
+
+    def fit_differs(self, given: "Settings") -> str | None:
+        """Why a fit under these settings cannot go on under the given ones, as in "--model rasch, not robust"."""
+        if not self.scale.same_levels(given.scale):
+            return f"--levels {self.scale}, not {given.scale}"
+        return None if self.model == given.model else f"--model {self.model}, not {given.model}"
 
     # Topics
 

@@ -54,7 +54,7 @@ def compare(
         for at, status in enumerate(table["status"])
         if status == "gold" and has_label[at]
     }
-    ours = f"streamrasch {engine.model_name}"
+    ours = f"streamrasch {engine.model.name}"
     predictions = {
         ours: Prediction(np.eye(size)[probs.argmax(axis=1)], probs),
         "majority vote": baselines.majority(votes),

@@ -1,4 +1,4 @@
-"""The command line: one module for each command, loaded only when it runs."""
+"""The command line: a command's module is loaded only when it runs."""
 
 import gc
 import importlib
@@ -9,21 +9,21 @@ import click
 
 from streamrasch.errors import InputError, StreamraschError
 
-COMMANDS = (
-    "run",
-    "replay",
-    "label",
-    "demo",
-    "send",
-    "ingest",
-    "tail",
-    "export",
-    "evaluate",
-    "review",
-    "estimate",
-    "report",
-    "simulate",
-)
+COMMANDS = {  # each with its module
+    "run": "run",
+    "replay": "replay",
+    "label": "label",
+    "demo": "demo",
+    "send": "send",
+    "ingest": "ingest",
+    "tail": "tail",
+    "export": "label",
+    "evaluate": "evaluate",
+    "review": "experts",
+    "estimate": "experts",
+    "report": "experts",
+    "simulate": "simulate",
+}
 
 
 class _Commands(click.Group):
@@ -37,7 +37,7 @@ class _Commands(click.Group):
             return None
         # Imports make many objects and no garbage; searching them again and again takes a fifth of the start.
         gc.disable()
-        module = importlib.import_module(f"{__name__}.{cmd_name}")
+        module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}")
         gc.freeze()
         gc.enable()
         return getattr(module, cmd_name)

@@ -22,7 +22,7 @@ from streamrasch.cli.demo_view import Board, showing
 from streamrasch.daemon.handout import Handout
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.read_back import ensure_outputs
-from streamrasch.engine.warm_up import warm_up
+from streamrasch.engine import warm_up
 from streamrasch.events import Event, Events, Op, Sample
 from streamrasch.ids import Ids
 from streamrasch.jit import on_first_compile
@@ -158,7 +158,7 @@ def demo(
 
             token = http_token or (secrets.token_urlsafe(9) if http_write else None)
             url = stack.enter_context(
-                web.serve(loop.status, http, token, web.Console(producer if http_write else None))
+                web.serve({"": loop.status}, http, token, web.Console({"": producer} if http_write else {}))
             )
             if token and not http_token:
                 click.echo(f"The page's token is {token}", err=True)

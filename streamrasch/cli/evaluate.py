@@ -12,36 +12,33 @@ import numpy as np
 from streamrasch.analysis.evaluation import compare, plot_calibrations
 from streamrasch.analysis.scores import Scored, score_table
 from streamrasch.cli import logs, options, reading
-from streamrasch.cli.fitting import fit_each, gold_files, read_files, say, stacked
-from streamrasch.cli.label import STDOUT, check_outputs
-from streamrasch.engine import Engine
-from streamrasch.errors import InputError, quote
+from streamrasch.cli.reading import STDOUT, check_outputs
+from streamrasch.engine import MODELS
+from streamrasch.errors import InputError
 from streamrasch.files import read_item_table, write_table
 from streamrasch.files.item_tables import LABEL, QUESTION
 from streamrasch.files.writer import atomic
+from streamrasch.job import stacked
+from streamrasch.settings import Settings
 
 _HEADINGS = {"error": "error", "mae": "MAE", "log_loss": "log loss", "ece": "ECE"}
-_OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=reading.FILE, metavar="FILE...")
 @click.option("--truth", type=reading.FILE, required=True, help="A file of item,label rows to score against.")
-@options.levels(required=False)
+@options.levels
 @options.model
-@gold_files
-@click.option("--out", type=_OUTPUT, help="Also write the scores here, as a table.")
-@click.option("--plot", type=_OUTPUT, help="Draw the calibration here (.png, .svg or .pdf).")
+@reading.gold_files
+@click.option("--out", type=options.PATH, help="Also write the scores here, as a table.")
+@click.option("--plot", type=options.PATH, help="Draw the calibration here (.png, .svg or .pdf).")
 @reading.read_options
+@options.as_settings
 @options.common
 def evaluate(
     files: tuple[str, ...],
     truth: str,
-    levels: str | None,
-    dont_know: tuple[str, ...],
-    model: str,
-    target: float,
-    max_ratings: int,
+    settings: Settings,
     gold: tuple[str, ...],
     out: Path | None,
     plot: Path | None,
@@ -52,32 +49,31 @@ def evaluate(
     The truth never reaches the fit. Items given as --gold do, and so they are not scored. With
     gold, a regression of the gold on the mean vote is one more baseline.
     """
-    if model == "rasch":
-        raise InputError("evaluate scores levels, and rasch gives none; use --model robust or ordinal")
+    if not MODELS[settings.model].has_levels:
+        raise InputError(
+            f"evaluate scores levels, and {settings.model} gives none; use --model robust or ordinal"
+        )
     check_outputs([STDOUT, out], [*files, truth, *gold])
     if plot:
         _check_plot(plot)
-    questions = read_files(files, levels, read_options, gold)
+    questions = reading.read_files(files, settings, read_options, gold)
     columns, scale = [LABEL] if "" in questions else [LABEL, QUESTION], next(iter(questions.values())).scale
     table = read_item_table([truth], replace(read_options, sheet=None), columns, scale)
     known = {
         name: questions[name].code_gold(rows) for name, rows in table.by_question(list(questions)).items()
     }
-    fits = fit_each(questions, lambda _, scale: Engine(scale, model, target, max_ratings))
-    say(table.summary)
+    job = reading.fit(questions, settings)
+    logs.say(table.summary)
 
     methods: dict[str, dict[str, Scored]] = {}
     unscored: dict[str, Counter[str]] = {}
-    for fitted in fits:
-        name, events = fitted.question, known[fitted.question]
-        if not len(events) and any(map(len, known.values())):
-            fitted.warn("the truth has no label for this question, so it is not scored.")
-            continue
-        true_levels = dict(zip(events.item.texts(), events.answer.tolist(), strict=True))
-        try:
-            methods[name], unscored[name] = compare(fitted.engine, true_levels, fitted.gold_items)
-        except InputError as error:
-            raise InputError(f"the question {quote(name)}: {error}" if name else error) from None
+    for name, (engine,) in job.items():
+        with logs.about(name):
+            if len(events := known[name]) or not any(map(len, known.values())):
+                true_levels = dict(zip(events.item.texts(), events.answer.tolist(), strict=True))
+                methods[name], unscored[name] = compare(engine, true_levels, job.gold_items[name])
+            else:
+                reading.warn("the truth has no label for this question, so it is not scored")
     scores = {name: score_table(scored) for name, scored in methods.items()}
     if out:  # the files first, since a reader of standard output may stop early
         write_table(stacked(scores), out)

@@ -9,6 +9,7 @@ import click
 from streamrasch.cli import options, reading
 from streamrasch.cli.run import saying_when_compiling, stop_on_signals
 from streamrasch.kafka.settings import KafkaSettings
+from streamrasch.settings import Settings
 
 
 @click.command()
@@ -25,26 +26,31 @@ from streamrasch.kafka.settings import KafkaSettings
     help="The registry of Avro schemas, for records in Confluent's framing.",
 )
 @reading.mapping
-@options.levels(required=False)
+@options.levels
 @options.kafka
 @options.out_prefix
 @options.message_format
 @options.partitions
 # This is no setting, because the `group` of a shared config file is the daemons'.
-@click.option("--group", metavar="NAME", help="The consumer group.  [default: streamrasch-ingest.T.TOPIC]")
+@click.option(
+    "--group",
+    "consumer_group",
+    metavar="NAME",
+    help="The consumer group.  [default: streamrasch-ingest.T.TOPIC]",
+)
 @click.option(
     "--resume-from-earliest", is_flag=True, help="Where unread records have expired, go on with those left."
 )
 @options.http
+@options.as_settings
 @options.common
 def ingest(
-    levels: str | list[str] | None,
-    dont_know: tuple[str, ...],
+    settings: Settings,
     kafka: KafkaSettings,
-    message_format: str,
+    consumer_group: str | None,
     http: tuple[str, int] | None,
     http_token: str | None,
-    **settings: Any,
+    **source: Any,
 ) -> None:
     """Turn the records of another tool's topic into ratings events, until SIGTERM or Ctrl-C.
 
@@ -57,18 +63,23 @@ def ingest(
     from streamrasch.bridge.loop import Bridge
     from streamrasch.bridge.route import Route
     from streamrasch.kafka.connect import connect
-    from streamrasch.scale import Scale
 
     # The Kafka client's threads need the GIL for every fetch and send, and by default wait 5 ms for it.
     sys.setswitchinterval(0.0005)
-    given = {"": levels} | options.question_levels()
-    scales = {question: Scale(names, dont_know) for question, names in given.items() if names is not None}
-    route = Route(format=message_format, scales=scales, **settings)
+    route = Route(
+        topic=settings.topic,
+        out_prefix=settings.out_prefix,
+        format=settings.format,
+        scales=settings.scales,
+        resume_from_earliest=settings.resume_from_earliest,
+        group=consumer_group,
+        **source,
+    )
     with ExitStack() as stack:
         stack.enter_context(saying_when_compiling())
         bridge = Bridge(stack.enter_context(closing(connect(kafka))), route)
         if http:
             from streamrasch import web
 
-            stack.enter_context(web.serve(bridge.status, http, http_token))
+            stack.enter_context(web.serve({"": bridge.status}, http, http_token))
         bridge.run(stop)

@@ -1,70 +1,43 @@
-"""`streamrasch label`: files in, labels out."""
+"""`streamrasch label` and `export`: the tables of a job, from files or from a state folder."""
 
-import os
-from collections.abc import Iterable
+import time
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import click
 
-from streamrasch import experts
-from streamrasch.cli import carrying, options, reading, states
-from streamrasch.cli.fitting import fit_each, gold_files, read_files, say, say_of, stacked
-from streamrasch.engine import Engine, out_of_reach
-from streamrasch.errors import InputError
-from streamrasch.files import check_output, write_table
-from streamrasch.scale import Scale
-
-STDOUT = Path("-")
-
-
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | None]) -> None:
-    paths = list(filter(None, outputs))
-    for path in paths:
-        check_output(path)
-    check_not_inputs(paths, inputs)
-
-
-def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[str | None]) -> None:
-    taken = {os.path.realpath(path) for path in inputs if path and path != "-"}
-    for path in outputs:
-        if os.path.realpath(path) in taken and path == STDOUT:
-            raise InputError("standard output (-) takes only one table; name a file for the other")
-        if os.path.realpath(path) in taken and (path.is_file() or not path.exists()):
-            raise InputError(f"{path} is named twice; writing there would overwrite an input or a result")
-        taken.add(os.path.realpath(path))
+from streamrasch import checks, experts
+from streamrasch.cli import options, reading
+from streamrasch.cli.logs import about, say
+from streamrasch.cli.reading import STDOUT, check_outputs
+from streamrasch.files import ReadOptions, write_table
+from streamrasch.job import Job, check_folder
+from streamrasch.settings import Settings
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=reading.FILE, metavar="FILE...")
-@options.levels(required=False)
+@options.levels
 @options.model
 @options.outputs
-@gold_files
+@reading.gold_files
 # This is no setting, or a daemon's config file would aim it at the daemon's folder.
 @click.option(
-    "--state",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Also save the state, into this new folder.",
+    "--state", type=options.FOLDER, metavar="DIR", help="Also save the state, into this new folder."
 )
-@carrying.workers_from
+@options.workers_from
 @click.option("--no-settle", is_flag=True, help="Give the labels as they stand after one pass.")
 @reading.read_options
+@options.as_settings
 @options.common
 def label(
     files: tuple[str, ...],
-    levels: str | None,
-    dont_know: tuple[str, ...],
-    model: str,
-    target: float,
-    max_ratings: int,
+    settings: Settings,
     out: Path | None,
     workers_out: Path | None,
     gold: tuple[str, ...],
-    state: Path | None,
-    workers_from: Path | None,
     no_settle: bool,
-    read_options: reading.ReadOptions,
+    read_options: ReadOptions,
 ) -> None:
     """Label the items in files of ratings, with no broker.
 
@@ -72,29 +45,58 @@ def label(
     Studio or Appen; - is standard input. Paths such as votes[].value reach into any other records. For
     integer answers, --levels may be left out.
     """
-
-    def new_engine(question: str, scale: Scale) -> Engine:
-        engine = Engine(scale, model, target, max_ratings)
-        if workers_from:
-            from streamrasch.daemon.carried import take_workers_from  # nothing else here needs the daemon
-
-            take_workers_from(states.earlier_folder(workers_from, question), engine)
-            say_of(question, f"Carried {engine.size().workers:,} workers over from {workers_from}.")
-        return engine
-
     check_outputs([out or STDOUT, workers_out], [*files, *gold])
-    questions = read_files(files, levels, read_options, gold)
-    if state:
-        states.check_new(state, questions)
-    fits = fit_each(questions, new_engine, is_settled=not no_settle)
-    for fitted in fits:
-        if (reachable := fitted.engine.reachable_confidence()) is not None:
-            fitted.warn(f"{out_of_reach(target, reachable)}.")
-        say_of(fitted.question, experts.check([fitted.engine]).summary())
-        if state:
-            states.save(state, fitted.question, fitted.engine)
+    questions = reading.read_files(files, settings, read_options, gold)
+    if settings.state:
+        check_folder(settings.state, questions, is_new=True)
+    job = reading.fit(questions, settings, is_settled=not no_settle)
+    for name, engines in job.items():
+        with about(name):
+            if settings.workers_from:
+                say(f"Carried {job.n_carried[name]:,} workers over from {settings.workers_from}.")
+            reading.warn(checks.target(engines[0]))
+            say(experts.accuracy(engines).summary())
+    if settings.state:
+        job.save(settings.state)
     if workers_out:  # first, since a reader of standard output may stop early
-        if any(fitted.is_unnamed for fitted in fits):
+        if job.unnamed:
             say("The raters have no names, so the worker report has no rows.")
-        write_table(stacked({fitted.question: fitted.worker_table() for fitted in fits}), workers_out)
-    write_table(stacked({fitted.question: fitted.item_table() for fitted in fits}), out)
+        write_table(job.worker_table(), workers_out)
+    write_table(job.item_table(), out)
+
+
+@click.command()
+@options.state
+@options.outputs
+@click.option(
+    "--votes-out", type=options.PATH, help="Write the votes that count here, as item,worker,label,ts."
+)
+@options.common
+def export(state: Path, out: Path | None, workers_out: Path | None, votes_out: Path | None) -> None:
+    """Write the labels of the last checkpoint, as CSV on standard output unless --out is given.
+
+    It only reads, so it is safe beside a running daemon. It says when that checkpoint was saved. A group's
+    partitions are merged, and with several questions each row starts with its own.
+    """
+    check_outputs([out or STDOUT, workers_out, votes_out], [])
+    job = Job.load(state)
+    engines, labels = job.engines(), job.item_table()
+    if workers_out:
+        write_table(job.worker_table(), workers_out)
+    if votes_out:
+        write_table(job.vote_table(), votes_out)
+    write_table(labels, out)
+
+    saved_s = job.saved_ms / 1000
+    saved, age = datetime.fromtimestamp(saved_s, UTC), max(round(time.time() - saved_s), 0)
+    notes = [
+        f"{len(labels['item']):,} items",
+        f"from the checkpoint of {saved:%Y-%m-%d %H:%M:%S} UTC, {timedelta(seconds=age)} ago",
+    ]
+    if frozen := sum(engine.n_frozen for engine in engines):
+        notes.append(f"{frozen:,} frozen items are on the posterior topic only")
+        if votes_out:
+            notes.append("their votes are left out, and a replay has them all")
+    if not all(engine.settled for engine in engines):
+        notes.append("the checkpoint was written before the labels had settled")
+    say("; ".join(notes))

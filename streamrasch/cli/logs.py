@@ -1,16 +1,24 @@
-"""Logs on standard error, as text or as JSON lines."""
+"""What goes to standard error: logs, as text or as JSON lines, and what the commands on files have to say."""
 
 import json
 import logging
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
+
+import click
+
+from streamrasch.errors import InputError, StreamraschError, quote
 
 FORMATS = ("text", "json")
 LEVELS = ("debug", "info", "warning", "error")
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_QUESTION = ContextVar("question", default="")
 
 
 def printable(text: str) -> str:
@@ -18,10 +26,35 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
+def say(text: object) -> None:
+    click.echo("\n".join(map(printable, _of_question(text).split("\n"))), err=True)
+
+
+@contextmanager
+def about(question: str) -> Iterator[None]:
+    """Name the question in what this thread says, logs or raises meanwhile. A job's only question has no name."""
+    token = _QUESTION.set(question)
+    try:
+        yield
+    except StreamraschError as error:
+        if not question:
+            raise
+        kind = InputError if isinstance(error, InputError) else StreamraschError
+        raise kind(f"the question {quote(question)}: {error}") from error
+    finally:
+        _QUESTION.reset(token)
+
+
+def _of_question(text: object) -> str:
+    return f"{question}: {text}" if (question := _QUESTION.get()) else str(text)
+
+
 class _Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC)
-        return f"{time:%Y-%m-%dT%H:%M:%SZ} {record.levelname.lower()}: {printable(record.message)}"
+        return (
+            f"{time:%Y-%m-%dT%H:%M:%SZ} {record.levelname.lower()}: {printable(_of_question(record.message))}"
+        )
 
 
 class _Json(logging.Formatter):
@@ -34,6 +67,8 @@ class _Json(logging.Formatter):
             "logger": record.name,
             "message": record.getMessage(),
         }
+        if question := _QUESTION.get():
+            fields["question"] = question
         fields |= {key: value for key, value in vars(record).items() if key not in _STANDARD_FIELDS}
         if record.exc_info:
             fields["exception"] = self.formatException(record.exc_info)

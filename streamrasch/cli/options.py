@@ -1,4 +1,7 @@
-"""The options that commands share. A flag beats a STREAMRASCH_* variable, which beats the --config file."""
+"""The options that commands share, and the one place where they are read into `Settings`.
+
+A flag beats a STREAMRASCH_* variable, which beats the --config file.
+"""
 
 import difflib
 import functools
@@ -11,10 +14,11 @@ from typing import Any
 
 import click
 
-from streamrasch import defaults
 from streamrasch.cli import logs
 from streamrasch.errors import InputError, quote
 from streamrasch.kafka.settings import CLIENTS, SECURITY_KEYS, KafkaSettings
+from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -58,6 +62,17 @@ MAX_CONFIG_BYTES = 1 << 20
 _JOINED = ("bootstrap_servers", "item", "label", "worker")  # Their flags take a list with commas between.
 _REPEATED = ("dont_know", "missing", "where")
 _LISTS = (*_JOINED, *_REPEATED, "levels")
+#: The fields of `Settings` that take the value of the option of that name as it is.
+_AS_GIVEN = (
+    "state",
+    "topic",
+    "out_prefix",
+    "model",
+    "target",
+    "max_ratings",
+    "workers_from",
+    "resume_from_earliest",
+)
 _QUESTIONS = "streamrasch.questions"  # where each question's own levels wait in click's context
 _SECURITY = "streamrasch.security"  # where the file's section waits in click's context
 
@@ -131,6 +146,8 @@ class _Probability(click.FloatRange):
 
 DURATION = _Duration()
 WORDS = _Words()
+PATH = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 def _refuse_unknown(keys: Iterable[str], known: Iterable[str], where: str) -> None:
@@ -151,17 +168,12 @@ def _as_typed(key: str, value: Any, path: Path) -> str | list[str]:
     return [text] if key in _REPEATED else text
 
 
-def _levels_by_question(sections: Any, path: Path) -> dict[str, str | list[str]]:
+def _levels_by_question(sections: Any, path: Path) -> dict[str, str | list[str] | None]:
     if not (isinstance(sections, dict) and all(isinstance(section, dict) for section in sections.values())):
         raise InputError(f"questions in {path} must be sections, each headed [questions.NAME]")
     for name, section in sections.items():
         _refuse_unknown(section, ["levels"], f"the section of the question {quote(name)} in {path}")
-    return {name: _as_typed("levels", s["levels"], path) for name, s in sections.items() if s}
-
-
-def question_levels() -> dict[str, str | list[str]]:
-    """The levels that the config file gives to single questions, by the question's name."""
-    return click.get_current_context().meta.get(_QUESTIONS, {})
+    return {name: _as_typed("levels", s["levels"], path) if s else None for name, s in sections.items()}
 
 
 def _read_config(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
@@ -217,11 +229,42 @@ def common(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_logs
 
 
+def as_settings(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Passes those of the options above it that describe the job as one argument, `settings`."""
+
+    @functools.wraps(command)
+    def with_settings(
+        levels: str | list[str] | None = None,
+        dont_know: tuple[str, ...] = (),
+        message_format: str = Settings.format,
+        horizon: int | None = None,
+        checkpoint_every: float = 1000 * Settings.checkpoint_every_s,
+        group: str | None = None,
+        **arguments: Any,
+    ) -> Any:
+        def scale(names: str | list[str] | None) -> Scale | None:
+            return None if names is None else Scale(names, dont_know)
+
+        sections = click.get_current_context().meta.get(_QUESTIONS, {})
+        settings = Settings(
+            scale(levels),
+            question_levels={question: scale(names) for question, names in sections.items()},
+            format=message_format,
+            horizon_ms=horizon,
+            checkpoint_every_s=checkpoint_every / 1000,
+            group=group or None,
+            **{name: arguments.pop(name) for name in _AS_GIVEN if name in arguments},
+        )
+        return command(settings=settings, **arguments)
+
+    return with_settings
+
+
 def kafka(command: Callable[..., Any]) -> Callable[..., Any]:
     """Passes `kafka`, a KafkaSettings, and `topic`."""
 
     @setting("--bootstrap-servers", default="localhost:9092", metavar="HOST:PORT,...", help="The brokers.")
-    @setting("--topic", default=defaults.TOPIC, help="The ratings topic.")
+    @setting("--topic", default=Settings.topic, help="The ratings topic.")
     @setting("--client", type=click.Choice(CLIENTS, False), default=CLIENTS[0], help="The Kafka client.")
     @functools.wraps(command)
     def with_kafka(bootstrap_servers: str, client: str, **arguments: Any) -> Any:
@@ -234,75 +277,61 @@ def kafka(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_kafka
 
 
-def levels(required: bool = True) -> Decorator:
-    """Passes `levels` (None where it may be left out) and `dont_know`, as `Scale` takes them."""
-    return _together(
-        setting(
-            "--levels",
-            type=WORDS,
-            required=required,
-            help="Names, lowest first (child,teen,adult), or a range (1..5).",
-        ),
-        setting(
-            "--dont-know",
-            type=WORDS,
-            multiple=True,
-            metavar="WORD",
-            help="An answer off the scale, beside dont_know and its everyday spellings. Repeatable.",
-        ),
-    )
+levels = _together(
+    setting("--levels", type=WORDS, help="Names, lowest first (child,teen,adult), or a range (1..5)."),
+    setting(
+        "--dont-know",
+        type=WORDS,
+        multiple=True,
+        metavar="WORD",
+        help="An answer off the scale, beside dont_know and its everyday spellings. Repeatable.",
+    ),
+)
 
-
-#: Passes `model`, `target` and `max_ratings`.
 model = _together(
     setting(
         "--model",
         type=click.Choice(("robust", "ordinal", "rasch"), False),
-        default=defaults.MODEL,
+        default=Settings.model,
         help="robust and ordinal give each item a level; rasch gives it a score.",
     ),
     setting(
         "--target",
         type=_Probability(0, 1, min_open=True),
-        default=defaults.TARGET,
+        default=Settings.target,
         metavar="P",
         help="The confidence at which an item is done.",
     ),
     setting(
         "--max-ratings",
         type=click.IntRange(1, 2**31 - 1),
-        default=defaults.MAX_RATINGS,
+        default=Settings.max_ratings,
         metavar="N",
         help="The votes after which an unsure item needs an expert.",
     ),
 )
 
-#: Passes `state`, a Path.
-state = setting(
-    "--state",
-    type=click.Path(file_okay=False, path_type=Path),
-    required=True,
+state = setting("--state", type=FOLDER, required=True, metavar="DIR", help="The folder of checkpoints.")
+
+workers_from = click.option(
+    "--workers-from",
+    type=FOLDER,
     metavar="DIR",
-    help="The folder of checkpoints.",
+    help="Start a new job from what the state in DIR knows of its workers, with none of its items.",
 )
 
-#: Passes `out` and `workers_out`, each a Path or None.
 outputs = _together(
-    click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write the labels here."),
-    click.option(
-        "--workers-out", type=click.Path(dir_okay=False, path_type=Path), help="Write the worker report here."
-    ),
+    click.option("--out", type=PATH, help="Write the labels here."),
+    click.option("--workers-out", type=PATH, help="Write the worker report here."),
 )
 
-#: Passes `out_prefix`, or None for the topic's name. `replay` declares a plain flag of its own instead,
-#: so that a live daemon's config file cannot aim it at the live topics.
+#: `replay` declares a plain flag instead, so that a live daemon's config file cannot aim it at the live topics.
 out_prefix = setting(
     "--out-prefix",
     metavar="P",
     help="The output topics are P.posteriors, P.workers and P.rejects.  [default: the topic's name]",
 )
 
-#: Passes `partitions`.
 partitions = click.option(
     "--partitions",
     type=click.IntRange(1, 10_000),
@@ -312,16 +341,14 @@ partitions = click.option(
     help="How many partitions a topic gets, if it has to be created.",
 )
 
-#: Passes `message_format`.
 message_format = setting(
     "--format",
     "message_format",
     type=click.Choice(("msgpack", "json"), False),
-    default=defaults.FORMAT,
+    default=Settings.format,
     help="The encoding of messages.",
 )
 
-#: Passes `http_write`.
 http_write = setting(
     "--http-write", is_flag=True, help="Let the page and POST /api/events send events. It needs a token."
 )

@@ -4,22 +4,21 @@ import logging
 import re
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import click
 
-from streamrasch.cli import carrying, options
-from streamrasch.cli.run import gold_option, load_gold, saying_when_compiling
+from streamrasch.cli import logs, options
+from streamrasch.cli.run import gold_option, questions_of, saying_when_compiling
 from streamrasch.daemon.replay import Bound, replay_range
 from streamrasch.daemon.status import Status
-from streamrasch.engine import tables
+from streamrasch.engine import Engine
 from streamrasch.errors import InputError, Rejected, quote
 from streamrasch.files import check_output, write_table
 from streamrasch.files.progress_bar import progress
+from streamrasch.job import Job, holds_a_state
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.ports import Offsets
 from streamrasch.kafka.settings import KafkaSettings
-from streamrasch.scale import Scale
 from streamrasch.settings import Settings
 from streamrasch.timestamps import MIN_EPOCH_SECONDS, parse_time
 
@@ -51,7 +50,7 @@ def _time(_: click.Context, __: click.Parameter, text: str | None) -> int | None
 
 
 @click.command()
-@options.levels()
+@options.levels
 @options.state
 @options.kafka
 @options.outputs
@@ -71,11 +70,11 @@ def _time(_: click.Context, __: click.Parameter, text: str | None) -> int | None
 @options.message_format
 @options.model
 @gold_option
-@carrying.workers_from
+@options.workers_from
+@options.as_settings
 @options.common
 def replay(
-    levels: str | list[str],
-    dont_know: tuple[str, ...],
+    settings: Settings,
     kafka: KafkaSettings,
     out: Path | None,
     workers_out: Path | None,
@@ -84,15 +83,14 @@ def replay(
     from_time: int | None,
     to_time: int | None,
     no_settle: bool,
-    message_format: str,
     gold: Path | None,
-    **settings: Any,
 ) -> None:
     """Take a range of the ratings topic into a fresh state, settle, and exit.
 
-    The range is the whole topic as it stands, unless given. `run` can go on from the state.
+    The range is the whole topic as it stands, unless given. `run` can go on from the state. With no --levels,
+    it takes each [questions.NAME] section of the config file in turn, from the topic TOPIC.NAME.
     """
-    if not (out or settings["out_prefix"]):
+    if not (out or settings.out_prefix):
         raise InputError("replay needs --out FILE or --out-prefix P, to say where the labels go")
     if None not in (from_offset, from_time) or None not in (to_offset, to_time):
         raise InputError("give each end of the range as an offset or as a time, not both")
@@ -103,19 +101,24 @@ def replay(
     check_output(out)
     check_output(workers_out)
 
-    scale = Scale(levels, dont_know)
-    job = Settings(scale, format=message_format, gold=load_gold(gold, scale), **settings)
-    start, stop, status = Bound(from_offset, from_time), Bound(to_offset, to_time), Status()
-    with (
-        saying_when_compiling(),
-        closing(connect(kafka)) as cluster,
-        progress(f"replaying {job.topic}") as show,
-    ):
-        engine = replay_range(cluster, job, start, stop, status, not no_settle, show)
+    questions, job = questions_of(settings, gold), Job()
+    for own in questions.values():  # all of them, before any is replayed
+        if holds_a_state(own.folder):
+            raise InputError(f"{own.folder} already holds a state, and replay needs a new or empty folder")
+    start, stop = Bound(from_offset, from_time), Bound(to_offset, to_time)
+    with saying_when_compiling(), closing(connect(kafka)) as cluster:
+        for name, own in questions.items():
+            with logs.about(name), progress(f"replaying {own.topic}") as show:
+                status = Status()
+                job[name] = [replay_range(cluster, own, start, stop, status, not no_settle, show)]
+                _log_totals(status, *job[name])
     if workers_out:
-        write_table(tables.flat(engine.worker_table(), scale), workers_out)
+        write_table(job.worker_table(), workers_out)
     if out:
-        write_table(tables.flat(engine.item_table(), scale), out)
+        write_table(job.item_table(), out)
+
+
+def _log_totals(status: Status, engine: Engine) -> None:
     reasons = ", ".join(f"{n} {reason}" for reason, n in sorted(status.rejects.items()))
     log.info(
         "replayed %d records: %d ratings of %d items by %d workers; rejected %s",

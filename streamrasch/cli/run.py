@@ -6,41 +6,42 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from streamrasch import defaults
-from streamrasch.cli import carrying, options
+from streamrasch.cli import logs, options
 from streamrasch.errors import InputError
 from streamrasch.kafka.settings import KafkaSettings
+from streamrasch.settings import Settings
 
 if TYPE_CHECKING:
-    from streamrasch.events import Events
-    from streamrasch.scale import Scale
+    from streamrasch.daemon.loop import Loop
 
 log = logging.getLogger(__name__)
 
 STOP_WITHIN_S = 9.0
 
 gold_option = click.option(
-    "--gold",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="A file of known truth: item,label and, if you like, sample.",
+    "--gold", type=options.PATH, help="A file of known truth: item,label and, if you like, sample."
 )
 
 
 @click.command()
-@options.levels()
+@options.levels
 @options.state
 @options.kafka
 @options.out_prefix
 @options.message_format
 @options.model
 @gold_option
-@carrying.workers_from
+@options.workers_from
 @options.setting(
     "--horizon", type=options.DURATION, help="Freeze items with no event for this long, in event time."
 )
@@ -48,7 +49,7 @@ gold_option = click.option(
 @options.setting(
     "--checkpoint-every",
     type=options.DURATION,
-    default="5s",
+    default=f"{Settings.checkpoint_every_s:g}s",
     help="The time between checkpoints while ratings come. A large state is saved less often.",
 )
 @click.option(
@@ -66,66 +67,91 @@ gold_option = click.option(
     default=f"{defaults.LEASE_S // 60}m",
     help="How long /api/assign holds an item for a worker.",
 )
+@options.as_settings
 @options.common
 def run(
-    levels: str | list[str],
-    dont_know: tuple[str, ...],
+    settings: Settings,
     kafka: KafkaSettings,
-    message_format: str,
     gold: Path | None,
-    horizon: int | None,
-    group: str | None,
-    checkpoint_every: int,
     http: tuple[str, int] | None,
     http_token: str | None,
     http_write: bool,
     item_url: str | None,
     lease: int,
-    **settings: Any,
 ) -> None:
     """Read the ratings topic and publish posteriors, until SIGTERM or Ctrl-C.
 
-    It goes on from the last checkpoint in --state, and waits for a broker or topic that is not there yet.
+    It goes on from the last checkpoint in --state, and waits for a broker or topic that is not there yet. With
+    no --levels, it serves each [questions.NAME] section of the config file, from the topic TOPIC.NAME.
     """
     if http_write and not http:
         raise InputError("--http-write needs --http, and a token")
     stop = stop_on_signals()  # before the imports, which take a while
 
     from streamrasch.daemon.loop import Loop
-    from streamrasch.engine.warm_up import warm_up
+    from streamrasch.engine import warm_up
     from streamrasch.kafka.connect import connect
     from streamrasch.messages.sending import EventProducer
-    from streamrasch.scale import Scale
-    from streamrasch.settings import Settings
 
     # The Kafka client's threads need the GIL for every fetch and send, and by default wait 5 ms for it.
     sys.setswitchinterval(0.0005)
-    scale = Scale(levels, dont_know)
-    job = Settings(
-        scale,
-        format=message_format,
-        gold=load_gold(gold, scale),
-        horizon_ms=horizon,
-        group=group or None,
-        checkpoint_every_s=checkpoint_every / 1000,
-        **settings,
-    )
+    questions = questions_of(settings, gold)
     with ExitStack() as stack:
         stack.enter_context(saying_when_compiling())
-        cluster = stack.enter_context(closing(connect(kafka)))
-        loop = Loop(cluster, job)
+        loops = {
+            name: Loop(stack.enter_context(closing(connect(kafka))), own) for name, own in questions.items()
+        }
         if http:
             from streamrasch import web
 
-            producer = (
-                stack.enter_context(closing(EventProducer(cluster, job.topic, job.scale, job.format)))
-                if http_write
-                else None
+            writers = {}
+            for name, own in questions.items() if http_write else ():
+                producer = EventProducer(loops[name].cluster, own.topic, own.scale, own.format)
+                writers[name] = stack.enter_context(closing(producer))
+            statuses = {name: loop.status for name, loop in loops.items()}
+            stack.enter_context(
+                web.serve(statuses, http, http_token, web.Console(writers, item_url, lease / 1000))
             )
-            console = web.Console(producer, item_url, lease / 1000)
-            stack.enter_context(web.serve(loop.status, http, http_token, console))
         warm_up()
-        loop.run(stop)
+        run_together(loops, stop)
+
+
+def questions_of(settings: Settings, gold: Path | None) -> dict[str, Settings]:
+    """The settings of each question that a daemon or a replay serves, with its part of the gold file."""
+    from streamrasch.job import check_folder
+
+    questions = settings.by_question()
+    check_folder(settings.folder, questions)
+    if gold is None:
+        return questions
+    from streamrasch.cli.reading import gold_for  # pyarrow is slow to load
+    from streamrasch.files import ReadOptions, read_events
+
+    if "" in questions:
+        found = {"": read_events([], settings.scale, gold=[gold])}
+    else:
+        found = gold_for({name: own.scale for name, own in questions.items()}, [str(gold)], ReadOptions())
+    for name, ratings in found.items():
+        events, summary = ratings.gold()
+        questions[name] = replace(questions[name], gold=events)
+    for line in str(summary).splitlines():  # all questions share it
+        log.info("gold: %s", line.strip())
+    return questions
+
+
+def run_together(loops: Mapping[str, "Loop"], stop: threading.Event) -> None:
+    """Each question's loop on a thread. If one fails, the others save and stop, and its failure is raised."""
+
+    def run_one(question: str) -> None:
+        with logs.about(question):
+            try:
+                loops[question].run(stop)
+            finally:
+                stop.set()
+
+    with ThreadPoolExecutor(len(loops), "loop") as threads:
+        for ended in as_completed([threads.submit(run_one, question) for question in loops]):
+            ended.result()
 
 
 def saying_when_compiling() -> AbstractContextManager:
@@ -134,17 +160,6 @@ def saying_when_compiling() -> AbstractContextManager:
     return on_first_compile(
         lambda: log.info("compiling the kernels, which can take a minute; later starts reuse them")
     )
-
-
-def load_gold(path: Path | None, scale: "Scale") -> "Events | None":
-    if path is None:
-        return None
-    from streamrasch.files import read_events  # pyarrow is slow to load
-
-    events, summary = read_events([], scale, gold=[path]).gold()
-    for line in str(summary).splitlines():
-        log.info("gold: %s", line.strip())
-    return events
 
 
 def stop_on_signals() -> threading.Event:

@@ -5,25 +5,27 @@ from dataclasses import replace
 
 import click
 
+from streamrasch import checks
 from streamrasch.cli import options, reading
-from streamrasch.cli.fitting import gold_files, gold_of, read_files, say
+from streamrasch.cli.logs import say
 from streamrasch.errors import InputError
 from streamrasch.events import Events
 from streamrasch.files import read_item_table
-from streamrasch.files.doubts import count_replaced, many_replaced
+from streamrasch.files.doubts import count_replaced
 from streamrasch.files.progress_bar import progress
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.settings import KafkaSettings
 from streamrasch.messages.sending import send_events
 from streamrasch.records import question_topic
 from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 
 _ANY_SCALE = Scale("0..1")  # a registration has no label
 
 
 @click.command()
 @click.argument("files", nargs=-1, type=reading.FILE, metavar="[FILE]...")
-@options.levels(required=False)
+@options.levels
 @options.kafka
 @options.partitions
 @options.message_format
@@ -32,17 +34,15 @@ _ANY_SCALE = Scale("0..1")  # a registration has no label
     type=reading.FILE,
     help="Register these items, which await their first rating: one id a line, or a table with a column of them.",
 )
-@gold_files
+@reading.gold_files
 @reading.read_options
+@options.as_settings
 @options.common
 def send(
     files: tuple[str, ...],
-    levels: str | None,
-    dont_know: tuple[str, ...],
+    settings: Settings,
     kafka: KafkaSettings,
-    topic: str,
     partitions: int,
-    message_format: str,
     items: str | None,
     gold: tuple[str, ...],
     read_options: reading.ReadOptions,
@@ -60,11 +60,11 @@ def send(
         raise InputError("standard input (-) can be read only once")
     with closing(connect(kafka)) as cluster:
         registrations = _registrations(items, read_options) if items else []
-        by_topic = _read_by_topic(topic, files, levels, read_options, gold) if files or gold else {}
-        for name, (scale, batches) in (by_topic or {topic: (_ANY_SCALE, [])}).items():
+        by_topic = _read_by_topic(settings, files, read_options, gold) if files or gold else {}
+        for name, (scale, batches) in (by_topic or {settings.topic: (_ANY_SCALE, [])}).items():
             with progress("Sending") as show:
                 sent = send_events(
-                    cluster, name, partitions, registrations + batches, scale, message_format, show
+                    cluster, name, partitions, registrations + batches, scale, settings.format, show
                 )
             say(f"Sent {sent:,} event{'' if sent == 1 else 's'} to the topic {name}.")
 
@@ -81,22 +81,14 @@ def _registrations(path: str, read_options: reading.ReadOptions) -> list[Events]
 
 
 def _read_by_topic(
-    topic: str,
-    files: tuple[str, ...],
-    levels: str | None,
-    read_options: reading.ReadOptions,
-    gold: tuple[str, ...],
+    settings: Settings, files: tuple[str, ...], read_options: reading.ReadOptions, gold: tuple[str, ...]
 ) -> dict[str, tuple[Scale, list[Events]]]:
-    questions = read_files(files, levels, replace(read_options, unordered=True), gold)
-    topics = {name: question_topic(topic, name) for name in questions}
+    questions = reading.read_files(files, settings, replace(read_options, unordered=True), gold)
+    topics = {name: question_topic(settings.topic, name) for name in questions}
     batches = {name: list(ratings) for name, ratings in questions.items()}
     if files:
         say(summary := next(iter(questions.values())).summary)
-        for warning in many_replaced(sum(map(count_replaced, batches.values())), summary.read):
-            say(warning)
-    if gold:
-        by_question, gold_summary = gold_of(questions)
-        for name, gold_events in by_question.items():
-            batches[name].append(gold_events)
-        say(gold_summary)
+        reading.warn(checks.replaced_votes(sum(map(count_replaced, batches.values())), summary.read))
+    for name, gold_events in reading.gold_of(questions).items():
+        batches[name].append(gold_events)
     return {topics[name]: (ratings.scale, batches[name]) for name, ratings in questions.items()}

@@ -12,7 +12,6 @@ from streamrasch.files import check_output, write_table
 from streamrasch.scale import Scale
 
 _COUNT = click.IntRange(min=1)
-_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command(context_settings={"show_default": True})
@@ -22,9 +21,9 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--per-item", type=_COUNT, default=5, metavar="N", help="Workers who rate each item.")
 @click.option("--bad-share", type=float, default=0.3, metavar="P", help="The share of workers who are bad.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="Picks the crowd.")
-@click.option("--out", type=_FILE, help="Write item,worker,label here.  [default: standard output]")
-@click.option("--truth-out", type=_FILE, help="Write each item's true level here, as item,label.")
-@click.option("--workers-out", type=_FILE, help="Write each worker's true kind here, as worker,kind.")
+@click.option("--out", type=options.PATH, help="Write item,worker,label here.  [default: standard output]")
+@click.option("--truth-out", type=options.PATH, help="Write each item's true level here, as item,label.")
+@click.option("--workers-out", type=options.PATH, help="Write each worker's true kind here, as worker,kind.")
 @options.common
 def simulate(
     levels: str | list[str],

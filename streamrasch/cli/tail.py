@@ -14,6 +14,7 @@ from streamrasch.kafka.connect import connect
 from streamrasch.kafka.settings import KafkaSettings
 from streamrasch.kafka.tailing import read_topic
 from streamrasch.messages.codec import pack, unpack
+from streamrasch.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -24,17 +25,16 @@ log = logging.getLogger(__name__)
 @options.out_prefix
 @options.message_format
 @click.option("--no-follow", is_flag=True, help="Stop at the topic's present end.")
+@options.as_settings
 @options.common
-def tail(
-    what: str, kafka: KafkaSettings, topic: str, out_prefix: str | None, message_format: str, no_follow: bool
-) -> None:
+def tail(what: str, kafka: KafkaSettings, settings: Settings, no_follow: bool) -> None:
     """Print the posterior topic, or another output topic, as JSON lines.
 
     It starts at the topic's start and goes on until Ctrl-C. An item may appear many times, and its last line
     is the one that counts. An item that was erased appears as {"item": ..., "forgotten": true}.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    name, shown, skipped = f"{out_prefix or topic}.{what}", 0, 0
+    name, shown, skipped = f"{settings.prefix}.{what}", 0, 0
     # With --no-follow, Ctrl-C is a failure, since the output is then incomplete.
     normal_ends = [] if no_follow else [KeyboardInterrupt]
     with suppress(*normal_ends), closing(connect(kafka)) as cluster:
@@ -42,14 +42,14 @@ def tail(
             faults = []
             for record in records:
                 try:
-                    sys.stdout.buffer.write(_line(record, message_format))
+                    sys.stdout.buffer.write(_line(record, settings.format))
                     shown += 1
                 except Rejected as error:
                     faults.append(f"skipped partition {record.partition}, offset {record.offset}: {error}")
             sys.stdout.buffer.flush()
             skipped += len(faults)
             if skipped > shown:
-                raise InputError(f"most of {name} is not {message_format}; check --format")
+                raise InputError(f"most of {name} is not {settings.format}; check --format")
             for fault in faults:
                 log.warning("%s", fault)
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from streamrasch.errors import InputError
 from streamrasch.kafka.ports import Offsets
 from streamrasch.settings import Settings
 from streamrasch.storage.checkpoint import Contents
-from streamrasch.storage.folder import StateFolder
 
 log = logging.getLogger(__name__)
 
@@ -119,31 +117,6 @@ def other_setting(settings: Settings, flag: str, saved: object, given: object) -
         f"the state in {settings.folder} was made with {flag} {saved}, not {given}; "
         "give the same, or replay the topic into a new folder"
     )
-
-
-def load_engines(path: Path) -> list[Engine]:
-    return load_with_time(path)[0]
-
-
-def load_with_time(path: Path) -> tuple[list[Engine], int]:
-    """A single daemon's engine, or a group's in order of partition, and when the oldest of them was saved, in
-    milliseconds since 1970. Safe beside a running daemon."""
-    root = StateFolder(path)
-    folders = [root.partition(number) for number in root.partitions()] or [root]
-    engines, times = [], []
-    for folder in folders:
-        if contents := folder.load_latest():
-            engines.append(_engine(contents))
-            # A file's own time does not survive a copy, but a library's checkpoint has no other.
-            saved_at = contents[0].get("stream", {}).get("saved_at")
-            times.append(saved_at or (folder.path / folder.names()[-1]).stat().st_mtime_ns // 10**6)
-    if not engines:
-        raise InputError(f"there is no checkpoint in {path}")
-    if missing := (root.group_settings() or {}).get("partitions", len(folders)) - len(engines):
-        log.warning(
-            "%d of the group's partitions have no checkpoint yet, so their items are missing", missing
-        )
-    return engines, min(times)
 
 
 def _engine(contents: Contents) -> Engine:

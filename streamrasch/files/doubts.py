@@ -86,14 +86,6 @@ def count_replaced(batches: list[Events]) -> int:
     return int(((np.diff(pairs[order]) == 0) & (np.diff(answers) != 0)).sum())
 
 
-def many_replaced(n_replaced: int, n_read: int) -> Iterator[str]:
-    if n_replaced * 5 > n_read > 20:
-        yield (
-            "Warning: many rows replace a worker's earlier answer. Does --item need another column too, "
-            "or is there one for --question?"
-        )
-
-
 def unused_levels(sections: Iterable[str], questions: list[str]) -> Iterator[str]:
     """The config file's `[questions.NAME]` sections that match none of the questions."""
     if unused := [name for name in sections if name not in questions]:

@@ -5,14 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamrasch import experts
+from streamrasch import checks, experts
 from streamrasch.engine import Engine
 from streamrasch.engine.tables import Table
-from streamrasch.experts.estimating import overall_estimate
-from streamrasch.experts.items import n_frozen
-from streamrasch.experts.ranking import ranked
 from streamrasch.report import prose
-from streamrasch.report.listing import DOUBTED, Row, plain, rows_of, worker_order
+from streamrasch.report.assembling import Row, plain, rows_of
+from streamrasch.report.prose import DOUBTED
 
 _BINS = 48  # of the items' histogram
 _GOLD_TO_JUDGE_BY = 20  # items of one worker's
@@ -27,16 +25,17 @@ def findings(
     n_questions: int = 1,
 ) -> Row:
     """The engines must be settled. The report's `n_questions` share the room for its long tables."""
-    engine, check = engines[0], experts.check(engines)
-    overall, is_in_proportion = overall_estimate(engines, groups)
+    engine, check = engines[0], experts.accuracy(engines)
+    overall, is_in_proportion = experts.overall_estimate(engines, groups)
     facts: Row = plain(
         {
             "question": question,
-            "model": engine.model_name,
+            "model": engine.model.name,
+            "has_levels": engine.model.has_levels,
             "levels": engine.scale.names,
             "values": engine.scale.values,
-            "target": engine.stopping.target,
-            "max_ratings": engine.stopping.max_ratings,
+            "target": engine.settings.target,
+            "max_ratings": engine.settings.max_ratings,
             "items": _items(engines),
             "is_gold_in_proportion": is_in_proportion,
             "alpha": experts.alpha(engines)._asdict(),
@@ -46,7 +45,8 @@ def findings(
     )
     facts["groups"] = None if groups is None else _groups(engines, groups, n_questions)
     facts["workers"] = None if is_unnamed else _workers(engines, n_questions)
-    return facts | {"summary": prose.summary(facts), "methods": prose.methods(facts)}
+    summary = prose.summary(facts, checks.of_fit(engines))
+    return facts | {"summary": summary, "methods": prose.methods(facts, engine.model.description)}
 
 
 def _all_rows(table: Table) -> list[Row]:
@@ -55,12 +55,12 @@ def _all_rows(table: Table) -> list[Row]:
 
 def _items(engines: Sequence[Engine]) -> Row:
     """Frozen items leave only their number, so a job that has some gets no other figure of its items."""
-    n, n_gone = sum(engine.n_items for engine in engines), n_frozen(engines)
+    n, n_gone = sum(engine.n_items for engine in engines), experts.n_frozen(engines)
     return {"n": n + n_gone, "n_frozen": n_gone} | ({} if n_gone else _item_figures(engines))
 
 
 def _item_figures(engines: Sequence[Engine]) -> Row:
-    scale, has_levels = engines[0].scale, engines[0].state.model.has_levels
+    scale, has_levels = engines[0].scale, engines[0].model.has_levels
     span = (-0.5, scale.size - 0.5) if has_levels else (-_SCORE_REACH, _SCORE_REACH)
     statuses, labels = Counter[str](), Counter[str]()
     places, doubts, n_finished, answers = [], [], 0, np.zeros(scale.size + 1, np.int64)
@@ -68,7 +68,7 @@ def _item_figures(engines: Sequence[Engine]) -> Row:
         table = engine.item_table()
         statuses.update(table.get("status", ()))
         n_finished += int(table["finished"].sum())
-        answers += engine.state.ledger.answers[engine.item_rows()].sum(axis=0)
+        answers += engine.answer_counts(engine.item_rows()).sum(axis=0)
         is_placed = table["n_ratings"] > 0
         if has_levels:
             is_placed &= table["p_off_scale"] <= 0.5
@@ -104,7 +104,7 @@ def _folded(estimates: Table, engine: Engine, ends: Sequence[str] = ("", "_low",
 
 def _groups(engines: Sequence[Engine], groups: Mapping[str, str], n_questions: int) -> Row:
     estimate = experts.estimate(engines, groups)
-    table = _folded(ranked(estimate.table), engines[0], ends=[""])
+    table = _folded(experts.ranked(estimate.table), engines[0], ends=[""])
     n = len(table["group"])
     return {
         "n": n,
@@ -118,8 +118,8 @@ def _groups(engines: Sequence[Engine], groups: Mapping[str, str], n_questions: i
 def _workers(engines: Sequence[Engine], n_questions: int) -> Row:
     """A group's partitions share their workers, so the first speaks for all."""
     table = engines[0].worker_table()
-    if not engines[0].state.model.has_levels:
-        table |= experts.severities(engines)
+    if not engines[0].model.has_levels:
+        table |= engines[0].severities()
     is_tested = table["n_gold"] >= _GOLD_TO_JUDGE_BY
     accuracies, is_cleared = table["gold_accuracy"][is_tested], np.zeros_like(is_tested)
     if len(accuracies) > 1:
@@ -136,5 +136,11 @@ def _workers(engines: Sequence[Engine], n_questions: int) -> Row:
         "n": len(table["worker"]),
         "n_copies": sum(map(bool, table["copies"])),
         "verdicts": dict(Counter(table["verdict"]).most_common()),
-        "rows": rows_of(table, worker_order(table), n_questions),
+        "rows": rows_of(table, _worker_order(table), n_questions),
     }
+
+
+def _worker_order(workers: Table) -> np.ndarray:
+    """The doubted workers first, and those with no verdict last. Within each kind, the busiest lead."""
+    ranks = dict.fromkeys(DOUBTED, 0) | {"too_few": 2}
+    return np.lexsort((-workers["n_ratings"], [ranks.get(verdict, 1) for verdict in workers["verdict"]]))

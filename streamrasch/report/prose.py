@@ -6,9 +6,9 @@ of its own, `{"id": ...}`, so that nothing in it is taken for markup.
 
 from collections.abc import Iterator
 
-from streamrasch.experts.estimating import UNFREEZE
-from streamrasch.experts.sampling import TAKEN_AS_RANDOM
-from streamrasch.report.listing import DOUBTED, Row
+from streamrasch import checks
+from streamrasch.experts import TAKEN_AS_RANDOM, UNFREEZE
+from streamrasch.report.assembling import Row
 
 Parts = Iterator[str | dict[str, str]]
 
@@ -22,22 +22,18 @@ _FAULTS = {
     "declined": "clearly worse of late",
     "noisy": "far less steadily than the others",
 }
-_MODELS = {
-    "robust": "a model of each rater's thresholds and skill and of each item's difficulty, which extends that of "
-    "Mineiro (2011) to raters who do not follow the scale",
-    "ordinal": "the ordinal model of Mineiro (2011), which has thresholds for each rater and a difficulty for "
-    "each item",
-    "rasch": "the partial credit model (Masters, 1982), with thresholds for each rater",
-}
+#: The verdicts that speak against a worker's answers, worst first. A harsh or lenient worker is only shifted.
+DOUBTED = tuple(_FAULTS)
 
 
-def summary(facts: Row) -> list[Row]:
-    is_scored = facts["model"] == "rasch"
+def summary(facts: Row, warnings: list[str]) -> list[Row]:
+    is_scored = not facts["has_levels"]
     paragraphs = {
         f"How good the {'scores' if is_scored else 'labels'} are": [
             *(_scores(facts) if is_scored else _labels(facts)),
             *_agreement(facts),
         ],
+        "What may be wrong": [f"{checks.as_sentence(warning)} " for warning in warnings],
         "How the groups compare": list(_comparison(facts["groups"])),
         "Whom not to trust": list(_trust(facts["workers"])),
     }
@@ -177,7 +173,7 @@ def _next_steps(facts: Row) -> Parts:
     if items["n_frozen"]:
         yield f"Report on all the items. {UNFREEZE}"
         return
-    is_scored, groups = facts["model"] == "rasch", facts["groups"]
+    is_scored, groups = not facts["has_levels"], facts["groups"]
     n_without_gold = items["n"] - max(items["statuses"].get("gold", 0), facts["overall"]["n_gold"])
     n_wanted = min(_ENOUGH_GOLD - max(facts["check"]["n_gold"], facts["overall"]["n_gold"]), n_without_gold)
     if facts["check"]["obstacle"]:
@@ -207,7 +203,7 @@ def _next_steps(facts: Row) -> Parts:
     ]
 
 
-def methods(facts: Row) -> str:
+def methods(facts: Row, model: str) -> str:
     """A paragraph for a paper. It names only the methods that gave this report a figure."""
     items, workers, n_gold = facts["items"], facts["workers"], facts["overall"]["n_gold"]
     raters = _count(workers["n"], "rater") if workers else "unnamed raters"
@@ -215,11 +211,11 @@ def methods(facts: Row) -> str:
     sentences = [
         f"We collected {ratings} of {_count(items['n'], 'item')} from {raters}, on an "
         f"ordered scale of {len(facts['levels'])} levels. They were combined by streamrasch, under "
-        f"{_MODELS[facts['model']]}."
+        f"{model}."
     ]
     if facts["alpha"]["value"] is not None:
         sentences.append("Agreement is Krippendorff's ordinal alpha, with an interval by the delta method.")
-    if workers and facts["model"] == "rasch":
+    if workers and not facts["has_levels"]:
         sentences.append("The standard errors of the raters' severities follow Louis (1982).")
     if facts["check"]["n_gold"]:
         sentences.append(

@@ -4,7 +4,7 @@ import ipaddress
 import logging
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ from streamrasch.daemon.status import Status
 from streamrasch.errors import InputError, StreamraschError
 from streamrasch.web import access
 from streamrasch.web.actions import MAX_BODY_BYTES
-from streamrasch.web.app import MAX_ADMITTED, App, Console
+from streamrasch.web.app import MAX_ADMITTED, Console, create_app
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +24,14 @@ _SPARE_THREADS = 4  # for the probes and the page's files, while all admitted re
 
 @contextmanager
 def serve(
-    status: Status, address: tuple[str, int], token: str | None = None, console: Console | None = None
+    statuses: Mapping[str, Status],
+    address: tuple[str, int],
+    token: str | None = None,
+    console: Console | None = None,
 ) -> Iterator[str]:
-    """Serve until the block ends. Yields the page's URL; port 0 takes a free one."""
+    """Serve each question's status until the block ends. Yields the page's URL; port 0 takes a free one."""
     token, console = access.clean_token(token), console or Console()
-    if console.writer and not token:
+    if console.writers and not token:
         raise InputError("--http-write needs a token; set STREAMRASCH_HTTP_TOKEN or --http-token")
     if console.item_url:
         access.item_origin(console.item_url)
@@ -42,14 +45,14 @@ def serve(
 
     channels: dict[int, Any] = {}
     server = create_server(
-        App(status, token, on_loopback=loopback, console=console),
+        create_app(statuses, token, loopback, console),
         map=channels,
         sockets=[listener],
         threads=MAX_ADMITTED + _SPARE_THREADS,
         connection_limit=_MAX_SOCKETS,
         ident="streamrasch",
         max_request_header_size=32_768,
-        max_request_body_size=MAX_BODY_BYTES + 1 if console.writer else 1024,  # the least that is refused
+        max_request_body_size=MAX_BODY_BYTES + 1 if console.writers else 1024,  # the least that is refused
         channel_timeout=30,
     )
     stopping = threading.Event()

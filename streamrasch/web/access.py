@@ -2,8 +2,9 @@
 
 import hmac
 import re
-from collections.abc import Mapping
-from typing import Any
+
+from flask import Request, abort
+from werkzeug.datastructures import WWWAuthenticate
 
 from streamrasch.errors import InputError, quote
 
@@ -14,13 +15,6 @@ _ITEM_URL = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 
-NO_TOKEN = (
-    "off loopback, the page and /api/* need a token, and none is set; "
-    "start this process with STREAMRASCH_HTTP_TOKEN or --http-token"
-)
-
-Request = Mapping[str, Any]  # WSGI's environ
-
 
 def clean_token(token: str | None) -> str | None:
     """A header cannot carry space at its ends, such as the newline that `echo` leaves in a file of secrets."""
@@ -29,22 +23,39 @@ def clean_token(token: str | None) -> str | None:
     return token.strip() if token else None
 
 
-def has_token(request: Request, token: str) -> bool:
-    scheme, _, given = request.get("HTTP_AUTHORIZATION", "").partition(" ")
+def check(request: Request, token: str | None, on_loopback: bool) -> None:
+    """Refuse a request for data that the rules do not allow."""
+    if not token and not on_loopback and request.path.startswith("/api/"):
+        _ask_for_token(
+            "off loopback, the page and /api/* need a token, and none is set; "
+            "start this process with STREAMRASCH_HTTP_TOKEN or --http-token"
+        )
+    # Another site can point its own name at 127.0.0.1, and then read the routes through a browser.
+    if not token and on_loopback and not _LOCAL_NAME.fullmatch(request.headers.get("Host", "")):
+        abort(403, "ask for localhost or an IP address, or set --http-token to allow other names")
+    if request.method == "POST" and _is_from_another_site(request):
+        abort(403, "a page on another site cannot post here")
+    if token and not _has_token(request, token):
+        _ask_for_token("the token is missing or wrong")
+
+
+def _ask_for_token(reason: str) -> None:
+    abort(401, reason, www_authenticate=WWWAuthenticate("bearer"))
+
+
+def _has_token(request: Request, token: str) -> bool:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     return scheme.lower() == "bearer" and hmac.compare_digest(given.encode("latin-1").strip(), token.encode())
 
 
-def has_local_name(request: Request) -> bool:
-    """Another site can point its own name at 127.0.0.1, and then read the routes through a browser."""
-    return bool(_LOCAL_NAME.fullmatch(request.get("HTTP_HOST", "")))
-
-
-def is_from_another_site(request: Request) -> bool:
+def _is_from_another_site(request: Request) -> bool:
     """A browser says where a POST comes from in one of two headers. Other programs send neither."""
-    if site := request.get("HTTP_SEC_FETCH_SITE"):
+    if site := request.headers.get("Sec-Fetch-Site"):
         return site not in ("same-origin", "none")
-    origin = request.get("HTTP_ORIGIN")
-    return origin is not None and origin.partition("://")[2].lower() != request.get("HTTP_HOST", "").lower()
+    origin = request.origin
+    return (
+        origin is not None and origin.partition("://")[2].lower() != request.headers.get("Host", "").lower()
+    )
 
 
 def item_origin(template: str) -> str:

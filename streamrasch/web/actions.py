@@ -10,7 +10,7 @@ from streamrasch.ids import Ids
 from streamrasch.messages.codec import MAX_MESSAGE_BYTES, unpack
 from streamrasch.messages.decoding import MAX_FUTURE_MS
 from streamrasch.scale import Scale
-from streamrasch.web.query import Row
+from streamrasch.web.listing import Row
 
 MAX_BODY_BYTES = MAX_MESSAGE_BYTES
 MAX_EVENTS = 10_000

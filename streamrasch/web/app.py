@@ -1,179 +1,185 @@
-"""The WSGI application: which route answers, who may ask it, and how many at once."""
+"""The Flask application: the routes, and how many requests may wait at once."""
 
-import json
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from http import HTTPStatus
-from importlib.resources import files
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from flask import Flask, Response, abort, after_this_request, request, send_from_directory
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from werkzeug.exceptions import HTTPException
 
 from streamrasch import defaults
 from streamrasch.daemon.engines import Busy
 from streamrasch.daemon.handout import Handout
 from streamrasch.daemon.status import Status
-from streamrasch.errors import InputError, NotFound
+from streamrasch.errors import InputError, NotFound, quote
 from streamrasch.ids import clean_id
 from streamrasch.kafka.ports import Unavailable
-from streamrasch.web import access, actions, download, items, metrics, overview, review
-from streamrasch.web.access import Request
-from streamrasch.web.query import MAX_PAGE, Query, Row
+from streamrasch.web import access, actions, items, metrics, overview
+from streamrasch.web.listing import MAX_PAGE, Query, Row
 from streamrasch.web.workers import Workers
 
 STALLED_S = 120  # well above the longest normal step: compiling the kernels, or a large checkpoint
-# A request may wait for the loop, the broker or a slow reader, and holds a thread meanwhile. Only so many are
-# admitted at once, or a probe would queue behind them. These routes have their own shares.
-_MAX_QUERIES = 32
-_OWN_SHARES = {"/metrics": 8, "/api/events": 24, "/api/labels.csv": 2}
-MAX_ADMITTED = _MAX_QUERIES + sum(_OWN_SHARES.values())
+# A request may wait for the loop, the broker or a slow reader, and holds a thread meanwhile. Only so many of each
+# kind are admitted at once, or a probe would queue behind them.
+_PLACES = {"queries": 32, "metrics": 8, "events": 24, "downloads": 2}
+MAX_ADMITTED = sum(_PLACES.values())
 _MAX_WORKING = 8  # of the admitted queries; each competes with the loop for the engines
-
-_POSTED = ("/api/assign", "/api/events")
-_ANSWER_WHILE_WAITING = ("/api/status", "/metrics")
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
 class Console(NamedTuple):
     """What makes the page a job's console."""
 
-    writer: actions.Writer | None = None  # without one, nothing can be sent
+    writers: Mapping[str, actions.Writer] = {}  # by question; with none, nothing can be sent
     item_url: str | None = None
     lease_s: float = defaults.LEASE_S
 
 
-class Reply(NamedTuple):
-    code: int
-    content_type: str
-    body: bytes | Iterator[bytes]
-    headers: tuple[tuple[str, str], ...] = ()
+class _Served:
+    """One question, with what its routes keep between requests."""
 
+    def __init__(self, name: str, status: Status, lease_s: float) -> None:
+        self.name, self.status = name, status
+        self.items, self.workers, self.handout = items.Listing(), Workers(), Handout(status, lease_s)
 
-def _json(value: object, code: int = 200, *headers: tuple[str, str]) -> Reply:
-    return Reply(code, "application/json", json.dumps(value, allow_nan=False).encode(), headers)
+    def next_items(self, query: Query) -> Row:
+        return {"items": self.handout.best(query.number("n", 10, MAX_PAGE), query.text("worker") or None)}
 
-
-def _error(code: int, message: str, *headers: tuple[str, str]) -> Reply:
-    return _json({"error": message}, code, *headers)
-
-
-def _probe(ok: bool, failure: str) -> Reply:
-    return Reply(200 if ok else 503, "text/plain", f"{'ok' if ok else failure}\n".encode())
-
-
-def _try_again(message: str) -> Reply:
-    return _error(503, message, ("Retry-After", "1"))
-
-
-class App:
-    def __init__(self, status: Status, token: str | None, on_loopback: bool, console: Console) -> None:
-        self._status, self._token, self._console = status, token, console
-        self._on_loopback = on_loopback
-        self._headers = access.headers(console.item_url)
-        self._queries = threading.Semaphore(_MAX_QUERIES)
-        self._shares = {path: threading.Semaphore(size) for path, size in _OWN_SHARES.items()}
-        self._working = threading.Semaphore(_MAX_WORKING)
-        self._registry = metrics.registry(status)
-        self._files = {
-            f"/{file.name}".removesuffix("index.html"): Reply(
-                200, f"{_TYPES[file.name.rpartition('.')[2]]}; charset=utf-8", file.read_bytes()
-            )
-            for file in (files(__package__) / "static").iterdir()
-            if file.name.rpartition(".")[2] in _TYPES
-        }
-        workers, self._handout = Workers(), Handout(status, console.lease_s)
-        self._routes: dict[str, Callable[[Status, Query], object]] = {
-            "/api/status": self._describe,
-            "/api/items": items.Listing().page,
-            "/api/item": items.one,
-            "/api/next": self._next,
-            "/api/assign": self._assign,
-            "/api/review": review.queue,
-            "/api/workers": workers.page,
-            "/api/worker": workers.one,
-            "/api/worker-votes": workers.votes,
-        }
-
-    def __call__(self, request: Request, start_response: Callable[..., Any]) -> Iterator[bytes]:
-        with ExitStack() as admission:  # which lasts until a download has been read or given up
-            reply = self._answer(request, admission)
-            headers = [("Content-Type", reply.content_type), *reply.headers, *self._headers]
-            if isinstance(reply.body, bytes):
-                admission.close()
-                headers.append(("Content-Length", str(len(reply.body))))
-            start_response(f"{reply.code} {HTTPStatus(reply.code).phrase}", headers)
-            if request["REQUEST_METHOD"] != "HEAD":
-                yield from [reply.body] if isinstance(reply.body, bytes) else reply.body
-
-    def _answer(self, request: Request, admission: ExitStack) -> Reply:
-        path = request["PATH_INFO"]
-        methods = ("POST",) if path in _POSTED else ("GET", "HEAD")
-        if request["REQUEST_METHOD"] not in methods:
-            return _error(405, f"this route takes {' or '.join(methods)}", ("Allow", ", ".join(methods)))
-        if path == "/healthz":
-            return _probe(self._healthy(), "the loop has stalled")
-        if path == "/readyz":
-            return _probe(self._healthy() and self._status.ready, "restoring, or waiting for the broker")
-        if path in self._files:
-            return self._files[path]
-        if path not in self._shares and path not in self._routes:
-            return _error(404, "there is no such route")
-        if refusal := self._refusal(request, path):
-            return refusal
-
-        places = self._shares.get(path, self._queries)
-        if not places.acquire(blocking=False):
-            return _try_again("too many requests are waiting; try again")
-        admission.callback(places.release)
-        try:
-            return self._serve(request, path)
-        except NotFound as error:
-            return _error(404, str(error))
-        except InputError as error:
-            return _error(400, str(error))
-        except (Busy, Unavailable) as error:
-            return _try_again(str(error))
-
-    def _refusal(self, request: Request, path: str) -> Reply | None:
-        if not self._token and not self._on_loopback and path.startswith("/api/"):
-            return _error(401, access.NO_TOKEN, ("WWW-Authenticate", "Bearer"))
-        if not self._token and self._on_loopback and not access.has_local_name(request):
-            return _error(403, "ask for localhost or an IP address, or set --http-token to allow other names")
-        if path in _POSTED and access.is_from_another_site(request):
-            return _error(403, "a page on another site cannot post here")
-        if self._token and not access.has_token(request, self._token):
-            return _error(401, "the token is missing or wrong", ("WWW-Authenticate", "Bearer"))
-        if path == "/api/events":
-            if not self._console.writer:
-                return _error(403, "this daemon sends no events; start it with --http-write")
-            if request.get("CONTENT_TYPE", "").partition(";")[0].strip().lower() != "application/json":
-                return _error(415, "the Content-Type must be application/json")
-        if self._status.waiting and path not in _ANSWER_WHILE_WAITING:
-            return _try_again("the daemon is waiting for the broker, the topic or its state; try again")
-        return None
-
-    def _serve(self, request: Request, path: str) -> Reply:
-        if path == "/metrics":
-            return Reply(200, CONTENT_TYPE_LATEST, generate_latest(self._registry))
-        if path == "/api/labels.csv":
-            attachment = "Content-Disposition", 'attachment; filename="labels.csv"'
-            return Reply(200, "text/csv; charset=utf-8", download.labels_csv(self._status), (attachment,))
-        if path == "/api/events" and (writer := self._console.writer):
-            return _json(actions.send(self._status, writer, request["wsgi.input"].read()))
-        with self._working:
-            return _json(self._routes[path](self._status, Query(request.get("QUERY_STRING", ""))))
-
-    def _describe(self, status: Status, _: Query) -> Row:
-        console = {"can_write": self._console.writer is not None, "item_url": self._console.item_url}
-        return overview.describe(status, self._handout.ran_dry) | console
-
-    def _next(self, _: Status, query: Query) -> Row:
-        return {"items": self._handout.best(query.number("n", 10, MAX_PAGE), query.text("worker") or None)}
-
-    def _assign(self, _: Status, query: Query) -> Row:
+    def assign(self, query: Query) -> Row:
         worker = clean_id(query.text("worker", required=True), "worker")
-        return {"items": self._handout.assign(query.number("n", 10, MAX_PAGE), worker)}
+        return {"items": self.handout.assign(query.number("n", 10, MAX_PAGE), worker)}
 
-    def _healthy(self) -> bool:
-        return self._status.loop_age_s < STALLED_S
+
+#: The routes that answer a query about one question.
+_QUERIES: dict[str, Callable[[_Served, Query], Row]] = {
+    "GET /api/items": lambda served, query: served.items.page(served.status, query),
+    "GET /api/item": lambda served, query: items.one(served.status, query),
+    "GET /api/review": lambda served, query: items.for_review(served.status, query),
+    "GET /api/workers": lambda served, query: served.workers.page(served.status, query),
+    "GET /api/worker": lambda served, query: served.workers.one(served.status, query),
+    "GET /api/worker-votes": lambda served, query: served.workers.votes(served.status, query),
+    "GET /api/next": _Served.next_items,
+    "POST /api/assign": _Served.assign,
+}
+
+
+def create_app(
+    statuses: Mapping[str, Status], token: str | None, on_loopback: bool, console: Console
+) -> Flask:
+    """`statuses` has each question's. A job's only question is named ""."""
+    app = _page_app(console.item_url)
+    questions = {name: _Served(name, status, console.lease_s) for name, status in statuses.items()}
+    places = {kind: threading.Semaphore(size) for kind, size in _PLACES.items()}
+    working, registry = threading.Semaphore(_MAX_WORKING), metrics.registry(statuses)
+
+    def admit(kind: str) -> None:
+        """Every route that gives or takes data begins with this."""
+        access.check(request, token, on_loopback)
+        if not places[kind].acquire(blocking=False):
+            raise Busy("too many requests are waiting; try again")
+
+        @after_this_request
+        def release_once_sent(response: Response) -> Response:  # a download's, once it is read or given up
+            response.call_on_close(places[kind].release)
+            return response
+
+    def asked(by_default: str | None = None, may_be_waiting: bool = False) -> _Served:
+        """The question that the request names. Only where there are several does it have to."""
+        only = next(iter(questions)) if len(questions) == 1 else by_default
+        name = "" if "" in questions else Query(request.query_string).text("question") or only
+        if name is None or name not in questions:
+            known = f"the questions are {', '.join(map(quote, questions))}"
+            if name:
+                raise NotFound(f"there is no question {quote(name)}; {known}")
+            raise InputError(f"the parameter question is missing; {known}")
+        if questions[name].status.waiting and not may_be_waiting:
+            raise Busy("the daemon is waiting for the broker, the topic or its state; try again")
+        return questions[name]
+
+    def is_healthy() -> bool:
+        return all(status.loop_age_s < STALLED_S for status in statuses.values())
+
+    @app.get("/healthz")
+    def healthz() -> Response:
+        return _probe(is_healthy(), "the loop has stalled")
+
+    @app.get("/readyz")
+    def readyz() -> Response:
+        is_ready = is_healthy() and all(status.ready for status in statuses.values())
+        return _probe(is_ready, "restoring, or waiting for the broker")
+
+    @app.get("/metrics")
+    def scrape() -> Response:
+        admit("metrics")
+        return Response(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/api/status")
+    def describe() -> Row:
+        admit("queries")
+        served = asked(
+            by_default=next(iter(questions)), may_be_waiting=True
+        )  # so a client can learn the names
+        with working:
+            found = overview.describe(served.status, served.handout.ran_dry)
+        found |= {"can_write": bool(console.writers), "item_url": console.item_url}
+        return found | ({"question": served.name, "questions": list(questions)} if len(questions) > 1 else {})
+
+    @app.get("/api/labels.csv")
+    def download() -> Response:
+        admit("downloads")
+        attachment = {"Content-Disposition": 'attachment; filename="labels.csv"'}
+        return Response(items.labels_csv(asked().status), headers=attachment, mimetype="text/csv")
+
+    @app.post("/api/events")
+    def send() -> Row:
+        admit("events")
+        if not console.writers:
+            abort(403, "this daemon sends no events; start it with --http-write")
+        if request.mimetype != "application/json":
+            abort(415, "the Content-Type must be application/json")
+        served = asked()
+        return actions.send(served.status, console.writers[served.name], request.get_data())
+
+    def answer() -> Row:
+        admit("queries")
+        served = asked()
+        with working:
+            return _QUERIES[str(request.endpoint)](served, Query(request.query_string))
+
+    for route in _QUERIES:
+        method, path = route.split()
+        app.add_url_rule(path, route, answer, methods=[method])
+    return app
+
+
+def _page_app(item_url: str | None) -> Flask:
+    """It serves the page's files, sets the headers of every reply, and words every refusal as JSON."""
+    app, headers = Flask(__package__, static_folder=None), access.headers(item_url)
+    app.config["PROVIDE_AUTOMATIC_OPTIONS"] = False
+    app.json.sort_keys = False  # type: ignore[attr-defined]
+
+    @app.get("/")
+    @app.get("/<name>")
+    def page(name: str = "index.html") -> Response:
+        return send_from_directory("static", name)
+
+    @app.after_request
+    def add_headers(response: Response) -> Response:
+        response.headers.update(headers)
+        return response
+
+    @app.errorhandler(HTTPException)
+    def refuse(error: HTTPException) -> Any:
+        message = "there is no such route" if error.code == 404 else error.description
+        own_headers = [pair for pair in error.get_headers() if pair[0] != "Content-Type"]
+        return {"error": message}, error.code, own_headers
+
+    app.register_error_handler(InputError, lambda error: ({"error": str(error)}, 400))
+    app.register_error_handler(NotFound, lambda error: ({"error": str(error)}, 404))
+    for passing in (Busy, Unavailable):
+        app.register_error_handler(passing, lambda error: ({"error": str(error)}, 503, {"Retry-After": "1"}))
+    return app
+
+
+def _probe(ok: bool, failure: str) -> Response:
+    return Response(f"{'ok' if ok else failure}\n", 200 if ok else 503, mimetype="text/plain")

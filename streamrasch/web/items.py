@@ -1,21 +1,25 @@
 """The routes about items. Catalogues are scanned outside the loop's lock; only one page is read inside."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamrasch import experts
 from streamrasch.daemon.status import Status
-from streamrasch.engine import STATUSES, Catalog, Engine
+from streamrasch.engine import STATUSES, Catalog, Engine, hash_ids, tables
 from streamrasch.errors import NotFound, quote
+from streamrasch.ids import Ids
 from streamrasch.web import search
-from streamrasch.web.pins import Pins
-from streamrasch.web.query import Query, Row, places_in, rows_of
+from streamrasch.web.listing import MAX_PAGE, Pins, Query, Row, places_in, rows_of
 
 SORTS = ("doubt", "sure", "newest", "oldest")
 VOTE_SORTS = ("shift", "side")
 SIDES = ("for", "against", "not_counted")
 _FAINT = 0.005  # a vote for another level is for the label only if it adds this much to its probability
+_SHORTLIST = 2_000  # of the items that would be drawn first, and as many of the most doubtful
+_CELLS_IN_A_TURN = 30_000  # items times states
+_PATIENCE_S = 60.0  # a download that has begun should outlast a large checkpoint
 
 Catalogs = dict[int | None, Catalog]  # by partition, as the engines are
 
@@ -53,11 +57,8 @@ def _candidates(catalog: Catalog, text: str, status: str, sort: str) -> _Candida
 
 def _read(engine: Engine, items: list[str]) -> list[Row]:
     """Those of the items that the engine holds. They go by id, as a freeze may have moved their rows."""
-    rows = []
-    for item in items:
-        with suppress(NotFound):
-            rows.append(engine.item_row(item))
-    return rows_of(engine.item_table(np.array(rows))) if rows else []
+    rows = engine.listed_rows(Ids.of(items))
+    return rows_of(engine.item_table(rows)) if len(rows) else []
 
 
 class Listing:
@@ -93,7 +94,7 @@ class Listing:
 
 
 def _sides(votes: dict[str, Any], item: Row) -> np.ndarray:
-    """Each vote's index into SIDES. Under rasch, a vote that raises the score is for."""
+    """Each vote's index into SIDES. Where items have scores, a vote that raises the score is for."""
     if "label" not in item:
         is_for = votes["shift"] >= 0
     elif (label := item["label"]) is None:
@@ -131,3 +132,57 @@ def one(status: Status, query: Query) -> Row:
         shown["verdict"] = engine.worker_feed.table(workers)["verdict"]
     counts = {side: votes["side"].count(side) for side in SIDES}
     return found[0] | {"total_votes": len(sides), "votes": rows_of(shown), "sides": counts}
+
+
+def for_review(status: Status, query: Query) -> Row:
+    """The expert's queue. `experts.review` chooses it, from a shortlist, so that the loop barely waits."""
+    count = query.number("n", 10, MAX_PAGE)
+    with status.engines.borrowed() as engines:
+        catalogs = [engine.item_feed.catalog() for engine in engines]
+    if not engines:
+        return {"items": []}
+    size = max(_SHORTLIST // len(engines), MAX_PAGE)
+    shortlists = [_shortlist(catalog, size) for catalog in catalogs]
+    with status.engines.borrowed():
+        among = [engine.listed_rows(ids) for engine, ids in zip(engines, shortlists, strict=True)]
+        table = experts.review(engines, count, among=among)
+    return {"items": rows_of({"item": table["item"], "sample": table["sample"]})}
+
+
+def _shortlist(catalog: Catalog, size: int) -> Ids:
+    """All gold is in it, since that decides how many items are drawn by chance. The draw goes by the ids' hashes."""
+    wanted, rows = catalog.has_gold.copy(), np.flatnonzero(catalog.is_listed & ~catalog.has_gold)
+    if len(rows) <= size:
+        wanted[rows] = True
+    else:
+        for keys in (hash_ids(catalog.ids)[rows], -catalog.doubt[rows]):
+            wanted[rows[np.argpartition(keys, size)[:size]]] = True
+    return catalog.ids.take(wanted)
+
+
+def labels_csv(status: Status) -> Iterator[bytes]:
+    """The label table, a few items at a time. Each item that was there when the download began comes once, as it
+    stands when its turn comes."""
+    from streamrasch.files.writer import csv_bytes  # pyarrow is slow to load
+
+    with status.engines.borrowed(_PATIENCE_S) as engines:
+        if not engines:
+            return
+        scale, no_rows = engines[0].scale, engines[0].item_table([])
+    yield csv_bytes(tables.flat(no_rows, scale))
+    parts = (part for engine in engines for part in _parts(status, engine))
+    if not engines[0].model.has_levels:  # a percentile needs every score
+        parts = (whole for whole in [tables.concat([no_rows, *parts])])
+    for part in parts:
+        yield csv_bytes(tables.flat(part, scale), header=False)
+
+
+def _parts(status: Status, engine: Engine) -> Iterator[tables.Table]:
+    """The items go by id, as a freeze may move their rows between two turns."""
+    with status.engines.borrowed(_PATIENCE_S):
+        ids = engine.item_ids
+    step = max(_CELLS_IN_A_TURN // engine.model.n_states, 1)
+    for start in range(0, len(ids.starts), step):
+        with status.engines.borrowed(_PATIENCE_S):
+            part = engine.item_table(engine.listed_rows(ids.take(slice(start, start + step))))
+        yield part

@@ -1,6 +1,6 @@
 """The one catalogue of metrics. A test holds docs/reference.md and deploy/alerts.yaml to it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -67,26 +67,30 @@ CATALOGUE = (
 
 
 class _Collector(Collector):
-    def __init__(self, status: Status) -> None:
-        self._status = status
+    def __init__(self, statuses: Mapping[str, Status]) -> None:
+        self._statuses = statuses
 
     def collect(self) -> Iterator[Family]:
-        totals = {}
-        with suppress(Busy):  # a stalled loop is when the other metrics matter most
-            totals = state_totals(self._status)
-        for name, text, source, label in CATALOGUE:
-            value = totals.get(source) if isinstance(source, str) else source(self._status)
-            if value is None:
-                continue
-            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-            family = kind(f"streamrasch_{name}", text, labels=[label] if label else [])
-            for key, number in value.items() if label else [(None, value)]:
-                family.add_metric([str(key)] if label else [], float(number))
-            yield family
+        families: dict[str, Family] = {}
+        for question, status in self._statuses.items():
+            totals, labels = {}, {"question": question} if len(self._statuses) > 1 else {}
+            with suppress(Busy):  # a stalled loop is when the other metrics matter most
+                totals = state_totals(status)
+            for name, text, source, label in CATALOGUE:
+                value = totals.get(source) if isinstance(source, str) else source(status)
+                if value is None:
+                    continue
+                name = f"streamrasch_{name}"
+                kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+                family = families.setdefault(name, kind(name, text))
+                for key, number in value.items() if label else [(None, value)]:
+                    family.add_sample(name, labels | ({label: str(key)} if label else {}), float(number))
+        yield from families.values()
 
 
-def registry(status: Status) -> CollectorRegistry:
+def registry(statuses: Mapping[str, Status]) -> CollectorRegistry:
+    """Where there are several questions, each figure has the label `question`."""
     metrics = CollectorRegistry()
-    metrics.register(_Collector(status))
+    metrics.register(_Collector(statuses))
     ProcessCollector(registry=metrics)
     return metrics

@@ -1,13 +1,17 @@
 """The totals that head the page, and that the metrics share."""
 
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
+from streamrasch import checks, experts
 from streamrasch.daemon.status import Status
-from streamrasch.engine import STATUSES
-from streamrasch.engine.remaining import Remaining
+from streamrasch.engine import STATUSES, Engine, Remaining
 from streamrasch.web import actions
-from streamrasch.web.checked import checked
-from streamrasch.web.query import Row
+from streamrasch.web.listing import Row
 
 _TOTALS = (
     "items",
@@ -19,11 +23,7 @@ _TOTALS = (
     "statuses",
     *Remaining._fields,
 )
-# Such items do not count as finished, since only the operator knows whether other workers will come.
-_NEEDS_WORKERS = (
-    "the last worker to ask had rated every unfinished item ({:,}), and nobody holds any. Bring in other workers, "
-    "have an expert label those items, or lower --max-ratings"
-)
+_ACCURACIES = weakref.WeakKeyDictionary[Engine, experts.LiveAccuracy]()  # each by its question's first engine
 
 
 def state_totals(status: Status) -> Row:
@@ -57,7 +57,7 @@ def describe(status: Status, ran_dry: bool) -> Row:
         n_unfinished = totals["total_items"] - totals["finished"]
         at_rest = has_read_posts and status.idle  # until the fit has settled, it may open an item again
         if ran_dry and at_rest and n_unfinished and not totals["registered"]:
-            warnings = warnings | {"needs_workers": _NEEDS_WORKERS.format(n_unfinished)}
+            warnings = warnings | {"needs_workers": checks.needs_workers(n_unfinished)}
         complete = at_rest and not n_unfinished
     return {
         "topic": status.topic,
@@ -76,9 +76,29 @@ def describe(status: Status, ran_dry: bool) -> Row:
         "leases": status.leases.count(status.clock.now()),
         "checkpoint_age_s": round(status.checkpoint_age_s, 1),
         "check_age_s": round(status.check_age_s, 1),
-        "model": engine.model_name if engine else None,
+        "model": engine.model.name if engine else None,
         "levels": engine.scale.names if engine else [],
-        "target": engine.stopping.target if engine else None,
-        "max_ratings": engine.stopping.max_ratings if engine else None,
-        "checked": checked(status),
+        "target": engine.settings.target if engine else None,
+        "max_ratings": engine.settings.max_ratings if engine else None,
+        "checked": _checked(status),
+        "has_levels": engine.model.has_levels if engine else True,
     } | totals
+
+
+def _checked(status: Status) -> Row | None:
+    """How often the labels are right on random gold. None until that has been worked out. Raises `Busy`."""
+    with status.engines.borrowed() as engines:
+        if not engines:
+            return None
+        checker = _ACCURACIES.setdefault(engines[0], experts.LiveAccuracy())
+
+    @contextmanager
+    def turn() -> Iterator[None]:
+        with status.engines.borrowed():
+            yield
+        time.sleep(0.001)  # locks are not fair, so leave the loop time to take its turn
+
+    if (check := checker.latest(engines, turn)) is None:
+        return None
+    figures = {name: getattr(check, name) if check.n_gold else None for name in ("accuracy", "low", "high")}
+    return {"n_gold": check.n_gold, **figures, "text": check.summary()}

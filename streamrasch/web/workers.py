@@ -10,12 +10,10 @@ import numpy as np
 
 from streamrasch.daemon.status import Status
 from streamrasch.engine import VERDICTS, Engine
-from streamrasch.engine.evidence import WorkerVotes
 from streamrasch.errors import NotFound, quote
 from streamrasch.ids import Ids
 from streamrasch.web import search
-from streamrasch.web.pins import Pins
-from streamrasch.web.query import Query, Row, first_places, rows_of
+from streamrasch.web.listing import Pins, Query, Row, places_in, rows_of
 
 #: Each sort's column, and 1 if it puts the lowest first or -1 if the highest.
 SORTS = {
@@ -96,7 +94,7 @@ class Workers:
         if verdict:
             wanted &= summary["verdict"] == VERDICTS.index(verdict)
         rows = np.flatnonzero(wanted)
-        chosen = rows[first_places(keys[rows], window.stop)[window]]
+        chosen = rows[places_in(keys[rows], window)]
         with status.engines.borrowed():
             workers = rows_of(engines[0].worker_feed.dated_table(summary["row"][chosen]))
         return {
@@ -111,10 +109,8 @@ class Workers:
         worker = query.text("id", required=True)
         with status.engines.borrowed() as engines:
             for engine in engines:
-                try:
+                with suppress(NotFound):
                     return rows_of(engine.worker_feed.dated_table(np.array([engine.worker_row(worker)])))[0]
-                except NotFound:
-                    continue
         raise NotFound(f"the worker {quote(worker)} was not found")
 
     def votes(self, status: Status, query: Query) -> Row:
@@ -124,7 +120,7 @@ class Workers:
         with status.engines.borrowed() as engines:
             for engine in engines:
                 with suppress(NotFound):
-                    shards.append(WorkerVotes(engine.state, engine.worker_row(worker)))
+                    shards.append(engine.worker_votes(worker))
         if not shards:
             raise NotFound(f"the worker {quote(worker)} was not found")
 

@@ -14,7 +14,7 @@ def test_the_bridge_takes_its_manifests_settings(tmp_path):
     file = tmp_path / Path(path).name
     file.write_text(config["data"][file.name] + 'group = "daemons"\n')
     got = ingest.make_context(command, [*arguments, str(file)]).params
-    assert (got["from_topic"], got["item"], got["group"]) == ("annotations", "task.id", None)
+    assert (got["from_topic"], got["item"], got["consumer_group"]) == ("annotations", "task.id", None)
     assert got["http"] == ("0.0.0.0", container["ports"][0]["containerPort"])
 
 

@@ -142,8 +142,10 @@ def test_refusals(run):
     assert run("review").refused("either files")
     assert run("review", "ratings.csv", "--state", "state").refused("either files")
     assert run("estimate", "--state", "state", "--by", "system").refused("a file of item,group")
-    assert run("estimate", "--state", "state", "--model", "rasch").refused("has the model robust")
-    assert run("estimate", "--state", "state", "--levels", "1..7").refused("has the levels")
+    assert run("estimate", "--state", "state", "--model", "rasch").refused(
+        "made with --model robust, not rasch"
+    )
+    assert run("estimate", "--state", "state", "--levels", "1..7").refused("made with --levels")
     assert run("estimate", "ratings.csv", "--by", "worker").refused("has both")
     assert run("estimate", "ratings.csv", "--out", "ratings.csv").refused("named twice")
     assert run("report", "ratings.csv", "--out", "report.pdf").refused(".html")

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from streamrasch.cli import logs, options
 from streamrasch.errors import InputError
+from streamrasch.settings import Settings
 
 
 @pytest.fixture
@@ -14,12 +15,13 @@ def parse(tmp_path):
     """Run a command that has every shared option, and return its arguments. Nothing connects."""
 
     @click.command()
-    @options.levels(required=False)
+    @options.levels
     @options.model
     @options.kafka
     @options.message_format
     @options.http
     @options.setting("--horizon", type=options.DURATION)
+    @options.as_settings
     @options.common
     def command(**arguments):
         logging.getLogger("streamrasch.test").info("two\nlines", extra={"partition": 3})
@@ -41,14 +43,18 @@ def parse(tmp_path):
 def test_flags_beat_variables_which_beat_the_file(parse):
     config = 'topic = "file"\nmodel = "rasch"\nmax-ratings = 4\nformat = "json"\nstate = "for other commands"'
     got = parse("--topic", "flag", config=config, topic="variable", model="ordinal")
-    assert (got["topic"], got["model"], got["max_ratings"], got["target"]) == ("flag", "ordinal", 4, 0.9)
-    assert got["message_format"] == "json"
+    assert got["settings"] == Settings(
+        topic="flag", model="ordinal", max_ratings=4, target=0.9, format="json"
+    )
 
 
 def test_lists(parse):
-    got = parse(config='levels = ["no, never", 2]\ndont_know = "no idea"')
-    assert (got["levels"], got["dont_know"]) == (["no, never", "2"], ("no idea",))
-    assert parse(dont_know="no idea,skip")["dont_know"] == ("no idea", "skip")
+    scale = parse(config='levels = ["no, never", 2]\ndont_know = "no idea"')["settings"].scale
+    assert (scale.names, tuple(scale.dont_know)) == (("no, never", "2"), ("no idea",))
+    assert tuple(parse(levels="1..2", dont_know="no idea,skip")["settings"].scale.dont_know) == (
+        "no idea",
+        "skip",
+    )
 
 
 def test_security_reaches_the_settings(parse):
@@ -80,7 +86,11 @@ def test_bad_files_are_refused_by_name(parse, config, message):
 
 
 def test_durations_and_addresses(parse):
-    assert parse("--horizon", "1h30m")["horizon"] == parse("--horizon", "1.5H")["horizon"] == 5_400_000
+    assert (
+        parse("--horizon", "1h30m")["settings"].horizon_ms
+        == parse("--horizon", "1.5H")["settings"].horizon_ms
+        == 5_400_000
+    )
     assert parse("--http", "8080")["http"] == parse("--http", ":8080")["http"] == ("127.0.0.1", 8080)
     assert parse("--http", "[::1]:80")["http"] == ("::1", 80)
 

@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 
 import msgpack
 
-from streamrasch.daemon.progress import load_engines
 from streamrasch.errors import InputError
+from streamrasch.job import load_engines
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.ports import DeliveryFailed
 from tests.broker import patiently

@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 
 from streamrasch import Labeler
-from streamrasch.daemon.carried import take_workers_from
-from streamrasch.daemon.progress import load_engines
-from streamrasch.engine import Engine
 from streamrasch.errors import InputError
+from streamrasch.job import load_engines, new_engine
 from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 from tests.daemon.support import SCALE, crowd, feed, latest, log_of, quick_job, run_until_idle
 from tests.engine.crowds import column
 
@@ -48,8 +47,7 @@ def test_the_folders_of_the_first_release_serve(tmp_path):
     assert len(folders) > 1
     for folder in folders:
         old = load_engines(folder)[0]
-        engine = Engine(old.scale, old.model_name)
-        take_workers_from(folder, engine)
+        engine = new_engine(Settings(old.scale, model=old.model.name, workers_from=folder))
         ours, theirs = (column(each.worker_table(), "verdict") for each in (engine, old))
         assert ours == theirs and "banned" in ours.values()
         assert engine.worker_table()["n_ratings"].sum() > old.n_ratings  # the banned ones count too
@@ -57,10 +55,10 @@ def test_the_folders_of_the_first_release_serve(tmp_path):
 
 def test_a_folder_that_cannot_serve_is_refused(tmp_path):
     with pytest.raises(InputError, match="no checkpoint"):
-        take_workers_from(tmp_path, Engine(SCALE))
+        new_engine(Settings(SCALE, workers_from=tmp_path))
     Labeler(SCALE.levels).save(tmp_path)
-    take_workers_from(tmp_path, Engine(SCALE))
+    new_engine(Settings(SCALE, workers_from=tmp_path))
     with pytest.raises(InputError, match="fitted with --levels"):
-        take_workers_from(tmp_path, Engine(Scale("no,yes")))
+        new_engine(Settings(Scale("no,yes"), workers_from=tmp_path))
     with pytest.raises(InputError, match="--model robust, not rasch"):
-        take_workers_from(tmp_path, Engine(SCALE, "rasch"))
+        new_engine(Settings(SCALE, model="rasch", workers_from=tmp_path))

@@ -8,7 +8,7 @@ from statistics import median_low
 import msgpack
 import pytest
 
-from streamrasch.daemon.progress import load_engines
+from streamrasch.job import load_engines
 from streamrasch.storage import checkpoint
 from streamrasch.storage.folder import StateFolder
 from tests.daemon.support import (

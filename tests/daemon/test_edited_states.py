@@ -4,8 +4,8 @@ import pytest
 from kafka import TopicPartition
 
 from streamrasch import InputError, Labeler
-from streamrasch.daemon.progress import load_engines
 from streamrasch.errors import StreamraschError
+from streamrasch.job import load_engines
 from tests.daemon.support import column, counts, crowd, feed, latest, log_of, quick_job, run_until_idle
 
 EVENTS = crowd(40)

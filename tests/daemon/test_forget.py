@@ -8,10 +8,10 @@ import pytest
 from kafka import KafkaProducer
 
 from streamrasch import Labeler
-from streamrasch.daemon.progress import load_engines
 from streamrasch.daemon.replay import Bound, replay_range
 from streamrasch.daemon.status import Status
 from streamrasch.events import NO_TS, Event, Events, Op
+from streamrasch.job import load_engines
 from streamrasch.messages.sending import send_events, with_times
 from streamrasch.settings import Settings
 from streamrasch.web.metrics import registry
@@ -92,7 +92,7 @@ def test_untimed_events_beat_a_ts_that_is_ahead_and_ties_on_kafka(site_with):
         assert [engine.explain(item)["label"] for item in ("fixed", "kept")] == [["5"], ["2"]]
     assert digest(replays[0]) == digest(replays[1])
     assert latest(site.read("posteriors")).keys() == {"fixed", "retracted", "kept"}
-    assert registry(status).get_sample_value("streamrasch_stale_events_total", {"op": "forget"}) == 1
+    assert registry({"": status}).get_sample_value("streamrasch_stale_events_total", {"op": "forget"}) == 1
     assert status.stale["rate"] >= 1
 
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from streamrasch.daemon.progress import load_engines
+from streamrasch.job import load_engines
 from tests.daemon.support import T0, column, crowd, feed, latest, log_of, quick_job, run_until_idle
 
 RESTS = [lambda: None] * 3

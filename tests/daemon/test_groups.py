@@ -14,9 +14,9 @@ import pytest
 from confluent_kafka import Producer
 
 from streamrasch.daemon.group.shared_topic import SharedView
-from streamrasch.daemon.progress import load_engines
 from streamrasch.daemon.waiter import Waiter
 from streamrasch.errors import InputError, StreamraschError
+from streamrasch.job import load_engines
 from streamrasch.kafka.batch import partitions_of
 from streamrasch.kafka.clients.kafka_python import TRANSACTION_TIMEOUT_MS
 from streamrasch.kafka.memory import MemoryCluster

@@ -2,9 +2,9 @@
 
 import time
 
-from streamrasch.daemon.progress import load_engines
 from streamrasch.daemon.replay import Bound, replay_range
 from streamrasch.daemon.status import Status
+from streamrasch.job import load_engines
 from streamrasch.messages.sending import send_events
 from tests.daemon.support import (
     SCALE,

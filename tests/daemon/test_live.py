@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from streamrasch.daemon.progress import load_engines
 from streamrasch.engine import Engine
+from streamrasch.job import load_engines
 from streamrasch.settings import Settings
 from tests.daemon.support import (
     SCALE,

@@ -11,9 +11,9 @@ import pytest
 
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.overwriting import Superseded
-from streamrasch.daemon.progress import load_engines
 from streamrasch.errors import InputError, StreamraschError
 from streamrasch.events import Event, Events, Op, Sample
+from streamrasch.job import load_engines
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.scale import Scale
 from streamrasch.storage.folder import StateFolder

@@ -21,9 +21,10 @@ import numpy as np
 import pytest
 
 from streamrasch import Labeler
-from streamrasch.daemon.progress import capture, load_engines, restore
+from streamrasch.daemon.progress import capture, restore
 from streamrasch.engine import MODELS
 from streamrasch.errors import StreamraschError
+from streamrasch.job import load_engines
 from streamrasch.scale import Scale
 from streamrasch.storage.folder import StateFolder
 from streamrasch.storage.migrations import FORMAT, upgraded

@@ -8,10 +8,10 @@ import msgpack
 import pytest
 from confluent_kafka import Producer
 
-from streamrasch.daemon.progress import load_engines
 from streamrasch.daemon.replay import Bound, merged, replay_range
 from streamrasch.daemon.status import Status
 from streamrasch.errors import InputError
+from streamrasch.job import load_engines
 from streamrasch.records.naming import UNNAMED
 from streamrasch.scale import Scale
 from tests.broker import free_port

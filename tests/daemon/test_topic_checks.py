@@ -109,7 +109,7 @@ class TestSettings:
             running(
                 site.broker.settings(), site.state, site.topic, inspect_every_s=0.1, target=0.3
             ) as daemon,
-            web.serve(daemon.status, ("127.0.0.1", 0), None) as url,
+            web.serve({"": daemon.status}, ("127.0.0.1", 0), None) as url,
         ):
             daemon.has_read(len(EVENTS))
             with urlopen(url + "api/status") as status, urlopen(url + "metrics") as metrics:

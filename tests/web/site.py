@@ -16,6 +16,7 @@ from streamrasch.daemon.status import Status
 from streamrasch.engine import Engine
 from streamrasch.events import Events, parse_event
 from streamrasch.ids import Ids
+from streamrasch.records import question_topic
 from streamrasch.scale import Scale
 from streamrasch.web.actions import RECEIPT
 from tests.files.samples import crowd_with_a_copy
@@ -124,16 +125,25 @@ def with_a_copy():
     return engine
 
 
-@contextmanager
-def serving(engines, token=None, write=False, **console):
+def status_of(engines, topic="ratings"):
     group = len(engines) > 1
     by_partition = {2 * index if group else None: engine for index, engine in enumerate(engines)}
     lag = dict.fromkeys(by_partition if group else [0], 3)
     status = Status(
-        engines=Engines(by_partition), topic="ratings", group="g" if group else None, lag=lag, ready=True
+        engines=Engines(by_partition), topic=topic, group="g" if group else None, lag=lag, ready=True
     )
     status.leases = DirectLeases()
     status.idle = status.has_caught_up = bool(engines)
-    console = web.Console(DirectWriter(status) if write else None, **console)
-    with web.serve(status, ("127.0.0.1", 0), token, console) as url:
-        yield Site(status, url, token)
+    return status
+
+
+@contextmanager
+def serving(engines, token=None, write=False, **console):
+    """`engines` is a list, or a dict of such lists by question."""
+    questions = engines if isinstance(engines, dict) else {"": engines}
+    statuses = {name: status_of(own, question_topic("ratings", name)) for name, own in questions.items()}
+    writers = {name: DirectWriter(status) for name, status in statuses.items() if write}
+    with web.serve(statuses, ("127.0.0.1", 0), token, web.Console(writers, **console)) as url:
+        site = Site(next(iter(statuses.values())), url, token)
+        site.statuses = statuses
+        yield site

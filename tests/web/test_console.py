@@ -14,7 +14,8 @@ from streamrasch.errors import InputError
 from streamrasch.events import Event, Events, Op, Sample
 from streamrasch.files import write_table
 from streamrasch.ids import Ids
-from streamrasch.web import access, actions, download, review
+from streamrasch.web import access, actions
+from streamrasch.web import items as item_routes
 from tests.daemon.support import FakeClock
 from tests.engine.crowds import digest
 from tests.web.site import ODD_IDS, SCALE, fitted, publish, serving
@@ -108,7 +109,7 @@ def test_a_job_that_its_workers_cannot_finish_says_so(new_job):
 
 @pytest.mark.parametrize(("partitions", "n_gold"), [(1, 0), (1, 45), (2, 60)])
 def test_the_experts_queue_is_that_of_a_review_of_all_items(partitions, n_gold, monkeypatch):
-    monkeypatch.setattr(review, "_SHORTLIST", 0)
+    monkeypatch.setattr(item_routes, "_SHORTLIST", 0)
     engines = fitted(partitions=partitions, n_items=900)
     for item in experts.review(engines, n_gold, "random")["item"]:
         (home,) = (engine for engine in engines if engine.state.are_listed(Ids.of([item]))[0])
@@ -208,7 +209,7 @@ def test_the_page_may_load_items_from_their_host_alone():
 
 @pytest.mark.parametrize("model", ["robust", "rasch"])
 def test_the_download_is_the_file_that_export_writes(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(download, "_CELLS_IN_A_TURN", 1000)
+    monkeypatch.setattr(item_routes, "_CELLS_IN_A_TURN", 1000)
     with serving(fitted(model, n_items=100)) as site:
         site.send(*(rate(item, f"worker-1{n}") for n, item in enumerate(ODD_IDS)))
         site.send({"op": "forget", "item": "item-002"})
@@ -221,10 +222,10 @@ def test_the_download_is_the_file_that_export_writes(model, tmp_path, monkeypatc
 
 
 def test_a_freeze_during_a_download_repeats_no_item(site, monkeypatch):
-    monkeypatch.setattr(download, "_CELLS_IN_A_TURN", 10 * site.engine.state.model.n_states)
+    monkeypatch.setattr(item_routes, "_CELLS_IN_A_TURN", 10 * site.engine.state.model.n_states)
     items = site.engine.item_table()["item"]
     site.send(*(rate(item, "ann") | {"ts": 99} for item in items[5:]))
-    parts = download.labels_csv(site.status)
+    parts = item_routes.labels_csv(site.status)
     lines = [next(parts), next(parts)]
     publish(site.engine)
     assert site.engine.freeze(50) > 0

@@ -12,10 +12,10 @@ import pytest
 from streamrasch import web
 from streamrasch.analysis.simulate import Panel
 from streamrasch.daemon.loop import Loop
-from streamrasch.daemon.progress import load_engines
 from streamrasch.engine import Engine
 from streamrasch.events import Events
 from streamrasch.ids import Ids
+from streamrasch.job import load_engines
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.tailing import read_topic
 from streamrasch.messages.codec import encode_events
@@ -36,9 +36,9 @@ def daemon(broker, job, lease_s):
     with closing(connect(broker.settings())) as cluster, ThreadPoolExecutor(1) as thread:
         loop = Loop(cluster, job)
         with closing(EventProducer(cluster, job.topic, job.scale, job.format)) as producer:
-            console, running = web.Console(producer, lease_s=lease_s), thread.submit(loop.run, stop)
+            console, running = web.Console({"": producer}, lease_s=lease_s), thread.submit(loop.run, stop)
             try:
-                with web.serve(loop.status, ("127.0.0.1", 0), "sesame", console) as url:
+                with web.serve({"": loop.status}, ("127.0.0.1", 0), "sesame", console) as url:
                     yield Site(loop.status, url, "sesame")
             finally:
                 stop.set()

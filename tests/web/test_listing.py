@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamrasch.ids import Ids
-from streamrasch.web import pins, query, search
+from streamrasch.web import listing, search
 from streamrasch.web.items import SIDES, _sides
 from tests.web.site import fitted, publish, serving
 
@@ -17,7 +17,7 @@ KEYS = st.lists(st.sampled_from([-np.inf, 0.0, 1.0, 2.0, 3.0, np.inf]), max_size
 def test_a_window_is_that_of_a_stable_sort(keys, start, size):
     window = slice(start, start + size)
     expected = sorted(range(len(keys)), key=keys.__getitem__)[window]
-    assert query.places_in(np.array(keys), window).tolist() == expected
+    assert listing.places_in(np.array(keys), window).tolist() == expected
 
 
 @given(st.lists(st.integers(0, 150), min_size=1, max_size=12), st.text("aB@`é", min_size=1, max_size=70))
@@ -67,14 +67,14 @@ def test_a_pinned_listing_of_workers_holds_still():
 
 
 def test_only_the_pins_used_last_are_kept(monkeypatch):
-    kept = pins.Pins()
-    taken = [kept.get("new", object) for _ in range(pins.MAX_PINS)]
+    kept = listing.Pins()
+    taken = [kept.get("new", object) for _ in range(listing.MAX_PINS)]
     assert kept.get(taken[0][0], object) == taken[0]
     kept.get("new", object)
     assert kept.get("", object)[0] is None
     assert kept.get(taken[0][0], object) == taken[0]
     assert kept.get(taken[1][0], object)[0] != taken[1][0]
-    monkeypatch.setattr(pins, "UNUSED_S", 0)
+    monkeypatch.setattr(listing, "UNUSED_S", 0)
     assert kept.get(taken[0][0], object)[0] != taken[0][0]
 
 

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from streamrasch import web
 from streamrasch.errors import StreamraschError
 from streamrasch.ids import Ids
-from streamrasch.web import metrics, query, search, workers
+from streamrasch.web import metrics, search, workers
 from tests.engine.crowds import digest
 from tests.support import ROOT
 from tests.web.site import ODD_IDS, Site, fitted, serving, with_a_copy
@@ -30,12 +30,6 @@ ROUTES = [
 def site():
     with serving(fitted()) as site:
         yield site
-
-
-@given(st.lists(st.sampled_from([-np.inf, 0.0, 1.0, 2.0, np.inf]), max_size=12), st.integers(0, 14))
-def test_first_places_is_the_head_of_a_stable_sort(keys, count):
-    expected = sorted(range(len(keys)), key=keys.__getitem__)[:count]
-    assert query.first_places(np.array(keys), count).tolist() == expected
 
 
 @given(
@@ -172,20 +166,20 @@ def test_without_a_token_only_local_names_are_served(site):
 
 
 def test_off_loopback_the_routes_are_closed_until_there_is_a_token(site):
-    with web.serve(site.status, ("0.0.0.0", 0)) as url:
+    with web.serve(site.statuses, ("0.0.0.0", 0)) as url:
         exposed = Site(site.status, f"http://127.0.0.1:{urlsplit(url).port}/")
         reads = [*ROUTES, "api/review", "api/worker-votes?id=worker-01", "api/labels.csv"]
         replies = [exposed.fetch(path, {"Authorization": "Bearer "}) for path in reads]
         replies += [exposed.fetch(path, method="POST") for path in ("api/assign?worker=w", "api/events")]
         assert {(code, "STREAMRASCH_HTTP_TOKEN" in body) for code, body, _ in replies} == {(401, True)}
         assert [exposed.fetch(path)[0] for path in ("", "healthz", "readyz", "metrics")] == [200] * 4
-    with web.serve(site.status, ("0.0.0.0", 0), "sesame") as url:
+    with web.serve(site.statuses, ("0.0.0.0", 0), "sesame") as url:
         assert Site(site.status, f"http://127.0.0.1:{urlsplit(url).port}/", "sesame").get("items")["items"]
 
 
 def test_a_port_in_use_gets_a_plain_message(site):
     address = ("127.0.0.1", urlsplit(site.url).port)
-    with pytest.raises(StreamraschError, match="cannot serve on"), web.serve(site.status, address):
+    with pytest.raises(StreamraschError, match="cannot serve on"), web.serve(site.statuses, address):
         pass
 
 

@@ -18,7 +18,7 @@ const SOURCES = [ // each is listed where the methods name its first word
 const total = (values) => values.reduce((sum, n) => sum + n, 0);
 const notes = (texts) => texts.length > 0 && note(withCode(texts.join(" ")));
 
-function opening({ summary, items, workers, alpha, check, overall, model }) {
+function opening({ summary, items, workers, alpha, check, overall, has_levels }) {
   const part = (given) => (typeof given === "string" ? withCode(given) : h("bdi.who", given.id));
   const entry = ({ title, parts, is_list }) => [h("h2", title), is_list && parts.length > 1 ? h("ol", parts.map((step) => h("li", part(step)))) : h("p", parts.map(part))];
   const tile = (name, value, remark) => h("div", h("dt", name), h("dd.figure", value), h("dd.note", remark));
@@ -30,7 +30,7 @@ function opening({ summary, items, workers, alpha, check, overall, model }) {
     h(
       "dl.tiles",
       tile("Items", count(items.n), items.n_frozen ? `${count(items.n_frozen)} of them frozen` : plural(items.n_ratings, "rating") + by),
-      model === "rasch"
+      !has_levels
         ? tile("Reliability of the scores", fixed(items.reliability), items.se != null && `typical error ${fixed(items.se)}`)
         : tile("Checked accuracy", percent(check.accuracy), interval(check, "not checked", percent)),
       tile("Krippendorff's alpha", fixed(alpha.value), interval(alpha, "no interval")),
@@ -51,7 +51,7 @@ function agreementSection({ alpha }) {
   );
 }
 
-function levelSection({ levels, values, items, overall, model, target }) {
+function levelSection({ levels, values, items, overall, has_levels, target }) {
   if (items.n_frozen) return null;
   const share = (counts, k) => (total(counts) ? counts[k] / total(counts) : null);
   const rows = levels.map((level, k) => ({ level, k, value: overall.shares[k], low: overall.shares_low[k], high: overall.shares_high[k], mark: share(items.ratings, k) }));
@@ -62,7 +62,7 @@ function levelSection({ levels, values, items, overall, model, target }) {
     numbers("Items", (row) => percent(row.value)),
     overall.low != null && numbers("95% interval", (row) => between(row.low, row.high, percent)),
     numbers("Ratings", (row) => percent(row.mark)),
-    model !== "rasch" && numbers("Labels", ({ k }) => count(items.labels[k])),
+    has_levels && numbers("Labels", ({ k }) => count(items.labels[k])),
   ];
   const isNumbered = levels.every((name, k) => Number(name) === values[k]);
   return section(
@@ -70,7 +70,7 @@ function levelSection({ levels, values, items, overall, model, target }) {
     "The dot is each level's estimated share of the items, and the ring is its share of the raw ratings.",
     plainTable(columns, rows),
     notes([...overall.notes, !isNumbered && "Means count the levels from 0.", items.n_dont_know > 0 && `Ratings that say “don't know”: ${count(items.n_dont_know)}.`].filter(Boolean)),
-    model !== "rasch" && [
+    has_levels && [
       h("h3", "Where the items stand"),
       stackedBar(STATUSES.map((name) => [name, items.statuses[name] ?? 0])),
       note(`An item is done once its label has ${+(100 * target).toFixed(2)}% confidence, and needs an expert if it is finished short of that.`),
@@ -120,8 +120,8 @@ function calibrationSection({ check }) {
   );
 }
 
-function methodSection({ methods, model, levels, target, max_ratings }, { version, origin }) {
-  const settings = { Software: [`streamrasch ${version}`], Model: [model], Levels: levels, Stopping: [model !== "rasch" && `--target ${target}`, `--max-ratings ${max_ratings}`], ...origin };
+function methodSection({ methods, model, has_levels, levels, target, max_ratings }, { version, origin }) {
+  const settings = { Software: [`streamrasch ${version}`], Model: [model], Levels: levels, Stopping: [has_levels && `--target ${target}`, `--max-ratings ${max_ratings}`], ...origin };
   const entry = ([name, values]) => [h("dt", name), h("dd", values.filter(Boolean).map((value) => h("bdi", value)))];
   return section(
     "Methods and credit",

@@ -9,7 +9,7 @@ const Z = 1.96;
 
 const workerName = { ...names("Worker", "worker"), cell: ({ worker, copies }) => [h("bdi", worker), copies && h("small", "repeats ", h("bdi", copies))] };
 
-export function workerSection({ workers, model }) {
+export function workerSection({ workers, has_levels }) {
   if (!workers?.n) return null;
   const { n, rows, verdicts } = workers;
   const hasGold = rows.some((row) => row.n_gold);
@@ -19,8 +19,8 @@ export function workerSection({ workers, model }) {
     numbers("Ratings", (row) => count(row.n_ratings)),
     numbers("Reliability", ({ reliability }) => divergingBar(reliability ?? 0, fixed(reliability))),
     numbers("Bias", (row) => signed(row.bias)),
-    model === "rasch" && numbers("Infit", (row) => fixed(row.infit)),
-    model === "rasch" && numbers("Outfit", (row) => fixed(row.outfit)),
+    !has_levels && numbers("Infit", (row) => fixed(row.infit)),
+    !has_levels && numbers("Outfit", (row) => fixed(row.outfit)),
     rows.some((row) => row.n_dont_know) && numbers("Skips", (row) => count(row.n_dont_know)),
     hasGold && numbers("Right on gold", (row) => (row.n_gold ? `${percent(row.gold_accuracy)} of ${count(row.n_gold)}` : "–")),
   ];
@@ -33,7 +33,7 @@ export function workerSection({ workers, model }) {
     note(
       h("b", "Reliability"), " is how closely a worker follows the others, from −1 to 1. It is not agreement with the truth: workers who share a mistake all score well. ",
       h("b", "Bias"), " is their mean answer less a typical worker's, in levels. ",
-      model === "rasch" && [h("b", "Infit"), " and ", h("b", "outfit"), " are 1 where answers vary as the model expects, and more where they are noisier. "],
+      !has_levels && [h("b", "Infit"), " and ", h("b", "outfit"), " are 1 where answers vary as the model expects, and more where they are noisier. "],
       hasGold && [h("b", "Right on gold"), " is the one column that is measured against the truth. It counts all gold, so where some was picked, it includes the hardest items and understates the workers."],
     ),
   );
@@ -53,7 +53,7 @@ export function severitySection({ workers }) {
 }
 
 export function wrightSection(facts) {
-  const { items, workers, model } = facts;
+  const { items, workers, has_levels } = facts;
   if (!items.histogram?.counts.some(Boolean)) return null;
   const axis = axisOf(facts);
   const middle = ({ thresholds }) => thresholds.reduce((sum, x) => sum + x);
@@ -66,7 +66,7 @@ export function wrightSection(facts) {
   return section(
     "Wright map",
     [
-      `The items, by their ${model === "rasch" ? "score" : "expected level"}`,
+      `The items, by their ${!has_levels ? "score" : "expected level"}`,
       mapped.length ? ", and the workers' thresholds on the same scale. Mark 1 is where a worker moves from the lowest answer to the next, and so on. Marks to the right belong to a harsh worker." : ".",
     ],
     plainTable(columns, [items.histogram, ...mapped]),

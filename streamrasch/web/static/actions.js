@@ -14,19 +14,20 @@ export function say(text, failed = false) {
   if (!failed) hiding = setTimeout(() => patch(toast), SHOWN_MS);
 }
 
-// Puts an event on the ratings topic. Returns whether the broker has it.
-export async function send(event) {
+// Puts an event on the ratings topic of the question on show, or of the one named. Returns whether the broker has it.
+export async function send(event, question) {
   try {
-    await post("events", event);
+    await post("events", event, question && { question });
     keepLive(event.item ?? event.worker);
     return true;
   } catch ({ code, message }) {
-    say(`${code >= 400 && code < 500 ? "This was not sent" : "This may not have been sent"}: ${message}.`, true);
+    say(`${code >= 400 && code < 500 ? "This was not sent" : "This may not have been sent"}${question ? ` for ${question}, nor for the questions after it` : ""}: ${message}.`, true);
     return false;
   }
 }
 
-// A button that sends `event`, and then says `done`. Its key keeps the focus from passing to a different action.
+// A button that sends `event`, to each of its `data-questions` if it has those, and then says `done`.
+// Its key keeps the focus from passing to a different action.
 export const action = (text, event, done, attributes = {}) =>
   h("button", { type: "button", "data-key": text, "data-event": JSON.stringify(event), "data-done": done, ...attributes }, text);
 
@@ -44,11 +45,13 @@ export async function download(name) {
 
 export function listenForActions(refresh) {
   addEventListener("click", async ({ target }) => {
-    const { event, done, dismiss } = target.closest("button")?.dataset ?? {};
+    const { event, done, dismiss, questions = "[null]" } = target.closest("button")?.dataset ?? {};
     if (dismiss !== undefined) say("");
     if (!event) return;
     say("Sending.");
-    if (await send(JSON.parse(event))) say(done);
+    let sent = true;
+    for (const question of JSON.parse(questions)) sent &&= await send(JSON.parse(event), question);
+    if (sent) say(done);
     refresh();
   });
 }

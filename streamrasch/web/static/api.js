@@ -27,12 +27,17 @@ async function request(path, read, options = {}) {
   }
 }
 
-const pathOf = (name, parameters) => `${name}?${new URLSearchParams(Object.entries(parameters).filter(([, value]) => value))}`;
+// Where the daemon serves several questions, the page's own address names the one on show, or else the daemon does.
+let question = new URLSearchParams(location.search).get("question");
+export const setQuestion = (name) => (question = name);
 
-export const getFresh = (name, parameters = {}) => request(pathOf(name, parameters), "json");
-export const getFile = (name) => request(name, "blob", { signal: null });
-export const post = (name, body) =>
-  request(name, "json", { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body), signal: AbortSignal.timeout(3 * PATIENCE_MS) });
+const pathOf = (name, parameters = {}) =>
+  `${name}?${new URLSearchParams(Object.entries({ question, ...parameters }).filter(([, value]) => value))}`;
+
+export const getFresh = (name, parameters) => request(pathOf(name, parameters), "json");
+export const getFile = (name) => request(pathOf(name), "blob", { signal: null });
+export const post = (name, body, parameters) =>
+  request(pathOf(name, parameters), "json", { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body), signal: AbortSignal.timeout(3 * PATIENCE_MS) });
 
 let held = null; // while paused: answers by their path, pins by their route, and the ids that stay live
 

@@ -43,14 +43,14 @@ export function stackedBar(counts, linkOf) {
   return [h(".stack", { "aria-hidden": "true" }, counts.map(part)), legend(counts, linkOf)];
 }
 
-// Where thresholds are drawn: on the levels, counted from 0, or on the score under rasch.
-export function axisOf({ levels, model }) {
-  const rasch = model === "rasch";
-  const [low, high] = rasch ? [-5, 5] : [-1, levels.length];
+// Where thresholds are drawn: on the levels, counted from 0, or on the score where items have scores.
+export function axisOf({ levels, has_levels }) {
+  const scored = !has_levels;
+  const [low, high] = scored ? [-5, 5] : [-1, levels.length];
   const place = (x) => Math.min(1, Math.max(0, (x - low) / (high - low)));
   const every = Math.ceil(levels.length / 7);
-  const names = rasch ? [-4, -2, 0, 2, 4].map((x) => [x, fixed(x, 0)]) : [...levels.entries()].filter(([k]) => k % every === 0);
-  const guides = rasch ? [0] : levels.length > 21 ? [] : levels.slice(1).map((_, k) => k + 0.5);
+  const names = scored ? [-4, -2, 0, 2, 4].map((x) => [x, fixed(x, 0)]) : [...levels.entries()].filter(([k]) => k % every === 0);
+  const guides = scored ? [0] : levels.length > 21 ? [] : levels.slice(1).map((_, k) => k + 0.5);
   return { place, names, guides, levels };
 }
 

@@ -47,7 +47,7 @@ function draw() {
     h(".question", { "aria-busy": busy && "true" }, entry ? question(entry) : h("p.empty", "No item is waiting for an expert.")),
     h(
       ".choices",
-      entry && status.model !== "rasch" && command("x", "Off the scale", { "data-level": "dont_know" }),
+      entry && status.has_levels && command("x", "Off the scale", { "data-level": "dont_know" }),
       entry && command("s", "Skip", { "data-command": "skip" }),
       last && command("u", "Undo", { "data-command": "undo" }),
       h("p.note", { role: "status" }, last ? `${plural(answered.length, "answer")} sent. The last was “${last.text}”.` : "Each answer becomes the item's gold. The crowd's label is hidden, so that it cannot sway you."),

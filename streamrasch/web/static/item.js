@@ -7,18 +7,18 @@ import { badge, count, facts, fixed, h, percent, plural, signed, table, words } 
 import { onwardOpener, pageAt, pager } from "./route.js";
 import { addressOf, subjectLink } from "./subject.js";
 
-// Under rasch there is a score in place of a label, even with no rating behind it.
+// Under a model with no levels there is a score in place of a label, even with no rating behind it.
 export const hasLabel = (item) => ("label" in item ? item.label !== null : item.n_ratings > 0);
 
 export const answer = (label) => h("span.level", label === "dont_know" ? "don't know" : label);
 
-function headline(item, rasch) {
-  if (!hasLabel(item)) return h("p.headline", h("strong.none", rasch ? "No score" : "No label"), !rasch && badge(item.status));
-  if (rasch) return h("p.headline", h("strong", fixed(item.score)), h("span", `± ${fixed(item.se)}`));
+function headline(item, scored) {
+  if (!hasLabel(item)) return h("p.headline", h("strong.none", scored ? "No score" : "No label"), !scored && badge(item.status));
+  if (scored) return h("p.headline", h("strong", fixed(item.score)), h("span", `± ${fixed(item.se)}`));
   return h("p.headline", h("strong", item.label), item.status !== "gold" && h("span", `${percent(item.confidence)} sure`), badge(item.status));
 }
 
-function reason(item, rasch) {
+function reason(item, scored) {
   const { for: pro, against } = item.sides;
   if (item.status === "gold") {
     return hasLabel(item) ? "This label is gold. It was given as the truth, and overrules the votes." : "Gold says that this item is off the scale, and overrules the votes.";
@@ -27,37 +27,37 @@ function reason(item, rasch) {
   if (!pro && !against) return "No vote on this item counts.";
   if (!item.n_ratings) return "Every vote that counts is “don't know”.";
   if (!hasLabel(item)) return "The votes of “don't know” make it likely that no level fits this item.";
-  if (rasch) return `${plural(pro, "vote")} raised the score, and ${count(against)} lowered it.`;
+  if (scored) return `${plural(pro, "vote")} raised the score, and ${count(against)} lowered it.`;
   return `${plural(pro, "vote")} ${pro === 1 ? "is" : "are"} for “${item.label}”, and ${against ? count(against) : "none"} against.`;
 }
 
 // The headings under which the votes stand, by their side.
-function headings(item, rasch) {
+function headings(item, scored) {
   const [pro, against] = !hasLabel(item) ? ["Counted", "Counted"]
-    : rasch ? ["Raised the score", "Lowered the score"]
+    : scored ? ["Raised the score", "Lowered the score"]
     : item.status === "gold" ? ["Agree with the gold", "Differ from the gold"]
     : ["For the label", "Against the label"];
   return { for: pro, against, not_counted: "Not counted" };
 }
 
-function effectColumn(votes, rasch) {
-  const size = (vote) => (rasch ? vote.shift : vote.support);
+function effectColumn(votes, scored) {
+  const size = (vote) => (scored ? vote.shift : vote.support);
   const widest = Math.max(0.1, ...votes.map((vote) => Math.abs(size(vote))));
-  const cell = (vote) => vote.in_force && divergingBar(size(vote) / widest, rasch ? signed(vote.shift) : signed(100 * vote.support, 0));
+  const cell = (vote) => vote.in_force && divergingBar(size(vote) / widest, scored ? signed(vote.shift) : signed(100 * vote.support, 0));
   return { name: "Effect", kind: "number", cell };
 }
 
 const flag = ({ verdict }) => !["ok", "too_few", null].includes(verdict) && h("small", { "data-tone": verdict }, words(verdict));
 
-function why(item, rasch) {
+function why(item, scored) {
   const workers = item.votes.map((vote) => vote.worker);
   const weighed = hasLabel(item) && item.status !== "gold";
   const columns = [
     { name: "Worker", kind: "name", cell: (vote) => [onwardOpener("worker", vote.worker, workers), flag(vote)] },
     { name: "Said", cell: (vote) => answer(vote.label) },
-    ...(weighed ? [effectColumn(item.votes, rasch)] : []),
+    ...(weighed ? [effectColumn(item.votes, scored)] : []),
   ];
-  const titles = headings(item, rasch);
+  const titles = headings(item, scored);
   const group = (title) => {
     const votes = item.votes.filter((vote) => titles[vote.side] === title);
     return votes.length > 0 && h(".side", { "data-key": title }, table([{ ...columns[0], name: title }, ...columns.slice(1)], votes, "worker"));
@@ -65,14 +65,14 @@ function why(item, rasch) {
   return h(
     "section.votes",
     h("h3", "Why"),
-    h("p", reason(item, rasch)),
+    h("p", reason(item, scored)),
     [...new Set(Object.values(titles))].map(group),
     item.total_votes > PAGE_SIZE && pager("votes", item.total_votes),
-    weighed && !rasch && h("p.note", "The effect is how many points surer a vote makes the label. Each vote is read by how its worker usually answers, so a harsh worker's low answer can speak for a higher label. A vote that gives the label is listed for it, whatever its effect."),
+    weighed && !scored && h("p.note", "The effect is how many points surer a vote makes the label. Each vote is read by how its worker usually answers, so a harsh worker's low answer can speak for a higher label. A vote that gives the label is listed for it, whatever its effect."),
   );
 }
 
-function gold({ item, status, label }, levels, rasch) {
+function gold({ item, status, label }, levels, scored) {
   const current = status === "gold" && (label ?? "dont_know");
   // Whoever opens an item has chosen it, so its gold is no random sample.
   const set = (level, text = level) =>
@@ -80,17 +80,17 @@ function gold({ item, status, label }, levels, rasch) {
   return h(
     "section",
     h("h3", "Set gold"),
-    h(".choices", levels.map((level) => set(level)), !rasch && set("dont_know", "Off the scale"),
-      (current || rasch) && action("Remove gold", { op: "gold", item, label: null }, "The gold is removed.", { class: "danger" })),
+    h(".choices", levels.map((level) => set(level)), !scored && set("dont_know", "Off the scale"),
+      (current || scored) && action("Remove gold", { op: "gold", item, label: null }, "The gold is removed.", { class: "danger" })),
   );
 }
 
 export async function itemDetail(id, status) {
   const item = await pageAt("votes", (offset) => getPage("item", "votes", { id, sort: "side", offset }), (page) => page.total_votes);
-  const rasch = status.model === "rasch";
-  const fitted = !rasch && hasLabel(item) && item.status !== "gold";
+  const scored = !status.has_levels;
+  const fitted = !scored && hasLabel(item) && item.status !== "gold";
   return [
-    headline(item, rasch),
+    headline(item, scored),
     subjectLink(addressOf(id, status)),
     fitted && levelBars(item.probs, status.levels, item.label),
     facts([
@@ -101,7 +101,7 @@ export async function itemDetail(id, status) {
       item.p_off_scale >= 0.01 && item.total_votes > 0 && { name: "Off the scale", value: percent(item.p_off_scale), hint: "The chance that no level fits the item." },
       { name: "Finished", value: item.finished ? "yes" : "no", hint: "An item is finished when more ratings from the crowd are not worth buying. Gold in the random sample goes on being rated as the other items are." },
     ]),
-    why(item, rasch),
-    status.can_write && gold(item, status.levels, rasch),
+    why(item, scored),
+    status.can_write && gold(item, status.levels, scored),
   ];
 }

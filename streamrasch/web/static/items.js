@@ -6,11 +6,11 @@ import { abridged, badge, count, fixed, h, percent, table } from "./dom.js";
 import { hasLabel } from "./item.js";
 import { opener, pageAt, pager } from "./route.js";
 
-function columns({ model, levels }, ids) {
+function columns({ has_levels, levels }, ids) {
   const name = { name: "Item", kind: "name", cell: (item) => opener("item", item.item, ids) };
   const votes = { name: "Votes", kind: "number", cell: (item) => count(item.n_ratings) };
   const ifLabelled = (cell, otherwise) => (item) => (hasLabel(item) ? cell(item) : otherwise && h("span.note", otherwise));
-  if (model === "rasch") {
+  if (!has_levels) {
     const score = { name: "Score", kind: "number", cell: ifLabelled((item) => fixed(item.score), "No score") };
     return [name, score, { name: "Standard error", kind: "number", cell: ifLabelled((item) => fixed(item.se)) }, votes];
   }
@@ -31,7 +31,7 @@ export const itemsView = {
   noun: "items",
   sorts: { doubt: "Least sure", sure: "Surest", newest: "Newest", oldest: "Oldest" },
   anyFilter: "Any status",
-  filters: ({ model, statuses }) => (model === "rasch" ? [] : Object.keys(statuses)),
+  filters: ({ has_levels, statuses }) => (!has_levels ? [] : Object.keys(statuses)),
 
   async load({ q, filter, sort, item }, status) {
     const page = await pageAt("offset", (offset) => getPage("items", "items", { q, status: filter, sort, offset }));

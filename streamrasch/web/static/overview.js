@@ -41,9 +41,9 @@ function outlook({ complete, ratings_needed, total_items }) {
 }
 
 function progress(status) {
-  const { statuses, finished, total_items, frozen_items, registered, model, checked } = status;
+  const { statuses, finished, total_items, frozen_items, registered, has_levels, checked } = status;
   const share = total_items ? finished / total_items : 0;
-  const listed = model === "rasch" ? [] : ORDER.map((name) => [name, statuses[name]]);
+  const listed = !has_levels ? [] : ORDER.map((name) => [name, statuses[name]]);
   return h(
     ".progress",
     h("p.share", h("span", h("strong", percent(share)), ` finished, ${count(finished)} of ${count(total_items)}`), outlook(status)),
@@ -82,9 +82,9 @@ export function overview(status) {
     glossary([
       { name: "Finished", hint: "More ratings from the crowd are not worth buying for the item, even if it is not done. Frozen items count." },
       status.registered > 0 && { name: "Registered", hint: "The item awaits its first rating, and is not in the list until it has one." },
-      status.model !== "rasch" && { name: "Done", hint: `The item's label has reached the target of ${+(100 * status.target).toFixed(2)}% confidence.` },
-      status.model !== "rasch" && { name: "Open", hint: "The item is not finished, so the queue hands it out." },
-      status.model !== "rasch" && { name: "Needs expert", hint: `The item is finished, and its label is short of the target. More ratings would not settle it, or it has had the most that an item gets, ${count(status.max_ratings)}.` },
+      status.has_levels && { name: "Done", hint: `The item's label has reached the target of ${+(100 * status.target).toFixed(2)}% confidence.` },
+      status.has_levels && { name: "Open", hint: "The item is not finished, so the queue hands it out." },
+      status.has_levels && { name: "Needs expert", hint: `The item is finished, and its label is short of the target. More ratings would not settle it, or it has had the most that an item gets, ${count(status.max_ratings)}.` },
       { name: "Lag", hint: "The records that the daemon has yet to read." },
       { name: "Rejects", hint: `The records that it could not use${rejects.length ? `: ${rejects.map(([reason, n]) => `${count(n)} ${words(reason)}`).join(", ")}` : ""}.` },
       { name: "Topic checked", hint: "Within this time, every item was compared with the posterior topic, and published if it had moved." },

@@ -1,8 +1,8 @@
 // Polls the daemon, says how fresh the page is, and wires up the controls.
 
 import { download, listenForActions, say } from "./actions.js";
-import { Failure, getFresh, isPaused, PinLost, setPaused } from "./api.js";
-import { patch } from "./dom.js";
+import { Failure, getFresh, isPaused, PinLost, setPaused, setQuestion } from "./api.js";
+import { h, patch } from "./dom.js";
 import { listenToExpert } from "./expert.js";
 import { listenForKeys } from "./focus.js";
 import { activity, overview, source } from "./overview.js";
@@ -41,11 +41,19 @@ function askForToken(reason) {
   showState("waiting", "Locked");
 }
 
+// The switch is there only where the daemon serves several questions.
+function showQuestions({ question, questions = [] }) {
+  setQuestion(question);
+  $("question").hidden = !questions.length;
+  patch($("question"), questions.map((name) => h("option", { value: name, selected: name === question && "" }, name)));
+}
+
 async function draw(isCurrent) {
   const status = await getFresh("status");
   if (!isCurrent()) return;
   $("unlock").hidden = true;
   $("main").hidden = Boolean(status.waiting);
+  showQuestions(status);
   patch($("source"), source(status));
   if (status.waiting) drawn = undefined;
   else {
@@ -113,6 +121,11 @@ $("search").addEventListener("input", () => {
 for (const name of ["filter", "sort"]) {
   $(name).addEventListener("change", () => (location.hash = href({ [name]: $(name).value, offset: "" })));
 }
+// This loads the page anew, so that no pause, queue or rate carries over from the other question.
+$("question").addEventListener("change", () => {
+  const view = new URLSearchParams(route().view ? { view: route().view } : {});
+  location.assign(`?${new URLSearchParams({ question: $("question").value })}#${view}`);
+});
 $("pause").addEventListener("click", () => {
   setPaused(!isPaused());
   holdsTotals = false;

@@ -57,13 +57,18 @@ function answers({ total, votes }, { declined_at }) {
   );
 }
 
-function ban({ worker, verdict, declined_at }) {
-  if (verdict === "banned") return h(".choices", action("Unban", { op: "unban", worker }, "The ban is lifted, and their ratings count again."));
-  const danger = { class: "danger" };
+function ban({ worker, verdict, declined_at }, questions) {
+  const everywhere = { "data-questions": JSON.stringify(questions) };
+  if (verdict === "banned") {
+    const [event, done] = [{ op: "unban", worker }, "The ban is lifted, and their ratings count again."];
+    return h(".choices", action("Unban", event, done), questions && action("Unban in all questions", event, done, everywhere));
+  }
+  const [event, danger] = [{ op: "ban", worker }, { class: "danger" }];
   return h(
     ".choices",
-    action("Ban", { op: "ban", worker }, "They are banned. Their ratings are kept, and Unban brings them back.", danger),
-    declined_at > 0 && action("Ban from the decline on", { op: "ban", worker, since: declined_at }, `They are banned from ${moment(declined_at)} on.`, danger),
+    action("Ban", event, "They are banned. Their ratings are kept, and Unban brings them back.", danger),
+    questions && action("Ban in all questions", event, "They are banned in all questions, and their ratings are kept.", { ...danger, ...everywhere }),
+    declined_at > 0 && action("Ban from the decline on", { ...event, since: declined_at }, `They are banned from ${moment(declined_at)} on.`, danger),
   );
 }
 
@@ -74,7 +79,7 @@ export async function workerDetail(id, status) {
     h("p.headline", badge(worker.verdict), h("span", VERDICTS[worker.verdict])),
     worker.declined_at > 0 && h("p", "The decline began around ", h("b", moment(worker.declined_at)), "."),
     report(worker),
-    status.can_write && ban(worker),
+    status.can_write && ban(worker, status.questions),
     worker.verdict !== "banned" && h("section", h("h3", "Thresholds", worker.disordered && h("span.note", " out of order")), h(".map", !worker.thresholds.includes(null) && ruler(axis), strip(worker, axis))),
     answers(votes, worker),
     h("p.note", CAUTION),

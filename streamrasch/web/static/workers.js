@@ -52,10 +52,10 @@ export const thresholdsView = {
   title: "Thresholds",
   sorts: { ratings: SORTS.ratings, ...SORTS },
   load: (view, status) => load(view, () => [thresholdColumn(axisOf(status)), verdict]),
-  aside: (_, { model }) => [
+  aside: (_, { has_levels }) => [
     h("h2", "Reading the map"),
     h("p", "Each mark is the point on the scale where a worker moves from one answer to the next. Mark 1 divides the two lowest answers."),
-    model !== "rasch" && h("p", "The upright lines lie halfway between levels, where an even-handed worker's marks would be."),
+    has_levels && h("p", "The upright lines lie halfway between levels, where an even-handed worker's marks would be."),
     h("p", "Marks to the right belong to a harsh worker, who needs more before giving a higher answer. Marks to the left belong to a lenient one. A hollow mark lies off the map."),
     h("p.note", "Marks out of order mean that a worker seldom uses some answer. Honest workers who avoid the midpoint show this too."),
   ],

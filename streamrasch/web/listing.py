@@ -1,8 +1,11 @@
-"""What every route needs: its parameters, a page of sorted rows, and tables as JSON rows."""
+"""What every route needs: its parameters, a page of sorted rows that can hold still, and tables as JSON rows."""
 
 import math
-from collections.abc import Collection
-from typing import Any
+import secrets
+import threading
+import time
+from collections.abc import Callable, Collection
+from typing import Any, Generic, TypeVar
 from urllib.parse import parse_qsl
 
 import numpy as np
@@ -10,16 +13,22 @@ import numpy as np
 from streamrasch.errors import InputError, quote
 
 MAX_PAGE = 200  # rows, which bounds the time for which a request holds the loop's lock
+MAX_PINS = 4  # this bounds the memory: a pin of the items takes 7 bytes for each
+UNUSED_S = 3600.0
 
 Row = dict[str, Any]
+Listing = TypeVar("Listing")
 
 
 class Query:
-    """A request's parameters. Ids travel here and not in the path, so that `a/b` and `..` stay text."""
+    """A request's parameters. Ids travel here and not in the path, so that `a/b` and `..` stay text.
 
-    def __init__(self, query_string: str) -> None:
+    Flask's own `args` would replace bytes that are not UTF-8, and so take two different ids for one.
+    """
+
+    def __init__(self, query_string: bytes) -> None:
         try:
-            self._values = dict(parse_qsl(query_string, errors="strict", max_num_fields=20))
+            self._values = dict(parse_qsl(query_string.decode(), errors="strict", max_num_fields=20))
         except ValueError:
             raise InputError("the query must be at most 20 parameters, in UTF-8") from None
 
@@ -45,6 +54,34 @@ class Query:
         return slice(offset, offset + self.number("limit", 50, MAX_PAGE))
 
 
+class Pins(Generic[Listing]):
+    """Keeps the few listings that were read last, each under a name that is called its pin.
+
+    So a reader can page through one while the ratings go on arriving.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: dict[str, tuple[float, Listing]] = {}  # with the time of last use, oldest first
+
+    def get(self, pin: str, take: Callable[[], Listing]) -> tuple[str | None, Listing]:
+        """The listing under this pin. If none is kept, a new one is taken and gets a new pin.
+
+        With no pin, the listing is taken and not kept.
+        """
+        now = time.monotonic()
+        with self._lock:
+            self._kept = {name: kept for name, kept in self._kept.items() if now - kept[0] < UNUSED_S}
+            kept = self._kept.get(pin)
+        if not pin:
+            return None, take()
+        pin, listing = (pin, kept[1]) if kept else (secrets.token_hex(8), take())
+        with self._lock:
+            others = [entry for entry in self._kept.items() if entry[0] != pin]
+            self._kept = dict([*others, (pin, (now, listing))][-MAX_PINS:])
+        return pin, listing
+
+
 def places_in(keys: np.ndarray, window: slice) -> np.ndarray:
     """A window on the indices that would sort `keys`, without sorting the rest. Ties keep their order."""
     start, stop, _ = window.indices(len(keys))
@@ -59,11 +96,6 @@ def places_in(keys: np.ndarray, window: slice) -> np.ndarray:
     between = np.flatnonzero((first < keys) & (keys < last))
     closing = np.flatnonzero(keys == last)[: stop - start - len(opening) - len(between)]
     return np.concatenate([opening, between[np.argsort(keys[between], kind="stable")], closing])
-
-
-def first_places(keys: np.ndarray, count: int) -> np.ndarray:
-    """The indices of the `count` smallest keys, in order."""
-    return places_in(keys, slice(count))
 
 
 def _for_json(value: Any) -> Any:
