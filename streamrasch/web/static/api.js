@@ -31,8 +31,10 @@ async function request(path, read, options = {}) {
 let question = new URLSearchParams(location.search).get("question");
 export const setQuestion = (name) => (question = name);
 
-const pathOf = (name, parameters = {}) =>
-  `${name}?${new URLSearchParams(Object.entries({ question, ...parameters }).filter(([, value]) => value))}`;
+function pathOf(name, parameters = {}) {
+  const query = new URLSearchParams(Object.entries({ question, ...parameters }).filter(([, value]) => value)).toString();
+  return query ? `${name}?${query}` : name;
+}
 
 export const getFresh = (name, parameters) => request(pathOf(name, parameters), "json");
 export const getFile = (name) => request(pathOf(name), "blob", { signal: null });
