@@ -2,10 +2,7 @@
 
 `loop` reads the records, sends what they become, and commits its offsets. For each record:
 
-1. `unpacking` decodes the value, with `avro` for records whose schema is in a registry, and `logical_types` for
-   decimals and dates.
+1. `logical_types` decodes the value, or `avro` does where its schema is in a registry.
 2. `debezium` recognises change events, and finds the votes that each gives and takes back.
 3. `translating` finds the events in other records, through `streamrasch.records`, and encodes them all.
-
-`route` holds the settings.
 """

@@ -1,4 +1,7 @@
-"""Reads Avro values, with their schemas from a registry that has Confluent's REST interface."""
+"""Reads Avro values, with their schemas from a registry that has Confluent's REST interface.
+
+confluent-kafka's own deserializer does not tell the writer's schema, which explains decimals, dates and defaults.
+"""
 
 import base64
 import io
@@ -14,7 +17,17 @@ from urllib.request import Request, urlopen
 import fastavro
 from fastavro.read import LOGICAL_READERS
 
-from streamrasch.bridge.logical_types import DATE, DECIMAL, NAMES, Invalid, Unpacked, decode
+from streamrasch.bridge.logical_types import (
+    DATE,
+    DECIMAL,
+    FRAME_BYTES,
+    FRAME_MARK,
+    NAMES,
+    Invalid,
+    Unpacked,
+    decode,
+    not_in,
+)
 from streamrasch.errors import InputError, Rejected, StreamraschError
 from streamrasch.kafka.ports import CALL_TIMEOUT_S, Unavailable
 from streamrasch.messages.codec import MAX_DEPTH, MAX_MESSAGE_BYTES
@@ -89,7 +102,11 @@ class AvroReader:
         self._faults: dict[int, str] = {}  # why each of these ids has no usable schema
         self._faults_expire = 0.0
 
-    def read(self, schema_id: int, body: bytes) -> Unpacked:
+    def read(self, raw: bytes) -> Unpacked:
+        """Raises `Rejected` for a bad value, and `Unavailable` while the registry is down."""
+        if len(raw) < FRAME_BYTES or not raw.startswith(FRAME_MARK):
+            raise not_in("Avro in Confluent's framing")
+        schema_id, body = int.from_bytes(raw[1:FRAME_BYTES]), raw[FRAME_BYTES:]
         if len(body) > MAX_MESSAGE_BYTES:
             raise Rejected(
                 "too_large", f"the value has {len(body)} bytes, and the limit is {MAX_MESSAGE_BYTES}"

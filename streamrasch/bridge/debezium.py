@@ -3,34 +3,40 @@
 import json
 import re
 from base64 import b64decode, b64encode
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from streamrasch.bridge.logical_types import Unpacked
 from streamrasch.errors import Rejected, quote
 from streamrasch.kafka.batch import Record
+from streamrasch.messages.codec import encode_time
 from streamrasch.records import Mapping, Row, Skipped
 from streamrasch.records.paths import Path, split_paths
 from streamrasch.records.rules import Filter
 from streamrasch.scale import Scale
 from streamrasch.timestamps import parse_time
 
-UPDATE, DELETE, TRUNCATE = "u", "d", "t"
-_ADDS = ("c", "r")  # These create a row, and read one for a snapshot.
+CREATE, READ, UPDATE, DELETE, TRUNCATE = "c", "r", "u", "d", "t"  # a snapshot reads each row
+_ADDS = (CREATE, READ)
 _OPS = (*_ADDS, UPDATE, DELETE, TRUNCATE)
 _LOG_WHOLE_ROWS = "have the database log whole rows (in PostgreSQL, ALTER TABLE ... REPLICA IDENTITY FULL)"
-_ROWS_REMEMBERED = 200_000
+_ALWAYS_WHOLE = ("mysql", "mariadb")  # These connectors refuse to start unless whole rows are logged.
+_ADDED_BY_FLATTENING = "__"  # the start of names such as `__table`
+# How many writes are remembered for each partition: the latest, or all of a transaction up to the larger number.
+_WRITES_REMEMBERED, MAX_TRANSACTION_ROWS = 20_000, 500_000
 
 # What stands for a large value that an update left alone: as text, as bytes in Avro and JSON, and in arrays.
 _MARK = "__debezium_unavailable_value"
 _UNAVAILABLE = (_MARK, _MARK.encode(), b64encode(_MARK.encode()).decode(), [_MARK], list(_MARK.encode()))
 # What stands for a NOT NULL column that was not logged, if it is not the column's default: a zero of its type.
 _ZERO = re.compile(r"0(\.0*)?\Z|1970-01-01")
-# Up to eight bytes in base64. Without its padding, it cannot be told from a word.
-_BASE64 = re.compile(r"([\w+/]{4}){0,2}([\w+/][AQgw]==|[\w+/]{2}[AEIMQUYcgkosw048]=)", re.ASCII)
+# Up to eight bytes in base64, as a NUMERIC comes. Three or six have no padding, and look like any word.
+_DIGIT = "[A-Za-z0-9+/]"
+_BASE64 = re.compile(f"({_DIGIT * 4}){{0,2}}({_DIGIT}[AQgw]==|{_DIGIT * 2}[AEIMQUYcgkosw048]=)?")
 _DAYS = range(10_957, 47_482)  # the years 2000 to 2099
 
 Found = list[Row | Skipped | Rejected]
@@ -108,10 +114,7 @@ class ChangeReader:
         unpack: Callable[[bytes], Unpacked],
     ) -> None:
         self._mapping, self._questions, self._scales, self._unpack = mapping, questions, scales, unpack
-        # This finds who rated what in a row that has no answer, by taking the item for its answer.
-        self._voters = replace(
-            mapping, label=split_paths(mapping.item or "item")[0], missing=(), pattern=None
-        )
+        self._voters = cache(partial(_voters, mapping))
         self._paths = [
             _names(mapping.item or "item", None if mapping.is_unnamed else mapping.worker or "worker"),
             _names(mapping.label or "label"),
@@ -119,7 +122,9 @@ class ChangeReader:
             _names(mapping.question),
             _names(mapping.question, *(condition.path for condition in Filter.parse(mapping.where))),
         ]
-        self._written = OrderedDict[int, None]()  # a hash of the key and the time of each recent write
+        self.untyped = UntypedColumns()
+        # By partition, the time of each recent write under a hash of its key and that time, oldest first.
+        self._written = defaultdict[int, OrderedDict[int, int]](OrderedDict)
 
     def votes(self, change: Change, record: Record, new_key: bytes | None) -> Votes:
         """Retractions of the votes that only the old row has, and then the new row's votes. Raises `Rejected`."""
@@ -132,7 +137,7 @@ class ChangeReader:
         row = change.old if change.op == DELETE else change.new
         columns = self._columns(row, change)
         if change.defaults is None:
-            _refuse_encoded(row, columns)
+            self.untyped.refuse_encoded(row, columns)
         new = [] if change.op == DELETE else self._read(change.new, change, columns, origin)
         # Where a part of the new row cannot be read, it may hold the old votes still.
         may_retract = change.op not in _ADDS and not any(isinstance(row, Rejected) for row in new)
@@ -142,27 +147,31 @@ class ChangeReader:
         moved = self._moved(change, new_key) if new_key and gone else set()
         retractions = [_retraction(row, change.ts, vote in moved) for vote, row in gone.items()]
         is_only_row = bool(gone) and columns.fix(self._key_columns(record.key))
-        retraction_ts = change.ts if is_only_row else self._retraction_ts(change, record.key, bool(kept))
-        if (
-            not columns.time
-        ):  # The database's clock orders all of this table's votes, so none is left untimed.
+        retraction_ts = change.ts if is_only_row else self._retraction_ts(change, record)
+        if kept:
+            self._remember(change, record)
+        if not columns.time:
+            # The database's clock orders all of this table's votes, so none is left untimed.
             retractions = [_timed(row, retraction_ts) for row in retractions]
             new = [_timed(row, change.ts) if type(row) is Row else row for row in new]
         return Votes([*retractions, *new] or old, change.ts if kept else retraction_ts)
 
-    def _retraction_ts(self, change: Change, key: bytes | None, writes_votes: bool) -> int:
+    def _retraction_ts(self, change: Change, record: Record) -> int:
         """Just before the change, since another row may take the vote over at the same time in another partition.
 
         But a retraction must not lose to what its own row wrote at that time. A delete looks the same in both
-        cases, so only memory can tell them apart. After a restart the first is assumed, as the more common.
+        cases, and a `ts` has no room for its place in the database's log, so only the earlier records can tell.
+        A bridge reads those again when it is given a partition.
         """
-        write = hash((key, change.ts))
-        ts = change.ts if write in self._written else max(change.ts - 1, 0)
-        if writes_votes:
-            self._written[write] = None
-            if len(self._written) > _ROWS_REMEMBERED:
-                self._written.popitem(last=False)
-        return ts
+        was_just_written = hash((record.key, change.ts)) in self._written[record.partition]
+        return change.ts if was_just_written else max(change.ts - 1, 0)
+
+    def _remember(self, change: Change, record: Record) -> None:
+        written = self._written[record.partition]
+        written[hash((record.key, change.ts))] = change.ts
+        is_one_transaction = change.op != READ and next(iter(written.values())) == change.ts
+        if len(written) > (MAX_TRANSACTION_ROWS if is_one_transaction else _WRITES_REMEMBERED):
+            written.popitem(last=False)
 
     def _columns(self, row: Any, change: Change) -> _Columns:
         names, hidden = (row.keys(), _hidden(row, change)) if type(row) is dict else ((), {})
@@ -187,45 +196,34 @@ class ChangeReader:
 
     def _old_votes(self, change: Change, columns: _Columns, key: bytes | None, origin: str) -> Found:
         """Many databases log only the primary key of the old row, or nothing."""
-        row = self._logged(change, columns, key)
-        found = [] if row is None else self._read(row, change, columns, origin)
+        in_key = self._key_columns(key)
+        row, untested = change.old, frozenset[str]()
+        if not _is_whole(change, columns, in_key):
+            known = in_key | {name for name in columns.filters if name.startswith(_ADDED_BY_FLATTENING)}
+            # Where no other row can hold the vote, a retraction harms nothing even if `--where` left this row out.
+            needless = columns.filters - columns.question - known if columns.fix(in_key) else set()
+            hidden = _hidden(dict.fromkeys(needless), change)
+            untested = frozenset(
+                path for path, name in self._paths[-1] if name in needless and path not in hidden
+            )
+            names_its_votes = type(row) is dict and columns.ids | columns.filters <= known | needless
+            row = {name: value for name, value in row.items() if name in known} if names_its_votes else None
+        found = [] if row is None or untested else self._read(row, change, columns, origin)
         if change.op != DELETE:
             is_known = found and not any(isinstance(vote, Rejected) for vote in found)
-            return found if is_known else found + self._votes_of(change.new, change, origin)
-        found += [] if row is None else self._votes_of(row, change, origin)
+            return found if is_known else found + self._votes_of(change.new, change, origin, untested)
+        found += [] if row is None else self._votes_of(row, change, origin, untested)
         if not any(type(vote) is Row or vote is Skipped.LEFT_OUT for vote in found):
             raise Rejected(
-                "incomplete_delete", f"the deleted row does not say whose vote it was; {_LOG_WHOLE_ROWS}"
+                "incomplete_delete",
+                f"the deleted row does not say whose vote it was; {_LOG_WHOLE_ROWS}"
+                + (
+                    ""
+                    if change.defaults is not None
+                    else ", and if it does, leave the converter's schemas on"
+                ),
             )
         return found
-
-    def _logged(self, change: Change, columns: _Columns, key: bytes | None) -> Any:
-        """The old row without the values that Debezium made up, or None if its votes depend on those.
-
-        For a column that was not logged it writes null, a zero or the column's default. So any other value
-        outside the key shows that the row is whole. With no schema the defaults are unknown, and only the
-        columns that seldom have one can show it.
-        """
-        row, defaults = change.old, change.defaults
-        if type(row) is not dict:
-            return row
-        in_key = self._key_columns(key)
-        witnesses = columns.ids | columns.time
-        if defaults is not None or columns.ids <= in_key:
-            witnesses |= columns.labels | columns.question
-        if defaults is not None:
-            witnesses |= columns.filters
-        for name in witnesses - in_key:
-            value = row.get(name)
-            if value and value != (defaults or {}).get(name) and not _ZERO.match(str(value)):
-                return row
-        known = in_key
-        if columns.fix(in_key) and self._votes_of(row, change, ""):
-            # If the row passes `--where` only by made-up values, there is no vote for a retraction to harm.
-            known = in_key | (columns.filters - columns.question)
-        if not columns.ids | columns.filters <= known:
-            return None
-        return {name: value for name, value in row.items() if name in known}
 
     def _key_columns(self, key: bytes | None) -> set[str]:
         with suppress(Rejected):
@@ -233,10 +231,17 @@ class ChangeReader:
                 return set(value)
         return set()
 
-    def _votes_of(self, row: Any, change: Change, origin: str) -> Found:
-        """The votes that this row would hold if it had its answers."""
-        found = [vote for vote in self._voters.rows(_as_record(row, change), origin) if type(vote) is Row]
-        return [vote._replace(question=vote.question or name) for vote in found for name in self._questions]
+    def _votes_of(
+        self, row: Any, change: Change, origin: str, untested: frozenset[str] = frozenset()
+    ) -> Found:
+        """The votes that this row would hold if it had its answers, and passed the filters on the `untested` paths."""
+        found: Found = []
+        for vote in self._voters(untested).rows(_as_record(row, change), origin):
+            if type(vote) is Row:
+                found += [vote._replace(question=vote.question or name) for name in self._questions]
+            elif vote is Skipped.LEFT_OUT and change.op == DELETE:
+                found.append(vote)
+        return found
 
     def _moved(self, change: Change, new_key: bytes) -> set[tuple]:
         """The votes that a deleted row keeps under its new primary key, which a header gives as JSON."""
@@ -247,6 +252,36 @@ class ChangeReader:
             row, change, ""
         )
         return {vote[:3] for vote in found if type(vote) is Row}
+
+
+def _voters(mapping: Mapping, untested: frozenset[str]) -> Mapping:
+    """A mapping that finds who rated what in a row that has no answer, by taking the item for its answer."""
+    label = split_paths(mapping.item or "item")[0]
+    where = tuple(text for text in mapping.where if Filter.parse([text])[0].path not in untested)
+    return replace(mapping, label=label, where=where, missing=(), pattern=None)
+
+
+def _is_whole(change: Change, columns: _Columns, in_key: set[str]) -> bool:
+    """Whether the old row is known to have none of the values that Debezium makes up.
+
+    For a column that was not logged it writes null, a zero or the column's default. So any other value outside
+    the key shows that the row is whole. With no schema the defaults are unknown, and only the columns that seldom
+    have one can show it.
+    """
+    row, defaults = change.old, change.defaults
+    if type(row) is not dict:
+        return False
+    if _source(change.envelope).get("connector") in _ALWAYS_WHOLE:
+        return True
+    witnesses = columns.ids | columns.time
+    if defaults is not None or columns.ids <= in_key:
+        witnesses |= columns.labels | columns.question
+    if defaults is not None:
+        witnesses |= columns.filters
+    return any(
+        (value := row.get(name)) and value != (defaults or {}).get(name) and not _ZERO.match(str(value))
+        for name in witnesses - in_key
+    )
 
 
 def _names(*flags: str | None) -> list[tuple[str, Any]]:
@@ -280,31 +315,45 @@ def _as_record(row: Any, change: Change) -> Any:
     return columns | event | {"payload": event} | columns | _hidden(columns, change)
 
 
-def _refuse_encoded(row: Any, columns: _Columns) -> None:
-    """Refuse a value that only a schema could explain."""
-    for name in sorted(set().union(*columns)):
-        if _is_encoded_number(value := row[name]):
-            kind, setting = "a NUMERIC in base64", "decimal.handling.mode=string"
-        elif name in columns.time and type(value) is int and value in _DAYS:
-            kind, setting = "a DATE in days", "time.precision.mode=isostring"
-        else:
-            continue
-        raise Rejected(
-            "needs_schema",
-            f"the column {quote(name)} has {quote(value)}, which looks like {kind}; set the connector's {setting}, "
-            "or value.converter.schemas.enable=true",
-        )
+class UntypedColumns:
+    """With no schema, only a column's values can show that it is a NUMERIC in base64, or a DATE in days."""
 
+    def __init__(self) -> None:
+        self._is_numeric: dict[str, bool] = {}  # for each column whose values have told
+        self.n_numeric = 0  # only rises
 
-def _is_encoded_number(value: Any) -> bool:
-    if type(value) is dict:
-        return value.keys() == {"scale", "value"} and type(value["value"]) is str
-    if not (type(value) is str and value.endswith("=") and "_" not in value and _BASE64.fullmatch(value)):
-        return False
-    raw = b64decode(value)
-    return len(raw) < 4 or not (
-        raw.isascii() and raw.decode().isprintable()
-    )  # Some tools' ids are text in base64.
+    def refuse_encoded(self, row: Any, columns: _Columns) -> None:
+        names = sorted(set().union(*columns))
+        numbers = {name for name in names if self._is_encoded_number(name, row[name])}
+        for name in names:
+            if name in numbers:
+                kind, setting = "a NUMERIC in base64", "decimal.handling.mode=string"
+            elif name in columns.time and type(row[name]) is int and row[name] in _DAYS:
+                kind, setting = "a DATE in days", "time.precision.mode=isostring"
+            else:
+                continue
+            raise Rejected(
+                "needs_schema",
+                f"the column {quote(name)} has {quote(row[name])}, which looks like {kind}; set the connector's "
+                f"{setting}, or value.converter.schemas.enable=true",
+            )
+
+    def _is_encoded_number(self, name: str, value: Any) -> bool:
+        """`AJxA` is 40000, or a name. It is a number if its column has had only base64, and some that no id is."""
+        if type(value) is dict:
+            return value.keys() == {"scale", "value"} and type(value["value"]) is str
+        if type(value) is not str or not value:
+            return False
+        if not _BASE64.fullmatch(value):
+            self._is_numeric[name] = False
+            return False
+        raw = b64decode(value)
+        is_text = len(raw) >= 4 and raw.isascii() and raw.decode().isprintable()  # as some tools' ids are
+        is_padded = value.endswith("=") and not is_text
+        if (is_padded or ("+" in value and not is_text)) and name not in self._is_numeric:
+            self._is_numeric[name] = True
+            self.n_numeric += 1
+        return is_padded or self._is_numeric.get(name, False)
 
 
 def _retraction(vote: Row, change_ts: int, has_moved: bool) -> Row:
@@ -315,8 +364,9 @@ def _retraction(vote: Row, change_ts: int, has_moved: bool) -> Row:
     own = 0
     with suppress(Rejected):
         own = parse_time(vote.time)
-    return vote._replace(answer="", time=max((own or change_ts) - 1, 0) if has_moved else own or None)
+    ts = max((own or change_ts) - 1, 0) if has_moved else own or None
+    return vote._replace(answer="", time=ts and encode_time(ts))
 
 
 def _timed(row: Row, ts: int) -> Row:
-    return row._replace(time=ts) if row.time is None else row
+    return row._replace(time=encode_time(ts)) if row.time is None else row

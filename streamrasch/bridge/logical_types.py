@@ -1,4 +1,7 @@
-"""Values whose meaning only their schema tells: Kafka Connect's decimals and dates, in JSON and in Avro."""
+"""Kafka Connect's records: their schema, and the values that only it explains, such as decimals and dates.
+
+Here they are read from JSON or msgpack. `avro` reads the same types from Avro.
+"""
 
 from base64 import b64decode
 from dataclasses import dataclass
@@ -7,11 +10,20 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from streamrasch.errors import Rejected
+from streamrasch.messages.codec import encode_time, unpack
+from streamrasch.timestamps import MIN_EPOCH_SECONDS
 
 DECIMAL, DATE = "org.apache.kafka.connect.data.Decimal", "org.apache.kafka.connect.data.Date"
 _VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
-#: Debezium's timestamps are not among these, since a number's size tells its unit.
-NAMES = (DECIMAL, _VARIABLE_DECIMAL, DATE, "io.debezium.time.Date")
+_TICKS_PER_MS = {
+    "org.apache.kafka.connect.data.Timestamp": 1,
+    "io.debezium.time.Timestamp": 1,
+    "io.debezium.time.MicroTimestamp": 10**3,
+    "io.debezium.time.NanoTimestamp": 10**6,
+}
+NAMES = (DECIMAL, _VARIABLE_DECIMAL, DATE, "io.debezium.time.Date", *_TICKS_PER_MS)
+# Confluent's serializers put a frame before the value: a zero, and the schema's id in four bytes.
+FRAME_MARK, FRAME_BYTES = b"\0", 5
 _MAX_DIGITS = 1000  # the most that PostgreSQL lets a column declare
 
 
@@ -28,8 +40,11 @@ class Invalid:
 
 
 def decode(name: str, raw: Any, scale: Any) -> Any:
-    """A value of one of `NAMES` as text, which can be an id, an answer or a time."""
+    """A value of one of `NAMES` in a form that can be an id, an answer or a time."""
     try:
+        if name in _TICKS_PER_MS:  # From 1973 on, a number's size tells its unit.
+            ms = raw // _TICKS_PER_MS[name]
+            return raw if ms >= 1000 * MIN_EPOCH_SECONDS else encode_time(ms)
         if name not in (DECIMAL, _VARIABLE_DECIMAL):
             return (date(1970, 1, 1) + timedelta(raw)).isoformat()
         digits, scale = (raw["value"], raw["scale"]) if name == _VARIABLE_DECIMAL else (raw, int(scale))
@@ -43,7 +58,23 @@ def decode(name: str, raw: Any, scale: Any) -> Any:
         return Invalid(raw)
 
 
-def without_schema(value: Any) -> Unpacked:
+def read_record(format: str, raw: bytes) -> Unpacked:
+    """Raises `Rejected`."""
+    if format == "json" and raw.startswith(FRAME_MARK):
+        raw = raw[FRAME_BYTES:]  # JSON is read without the registry's schema.
+    try:
+        value = unpack(raw, format)
+    except Rejected as error:
+        # The codec's own advice names `--format`, which here is the format of the output.
+        raise (not_in(format) if error.reason == "undecodable" else error) from None
+    return _without_schema(value)
+
+
+def not_in(format: str) -> Rejected:
+    return Rejected("undecodable", f"the value is not valid {format}; --from-format names its format")
+
+
+def _without_schema(value: Any) -> Unpacked:
     """Kafka Connect's JSON may wrap a record with its schema. Paths then work with `payload.` or without."""
     if not (
         type(value) is dict and len(value) == 2 and "schema" in value and type(value.get("payload")) is dict

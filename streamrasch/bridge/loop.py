@@ -9,13 +9,14 @@ import threading
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
 
-from streamrasch.bridge.route import Route
-from streamrasch.bridge.translating import Translated, Translator
+from streamrasch.bridge.debezium import MAX_TRANSACTION_ROWS
+from streamrasch.bridge.translating import Route, Translated, Translator
 from streamrasch.daemon.clock import Clock
 from streamrasch.daemon.status import Status
 from streamrasch.errors import StreamraschError
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Cluster, DeliveryFailed, Offsets, OffsetsLost, Topic, Unavailable
+from streamrasch.kafka.tailing import read_between
 from streamrasch.messages.codec import encode_reject
 from streamrasch.messages.sending import create_ratings_topic
 from streamrasch.records import question_topic
@@ -26,6 +27,8 @@ POLL_S = 0.1
 FIRST_BACKOFF_S, MAX_BACKOFF_S = 0.1, 5.0
 PATIENCE_S = 2.5  # after a longer wait for the broker the bridge is not ready, and gives up if told to stop
 MAX_DELIVERIES = 3  # from the same offset. A broker that is down uses up only one, as the next waits for it.
+REREAD_RECORDS = 256  # at first, before the offset from which a partition is read
+REREAD_MS = 1000  # how far the times of a database's changes may be out of order
 
 
 class _StartAgain(Exception):
@@ -37,7 +40,7 @@ class Bridge:
 
     def __init__(self, cluster: Cluster, route: Route, clock: Clock | None = None) -> None:
         self._cluster, self._route, self._clock = cluster, route, clock or Clock()
-        self._translator = Translator(route)
+        self._settings, self._translator = route.settings, Translator(route)
         self._topic: Topic | None = None
         self.status = Status(clock=self._clock, topic=route.from_topic, group=route.consumer_group)
         self._n_events, self._skipped = 0, Counter[str]()
@@ -70,13 +73,15 @@ class Bridge:
         self._topic = self._describe()
         self._created: set[str] = set()
         self._keep_timestamps: set[str] = set()
-        self._create(route.rejects)
+        self._create(route.settings.rejects)
         for question in () if route.mapping.question else self._translator.questions:
-            self._create(question_topic(route.topic, question))
+            self._create(question_topic(route.settings.topic, question))
         with ExitStack() as stack:
             self._source = stack.enter_context(closing(cluster.source(route.from_topic)))
             self._sink = stack.enter_context(closing(cluster.sink()))
-            membership = cluster.join(route.from_topic, route.consumer_group, route.session_timeout_s)
+            membership = cluster.join(
+                route.from_topic, route.consumer_group, route.settings.session_timeout_s
+            )
             self._membership = stack.enter_context(closing(membership))
             self._sent: Offsets = {}  # how far each of this member's partitions has been given to the sink
             self._began: Offsets = {}
@@ -111,6 +116,7 @@ class Bridge:
             return
         if partitions != self._sent.keys():
             self._assign(partitions)
+            return  # to look for a stop, which may have cut that short
         self._survey()
         try:
             records = self._source.poll(POLL_S, self._route.batch)
@@ -140,6 +146,10 @@ class Bridge:
         route = self._route
         starts = self._cluster.start_offsets(route.from_topic)
         known = starts | self._cluster.group_offsets(route.from_topic, route.consumer_group) | self._sent
+        ends = self._cluster.end_offsets(route.from_topic)
+        for partition in partitions - self._sent.keys():
+            if starts[partition] < known[partition] <= ends[partition]:
+                self._reread(partition, starts[partition], known[partition])
         self._sent = self._began = {partition: known[partition] for partition in partitions}
         self._source.assign(self._sent)
         self._next_survey = 0.0
@@ -150,9 +160,29 @@ class Bridge:
             self.status.group,
         )
 
+    def _reread(self, partition: int, first: int, offset: int) -> None:
+        """Show the translator what came just before `offset`, as far back as the last transaction. Nothing is sent.
+
+        What a delete means depends on the changes of its own time, so a restart must not forget those.
+        """
+        n_records, is_enough = REREAD_RECORDS, False
+        while not is_enough:
+            start, times = max(offset - n_records, first), []
+            try:
+                for records in read_between(self._source, {partition: start}, {partition: offset}):
+                    if self._stop.is_set():
+                        return
+                    self._tick()
+                    times += self._translate(records).change_times
+            except OffsetsLost:  # They expired just now.
+                return
+            is_past_it = not times or times[0] < times[-1] - REREAD_MS
+            is_enough = is_past_it or start == first or n_records >= MAX_TRANSACTION_ROWS
+            n_records *= 4
+
     def _skip_lost(self, error: OffsetsLost) -> None:
         self._follow_topic()
-        if not self._route.resume_from_earliest:
+        if not self._settings.resume_from_earliest:
             advice = "to go on with those that are left, give --resume-from-earliest"
             raise StreamraschError(f"{error}: unread records have expired, or it was made again; {advice}")
         log.warning("%s; going on from the earliest record", error)
@@ -188,7 +218,7 @@ class Bridge:
             if status.idle and not self._has_caught_up:
                 self._has_caught_up = True
                 log.info("caught up: %s", self._summary())
-        self._next_survey = self._clock.now() + self._route.survey_every_s
+        self._next_survey = self._clock.now() + self._settings.survey_every_s
 
     def _translate(self, records: Records) -> Translated:
         """While the schema registry is down, this waits in the group, since no other member would do better."""
@@ -205,7 +235,7 @@ class Bridge:
     def _create(self, topic: str) -> None:
         if topic in self._created:
             return
-        if topic == self._route.rejects:
+        if topic == self._settings.rejects:
             self._cluster.create_topic(topic, self._route.partitions, False)
         else:
             create_ratings_topic(self._cluster, topic, self._route.partitions)
@@ -231,9 +261,12 @@ class Bridge:
         self._skipped += translated.skipped
         if translated.rejects:
             messages = [
-                encode_reject(route.from_topic, *reject, route.format) for reject in translated.rejects
+                encode_reject(route.from_topic, *reject, route.settings.format)
+                for reject in translated.rejects
             ]
-            self._sink.send(route.rejects, [key for key, _ in messages], [value for _, value in messages])
+            self._sink.send(
+                route.settings.rejects, [key for key, _ in messages], [value for _, value in messages]
+            )
             self.status.count_rejects(translated.rejects)
 
     def _confirm(self) -> None:

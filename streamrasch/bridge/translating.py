@@ -2,22 +2,26 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.util import find_spec
 from itertools import islice
 from typing import Any, NamedTuple
 
-from streamrasch.bridge.debezium import ChangeReader, change_in
-from streamrasch.bridge.route import Route
-from streamrasch.bridge.unpacking import unpacker
-from streamrasch.errors import Rejected, quote
+from streamrasch.bridge.debezium import READ, ChangeReader, change_in
+from streamrasch.bridge.logical_types import Unpacked, read_record
+from streamrasch.errors import InputError, Rejected, quote
 from streamrasch.events import NO_TS, Event, Op, parse_event
 from streamrasch.ids import MAX_ID_BYTES
 from streamrasch.kafka.batch import Record, Records
-from streamrasch.messages.codec import packer
+from streamrasch.messages.codec import encode_time, packer
 from streamrasch.messages.decoding import MAX_FUTURE_MS
 from streamrasch.records import MAX_QUESTIONS, Mapping, Row, Skipped, question_topic
 from streamrasch.records.paths import paths_in
 from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 from streamrasch.timestamps import parse_time
 
 log = logging.getLogger(__name__)
@@ -26,6 +30,33 @@ _OTHER_OPS = [op.name.lower() for op in Op if op is not Op.RATE]
 _MAX_COPY_BYTES = 128 << 10  # half of what any ratings topic must accept
 _PATHS_SHOWN = 20
 _MAX_AHEAD_MS = 30 * 60_000  # By default a broker refuses a record whose timestamp is an hour ahead.
+
+
+@dataclass(frozen=True)
+class Route:
+    """What a bridge reads, and how. Most fields are the flag of that name."""
+
+    from_topic: str
+    settings: Settings = field(default_factory=Settings)  # of the job that it feeds
+    mapping: Mapping = field(default_factory=Mapping)
+    from_format: str = "json"
+    schema_registry: str | None = field(default=None, repr=False)  # It may hold a password.
+    partitions: int = 3
+    group: str | None = None
+    commit_every_s: float = 0.5
+    batch: int = 5000  # the most records that are translated at once
+
+    def __post_init__(self) -> None:
+        self.mapping.check()
+        if self.from_topic in (self.settings.topic, self.settings.rejects):
+            raise InputError(f"ingest would read its own output in {self.from_topic}; give another --topic")
+        if self.from_format == "avro" and not self.schema_registry:
+            raise InputError("--from-format avro needs --schema-registry URL")
+
+    @property
+    def consumer_group(self) -> str:
+        """By default it names both topics, so that bridges share the work only if they do the same job."""
+        return self.group or f"streamrasch-ingest.{self.from_topic}.{self.settings.topic}"
 
 
 class Parcel(NamedTuple):
@@ -42,6 +73,7 @@ class Translated(NamedTuple):
     rejects: list[tuple[Record, Rejected]]  # at most one for a record, though its other ratings are sent
     skipped: Counter[str]  # by cause
     untimed: set[str]  # the topics that get an event with no `ts`
+    change_times: list[int]  # when the database made each change, leaving out snapshots
 
 
 class _AnyAnswer(Scale):
@@ -61,12 +93,22 @@ def _check_sendable(label: object) -> None:
     raise Rejected("unknown_label", f"{quote(label)} cannot be an answer")
 
 
+def _unpacker(route: Route) -> Callable[[bytes], Unpacked]:
+    if route.from_format != "avro":
+        return partial(read_record, route.from_format)
+    if not find_spec("fastavro"):
+        raise InputError("--from-format avro needs fastavro: pip install 'streamrasch[avro]'")
+    from streamrasch.bridge.avro import AvroReader
+
+    return AvroReader(route.schema_registry or "").read
+
+
 class Translator:
     def __init__(self, route: Route) -> None:
-        self._route, self._mapping = route, route.mapping
-        self._unpack, self._pack = unpacker(route), packer(route.format)
-        self._scale = route.scales.get("") or _AnyAnswer("0..1")
-        self._scales = tuple(route.scales.values())
+        self._route, self._settings, self._mapping = route, route.settings, route.mapping
+        self._unpack, self._pack = _unpacker(route), packer(route.settings.format)
+        self._scale: Scale = route.settings.levels or _AnyAnswer("0..1")  # unless a question has its own
+        self._scales = tuple(route.settings.scales.values())
         self._topics: dict[str, str] = {}  # by question
         self._passes_through = route.mapping == Mapping()
         self._reads_events = not route.mapping.has_paths  # The records may be the product's own events.
@@ -77,16 +119,18 @@ class Translator:
 
     def translate(self, records: Records, now_ms: int) -> Translated:
         """Raises `Unavailable` while the schema registry is down."""
-        self._done = Translated([], [], Counter(), set())
+        self._done = Translated([], [], Counter(), set(), [])
         self._open: dict[str, Parcel] = {}  # by question
         self._now_ms, self._max_ts = now_ms, now_ms + MAX_FUTURE_MS
-        new_keys = records.new_keys()
+        new_keys, n_numeric = records.new_keys(), self._changes.untyped.n_numeric
         for index, record in enumerate(records):
             try:
                 self._take(record, new_keys.get(index))
             except Rejected as error:
                 # Keep a copy, because the error's traceback would keep the whole decoded value in memory.
                 self._done.rejects.append((record, Rejected(error.reason, error.detail)))
+        if self._changes.untyped.n_numeric > n_numeric:  # Earlier rows were read with that column as text.
+            return self.translate(records, now_ms)
         return self._done
 
     def _take(self, record: Record, new_key: bytes | None) -> None:
@@ -99,6 +143,8 @@ class Translator:
         value = unpacked.value
         if change := change_in(unpacked, record):
             self._expects_tombstones = True  # Debezium sends one after each delete.
+            if change.op != READ:
+                self._done.change_times.append(change.ts)
             self._send_all(*self._changes.votes(change, record, new_key), change.new)
         elif self._passes_through:
             self._pass_on(value, record, "")
@@ -141,29 +187,31 @@ class Translator:
             if not (len(answer) <= MAX_ID_BYTES and answer.isascii()):
                 _check_sendable(answer)
             if self._scales:
-                self._route.scales.get(question, self._scale).code(answer)
+                self._settings.question_levels.get(question, self._scale).code(answer)
             fields = {"item": item, "worker": worker, "label": answer}
         else:
             fields = {"op": "retract", "item": item, "worker": worker}
         if not (is_untimed and self._can_keep(ts)):
-            fields["ts"] = ts
+            fields["ts"] = encode_time(ts)
         self._add(question, item, self._pack(fields), default_ts, "ts" not in fields)
 
     def _pass_on(self, fields: Any, record: Record, question: str) -> None:
         """Send one of the product's own events on, with its key."""
         try:
-            event = parse_event(fields, self._route.scales.get(question, self._scale), NO_TS, self._max_ts)
+            event = parse_event(
+                fields, self._settings.question_levels.get(question, self._scale), NO_TS, self._max_ts
+            )
         except Rejected as fault:
             raise _explained([fault], fields) from None
         if event.op in (Op.RATE, Op.GOLD) and fields["label"] is not None:
             _check_sendable(str(fields["label"]).strip())
         sent_ts = max(record.timestamp, 0)
         if event.ts != NO_TS:
-            fields = fields | {"ts": event.ts}
+            fields = fields | {"ts": encode_time(event.ts)}
         elif not (
             self._can_keep(sent_ts) or event.op is Op.FORGET
         ):  # With a `ts`, a forget would erase less.
-            fields = fields | {"ts": sent_ts}
+            fields = fields | {"ts": encode_time(sent_ts)}
         self._add(
             question, event.item or event.worker, self._copy(fields, event), sent_ts, fields.get("ts") is None
         )
@@ -193,7 +241,7 @@ class Translator:
             "worker": event.worker,
             "label": None if label is None else str(label).strip(),
             "ts": fields.get("ts"),
-            "since": event.since,
+            "since": encode_time(event.since),
             "sample": event.sample.name.lower() if event.sample else None,
         }
         return self._pack(own)
@@ -204,7 +252,7 @@ class Translator:
                 raise Rejected(
                     "bad_question", f"there are more than {MAX_QUESTIONS} questions; check --question"
                 )
-            if (topic := question_topic(self._route.topic, question)) == self._route.from_topic:
+            if (topic := question_topic(self._settings.topic, question)) == self._route.from_topic:
                 raise Rejected("bad_question", f"the question {quote(question)} would go to --from-topic")
             self._topics[question] = topic
             if question:

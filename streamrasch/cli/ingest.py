@@ -61,20 +61,12 @@ def ingest(
     stop = stop_on_signals()  # before the imports, which take a while
 
     from streamrasch.bridge.loop import Bridge
-    from streamrasch.bridge.route import Route
+    from streamrasch.bridge.translating import Route
     from streamrasch.kafka.connect import connect
 
     # The Kafka client's threads need the GIL for every fetch and send, and by default wait 5 ms for it.
     sys.setswitchinterval(0.0005)
-    route = Route(
-        topic=settings.topic,
-        out_prefix=settings.out_prefix,
-        format=settings.format,
-        scales=settings.scales,
-        resume_from_earliest=settings.resume_from_earliest,
-        group=consumer_group,
-        **source,
-    )
+    route = Route(settings=settings, group=consumer_group, **source)
     with ExitStack() as stack:
         stack.enter_context(saying_when_compiling())
         bridge = Bridge(stack.enter_context(closing(connect(kafka))), route)

@@ -1,4 +1,4 @@
-"""Reading a topic from its start, for the `tail` command."""
+"""Reading a stretch of a topic, or following it from its start."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ import numpy as np
 
 from streamrasch.errors import StreamraschError
 from streamrasch.kafka.batch import Records
-from streamrasch.kafka.ports import STALL_S, Cluster, Offsets, OffsetsLost, Topic, Unavailable, retry
+from streamrasch.kafka.ports import STALL_S, Cluster, Offsets, OffsetsLost, Source, Topic, Unavailable, retry
 
 log = logging.getLogger(__name__)
 
@@ -28,19 +28,23 @@ def read_topic(cluster: Cluster, topic: str, follow: bool) -> Iterator[Records]:
 
 
 def _read_to_end(cluster: Cluster, topic: str) -> Iterator[Records]:
-    positions = retry(lambda: cluster.start_offsets(topic))
-    ends = retry(lambda: cluster.end_offsets(topic))
-    end_of = np.array([ends[partition] for partition in range(len(ends))])
+    starts, ends = retry(lambda: cluster.start_offsets(topic)), retry(lambda: cluster.end_offsets(topic))
     with closing(retry(lambda: cluster.source(topic))) as source:
-        source.assign(positions)
-        moved_at = time.monotonic()
-        while any(position < ends[partition] for partition, position in positions.items()):
-            records = source.poll(_POLL_S, _POLL_RECORDS)
-            yield records.take(records.offset < end_of[records.partition])
-            if source.positions() != positions:
-                positions, moved_at = source.positions(), time.monotonic()
-            elif time.monotonic() - moved_at > STALL_S:
-                raise Unavailable(f"Kafka has sent nothing of {topic} for {STALL_S:.0f} s")
+        yield from read_between(source, starts, ends)
+
+
+def read_between(source: Source, starts: Offsets, ends: Offsets) -> Iterator[Records]:
+    """It yields after each short poll, even with no records, so that the caller can stop."""
+    end_of = np.array([ends.get(partition, 0) for partition in range(max(starts) + 1)])
+    source.assign(starts)
+    positions, moved_at = starts, time.monotonic()
+    while any(position < ends[partition] for partition, position in positions.items()):
+        records = source.poll(_POLL_S, _POLL_RECORDS)
+        yield records.take(records.offset < end_of[records.partition])
+        if source.positions() != positions:
+            positions, moved_at = source.positions(), time.monotonic()
+        elif time.monotonic() - moved_at > STALL_S:
+            raise Unavailable(f"Kafka has sent nothing of the topic for {STALL_S:.0f} s")
 
 
 def _follow(cluster: Cluster, topic: str) -> Iterator[Records]:

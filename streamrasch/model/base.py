@@ -65,9 +65,7 @@ class Crowd(NamedTuple):
     """What is known of the workers as a whole."""
 
     means: np.ndarray  # [P]: the mean of each worker parameter
-    answers: (
-        np.ndarray
-    )  # [K]: how many votes give each level, each counted by `Model.information`
+    answers: np.ndarray  # [K]: how many votes give each level, each counted by `Model.information`
     coverage: float = 0.0  # the fraction of the items that a typical vote's worker has rated
     is_known: bool = False  # whether most votes come from workers who have given others
 

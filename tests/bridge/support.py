@@ -2,13 +2,14 @@
 
 import json
 import threading
+from base64 import b64encode
 from contextlib import contextmanager
 
-from streamrasch.bridge.route import Route
-from streamrasch.bridge.translating import Translator
+from streamrasch.bridge.translating import Route, Translator
 from streamrasch.kafka.batch import Records
 from streamrasch.messages.codec import unpack
 from streamrasch.records import Mapping
+from streamrasch.settings import Settings
 
 NOW = 1_700_000_000_000
 NESTED = Mapping(item="task.id", worker="by.email", label="result.score")
@@ -31,6 +32,11 @@ def change(op, before=None, after=None, ts=NOW - 500):
     return {"before": before, "after": after, "source": source, "op": op, "ts_ms": NOW - 1}
 
 
+def as_numeric(number):
+    """As Kafka Connect writes a NUMERIC with no fraction."""
+    return b64encode(number.to_bytes(number.bit_length() // 8 + 1, signed=True)).decode()
+
+
 def as_bytes(value):
     return value if value is None or isinstance(value, bytes) else json.dumps(value).encode()
 
@@ -39,6 +45,12 @@ def batch(values, key=None):
     if isinstance(values, Records):
         return values
     return Records.of([(0, offset, NOW, key, as_bytes(value)) for offset, value in enumerate(values)])
+
+
+def route_of(from_topic, topic="ratings", mapping=None, **changes):
+    """Each change goes to the route or to its settings, whichever has that field."""
+    own = {name: changes.pop(name) for name in changes.keys() & Route.__dataclass_fields__.keys()}
+    return Route(from_topic, Settings(topic=topic, **changes), mapping or Mapping(), **own)
 
 
 @contextmanager
@@ -57,12 +69,12 @@ class Result:
     """What these values become: `events` by topic, and the `reasons` and `details` of the rejects."""
 
     def __init__(self, values, mapping=NESTED, key=None, **settings):
-        route = Route("tool", mapping=mapping, **settings)
-        self.parcels, rejects, self.skipped, _ = Translator(route).translate(batch(values, key), NOW)
+        route = route_of("tool", mapping=mapping, **settings)
+        self.parcels, rejects, self.skipped, *_ = Translator(route).translate(batch(values, key), NOW)
         self.reasons, self.details = [e.reason for _, e in rejects], [e.detail for _, e in rejects]
         self.events = {}
         for parcel in self.parcels:
-            events = [unpack(value, route.format) for value in parcel.values]
+            events = [unpack(value, route.settings.format) for value in parcel.values]
             assert parcel.keys == [str(event.get("item") or event["worker"]).encode() for event in events]
             self.events.setdefault(parcel.topic, []).extend(events)
         self.ratings = self.events.get("ratings", [])

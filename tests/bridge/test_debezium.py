@@ -21,7 +21,8 @@ import pytest
 
 from streamrasch.kafka.batch import Records
 from streamrasch.records import Mapping
-from tests.bridge.support import NOW, Result, as_bytes, change, rating, retraction
+from streamrasch.timestamps import parse_time
+from tests.bridge.support import NOW, Result, as_bytes, as_numeric, change, rating, retraction
 
 RECORDED = [json.loads(line) for line in Path(__file__).with_name("debezium.jsonl").read_text().splitlines()]
 ROW = {"id": 1, "task": "a", "usr": "w", "score": 4, "at": 1_600_000_000_000_000}
@@ -89,6 +90,10 @@ class TestUpdates:
         changes = [change("u", old, ROW | {"score": score}) for score in (5, None)]
         assert Result(changes, MAPPING).ratings == [rating("a", "w", "5", AT), retraction("a", "w", AT)]
 
+    def test_one_that_where_now_leaves_out_retracts_if_the_key_is_the_vote(self):
+        changes = [change("u", None, ROW | {"kind": "y"})]
+        assert said(Result(changes, replace(MAPPING, where=("kind=x",)), key=VOTE_KEY)) == [("a", "w", None)]
+
     @pytest.mark.parametrize("topic", ["bare.whole", "flat.whole"])
     def test_one_to_null_retracts(self, topic):
         assert said(recorded(topic, [3])) == [("17", "ann", None)]
@@ -128,11 +133,27 @@ class TestDeletes:
         assert "REPLICA IDENTITY FULL" in result.details[0]
 
     def test_nor_do_they_pass_for_a_row_that_is_left_out(self):
-        assert recorded("bare.keyed", [-1], where=("score=4",)).reasons == ["incomplete_delete"]
+        assert said(recorded("bare.keyed", [-1], where=("score=4",))) == [("0", "3", None)]
+
+    @pytest.mark.parametrize("where", ["source.table=other", "task=1"])
+    def test_but_the_envelope_and_the_key_can_leave_it_out(self, where):
+        result = recorded("bare.keyed", [-1], where=("score=4", where))
+        assert not result.events and not result.reasons
+
+    def test_so_can_what_flattening_adds(self):
+        old = {"task": "a", "usr": "w", "score": 0, "__deleted": "true"}
+        changes = [old | {"__table": table} for table in ("other", "votes")]
+        result = Result(changes, replace(MAPPING, where=("__table=votes", "score=4")), key=VOTE_KEY)
+        assert said(result) == [("a", "w", None)] and not result.reasons
 
     @pytest.mark.parametrize(
         ("kind", "paths"),
-        [("x", {"where": ("kind=x",)}), (0, {"where": ("kind=0",)}), ("x", {"question": "kind"})],
+        [
+            ("x", {"where": ("kind=x",)}),
+            (0, {"where": ("kind=0",)}),
+            ("y", {"where": ("kind=x",)}),
+            ("x", {"question": "kind"}),
+        ],
     )
     def test_a_whole_row_whose_answer_is_zero_is_retracted(self, kind, paths):
         old = {"task": "a", "usr": "w", "score": 0, "kind": kind}
@@ -142,7 +163,6 @@ class TestDeletes:
     @pytest.mark.parametrize(
         ("kind", "paths", "key"),
         [
-            ("its default", {"where": ("kind=x",)}, VOTE_KEY),
             (0, {"question": "kind"}, VOTE_KEY),
             (0, {"where": ("kind=0",)}, b'{"task":"a","usr":"w","round":1}'),
         ],
@@ -151,6 +171,15 @@ class TestDeletes:
         old = {"task": "a", "usr": "w", "round": 0, "score": 0, "kind": kind}
         result = Result([change("d", old)], replace(MAPPING, **paths), key=key)
         assert result.reasons == ["incomplete_delete"] and not result.events
+
+    @pytest.mark.parametrize(("kind", "events"), [("x", [("a", "w", None)]), ("y", [])])
+    def test_mysqls_rows_are_always_whole(self, kind, events):
+        deleted = change("d", {"task": "a", "usr": "w", "round": 0, "score": 0, "kind": kind})
+        deleted["source"]["connector"] = "mysql"
+        result = Result(
+            [deleted], replace(MAPPING, where=("kind=x",)), key=b'{"task":"a","usr":"w","round":0}'
+        )
+        assert said(result) == events and not result.reasons
 
     def test_a_zero_is_an_id_in_the_key_or_in_a_whole_row(self):
         assert said(recorded("bare.keyed")) == [("0", "3", "4"), ("0", "3", None)]
@@ -232,3 +261,33 @@ class TestLogicalTypes:
     @pytest.mark.parametrize("text", ["anna", "VXNlcjoxMg==", "3q2+796tvu/erb7v3q2+7w=="])
     def test_but_other_text_is_not(self, text):
         assert said(Result([change("c", None, ROW | {"usr": text})], MAPPING)) == [("a", text, "4")]
+
+    @pytest.mark.parametrize("first", [40_000, 8_000_000, 10**12])
+    def test_numbers_of_three_or_six_bytes_are_known_by_their_column(self, first):
+        changes = [change("c", None, ROW | {"task": as_numeric(first + n)}) for n in range(64)]
+        result = Result(changes, MAPPING)
+        assert result.reasons == ["needs_schema"] * 64 and not result.events
+
+    @pytest.mark.parametrize(
+        "ids",
+        [
+            ["anna", "AnnB", "AJxA", "aB3xK9pQ", "doc/1234", "00001234", "VXNlcjox"],
+            ["a+b1", "anna", "bob"],
+        ],
+    )
+    def test_ids_that_could_be_base64_are_not(self, ids):
+        result = Result([change("c", None, ROW | {"task": each}) for each in ids], MAPPING)
+        assert said(result) == [(each, "w", "4") for each in ids]
+
+    @pytest.mark.parametrize("ms", [86_400_000, 10 * 86_400_000, 76_204_800_000, 1_675_123_200_000])
+    @pytest.mark.parametrize(
+        ("name", "ticks"),
+        [("Date", 1 / 86_400_000), ("Timestamp", 1), ("MicroTimestamp", 10**3), ("NanoTimestamp", 10**6)],
+    )
+    def test_a_time_of_any_year_reaches_the_daemon_as_it_is(self, name, ticks, ms):
+        fields = [{"field": "at", "name": f"io.debezium.time.{name}"}]
+        schema = {"fields": [{"field": side, "fields": fields} for side in ("before", "after")]}
+        row = ROW | {"at": round(ms * ticks)}
+        changes = [{"schema": schema, "payload": each} for each in (change("c", None, row), change("d", row))]
+        result = Result(changes, replace(MAPPING, time="at"))
+        assert [parse_time(event["ts"]) for event in result.ratings] == [ms, ms]

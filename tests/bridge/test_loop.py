@@ -8,12 +8,11 @@ import msgpack
 import pytest
 
 from streamrasch.bridge.loop import Bridge
-from streamrasch.bridge.route import Route
 from streamrasch.daemon.clock import Clock
 from streamrasch.errors import StreamraschError
 from streamrasch.kafka.memory import MemoryCluster
 from tests.bridge.registry import running_registry
-from tests.bridge.support import NESTED, NOW, as_bytes, nested, running
+from tests.bridge.support import NESTED, NOW, as_bytes, nested, route_of, running
 from tests.broker import until
 
 N = 120
@@ -50,7 +49,7 @@ def add(cluster, items, partition=None):
 
 def bridge_on(cluster, **changes):
     pace = {"commit_every_s": 0, "survey_every_s": 0, "batch": 10}
-    return Bridge(cluster, Route("tool", **{"mapping": NESTED, "group": "g"} | pace | changes), Hurried())
+    return Bridge(cluster, route_of("tool", **{"mapping": NESTED, "group": "g"} | pace | changes), Hurried())
 
 
 def run_until_idle(bridge):

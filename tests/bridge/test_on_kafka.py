@@ -14,12 +14,24 @@ import msgpack
 import pytest
 
 from streamrasch.bridge.loop import Bridge
-from streamrasch.bridge.route import Route
 from streamrasch.errors import StreamraschError
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.settings import CLIENTS
+from streamrasch.kafka.tailing import read_topic
+from streamrasch.labeler import Labeler
 from streamrasch.records import Mapping
-from tests.bridge.support import NESTED, NOW, as_bytes, change, nested, rating, retraction, running
+from tests.bridge.support import (
+    NESTED,
+    NOW,
+    as_bytes,
+    as_numeric,
+    change,
+    nested,
+    rating,
+    retraction,
+    route_of,
+    running,
+)
 from tests.broker import patiently, read, until
 from tests.daemon.conftest import compiled  # noqa: F401
 from tests.daemon.site import Site, terminate
@@ -28,8 +40,11 @@ from tests.support import COMMAND, ROOT
 
 # The command line, but the group waits for a killed member for one second in place of ten.
 IMPATIENT = """
-import functools, streamrasch.bridge.route as route, streamrasch.cli as cli
-route.Route = functools.partial(route.Route, session_timeout_s=1)
+import dataclasses, streamrasch.bridge.loop as loop, streamrasch.cli as cli
+def impatient(cluster, route, Bridge=loop.Bridge):
+    settings = dataclasses.replace(route.settings, session_timeout_s=1)
+    return Bridge(cluster, dataclasses.replace(route, settings=settings))
+loop.Bridge = impatient
 cli.main()
 """
 
@@ -116,7 +131,7 @@ def test_a_topic_is_copied_keyed_by_item_with_the_times_that_order_it(broker):
         with closing(patiently(cluster.sink)) as sink:
             sink.send(old, [None] * 3, list(map(msgpack.packb, events)), NOW)
             assert sink.flush(30)
-        bridge = Bridge(cluster, Route(old, new, from_format="msgpack"))
+        bridge = Bridge(cluster, route_of(old, new, from_format="msgpack"))
         with closing(patiently(cluster.source, new)) as source, running(bridge):
             source.assign({0: 0})
             copies = read(source, 3)
@@ -168,7 +183,7 @@ def test_the_right_votes_stand_on_the_posterior_topic_even_if_all_is_read_twice(
         for client in CLIENTS:
             with closing(connect(broker.settings(client))) as cluster:
                 for source, mapping in mappings.items():
-                    route = Route(source, site.topic, mapping, group=source + client, survey_every_s=0.1)
+                    route = route_of(source, site.topic, mapping, group=source + client, survey_every_s=0.1)
                     with running(Bridge(cluster, route)) as status:
                         until(lambda: status.idle, 60)
                     assert not status.rejects
@@ -187,6 +202,60 @@ def test_the_right_votes_stand_on_the_posterior_topic_even_if_all_is_read_twice(
             with suppress(AssertionError):  # The assertion below says what is wrong.
                 until(lambda: not wrong(), 10)
             assert wrong() == {}
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.slow
+def test_changes_mean_the_same_after_a_restart(broker, client):
+    table, out, at = broker.topic(2), broker.topic(), NOW - 500
+    rows = [{"id": n, "item": f"i{n}", "worker": "w", "label": 4} for n in range(3000)]
+    older, written = rows[:1000], rows[1000:]
+    by_key = {"item": "keyed", "worker": "w"}
+
+    def send_and_ingest(changes):
+        keys, values = ([as_bytes(part) for part in column] for column in zip(*changes, strict=True))
+        sink.send(table, keys, values)
+        assert sink.flush(30)
+        route = route_of(table, out, Mapping(where=("kind!=y",)), survey_every_s=0.1)
+        with running(Bridge(cluster, route)) as status:
+            until(lambda: status.idle, 60)
+        assert status.records == len(changes) and not status.rejects
+
+    with closing(connect(broker.settings(client))) as cluster, closing(patiently(cluster.sink)) as sink:
+        # One transaction writes some rows and deletes all. Another row takes over each older row's vote.
+        send_and_ingest(
+            [({"id": row["id"]}, change("c", None, row, at - 5000)) for row in older]
+            + [(by_key, change("c", None, by_key | {"label": 0, "kind": "x"}, at - 5000))]
+            + [({"id": row["id"]}, change("c", None, row, at)) for row in written]
+            + [({"id": -1 - row["id"]}, change("c", None, row | {"id": -1 - row["id"]}, at)) for row in older]
+        )
+        send_and_ingest(
+            [({"id": row["id"]}, change("d", row, None, at)) for row in rows]
+            + [(by_key, change("d", by_key | {"label": 0, "kind": "y"}, None, at))]  # its default
+        )
+        labeler = Labeler("0..4")
+        for records in read_topic(cluster, out, follow=False):
+            for event in (msgpack.unpackb(record.value) for record in records):
+                if "label" in event:
+                    labeler.add(event["item"], "w", event["label"], ts=event["ts"])
+                else:
+                    labeler.retract(event["item"], "w", ts=event["ts"])
+    standing = [
+        item for item in ("keyed", *(row["item"] for row in rows)) if labeler.posterior(item).n_ratings
+    ]
+    assert standing == [row["item"] for row in older]
+
+
+def test_with_no_schema_a_numeric_column_is_still_known_after_a_restart(broker):
+    table, out = broker.topic(), broker.topic()
+    rows = [{"item": as_numeric(40_000 + n), "worker": "anna", "label": 4} for n in range(65)]
+    with closing(connect(broker.settings())) as cluster:
+        for part in (rows[:-1], rows[-1:]):
+            fill(broker, table, [change("c", None, row) for row in part], 1)
+            with running(Bridge(cluster, route_of(table, out, survey_every_s=0.1))) as status:
+                until(lambda: status.idle)
+            assert status.rejects == {"needs_schema": len(part)}
+        assert patiently(cluster.end_offsets, out) == {0: 0}
 
 
 @pytest.mark.slow
@@ -211,7 +280,7 @@ def test_a_delivery_that_fails_for_good_stops_it_and_loses_nothing(broker, clien
     with closing(connect(broker.settings(client))) as cluster:
         assert sum(patiently(cluster.end_offsets, out).values()) <= 3000
         broker.configure(rejects, max_message_bytes=10_000)
-        with running(Bridge(cluster, Route(source, out, survey_every_s=0.1))) as status:
+        with running(Bridge(cluster, route_of(source, out, survey_every_s=0.1))) as status:
             until(lambda: status.idle)
     assert status.records == 1001
 
@@ -221,13 +290,13 @@ def test_untimed_events_are_not_sent_to_a_topic_that_would_date_them_anew(broker
     fill(broker, source, [rating("a", "w", 4)], 1)
     with closing(connect(broker.settings())) as cluster:
         with pytest.raises(StreamraschError, match="CreateTime"):
-            Bridge(cluster, Route(source, out)).run(threading.Event())
+            Bridge(cluster, route_of(source, out)).run(threading.Event())
         assert patiently(cluster.end_offsets, out) == {0: 0}
 
 
 def test_bridges_on_either_client_share_a_group(broker):
     source, out = broker.topic(4), broker.topic()
-    route = Route(source, out, NESTED, survey_every_s=0.1)
+    route = route_of(source, out, NESTED, survey_every_s=0.1)
     with ExitStack() as stack:
         clusters = [stack.enter_context(closing(connect(broker.settings(client)))) for client in CLIENTS]
         bridges = [Bridge(cluster, route) for cluster in clusters]
@@ -244,7 +313,7 @@ def test_bridges_on_either_client_share_a_group(broker):
 
 def test_a_topic_that_is_made_again_is_read_from_its_start(broker):
     source, out = broker.topic(), broker.topic()
-    route = Route(source, out, NESTED, survey_every_s=0.1)
+    route = route_of(source, out, NESTED, survey_every_s=0.1)
     fill(broker, source, [nested("old", "w", 4)] * 2, 1)
     with closing(connect(broker.settings())) as cluster, running(Bridge(cluster, route)) as status:
         until(lambda: status.idle)

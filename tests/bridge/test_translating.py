@@ -64,7 +64,7 @@ def test_levels_are_judged_only_where_they_are_given():
     values = [nested("a", "w", score, q=q) for q in "xy" for score in (4, "low")]
     mapping = replace(NESTED, question="q")
     assert not Result(values, mapping).reasons
-    result = Result(values, mapping, scales={"": Scale("1..5"), "y": Scale("low,high")})
+    result = Result(values, mapping, levels=Scale("1..5"), question_levels={"y": Scale("low,high")})
     assert result.events == {"ratings.x": [rating("a", "w", "4")], "ratings.y": [rating("a", "w", "low")]}
     assert result.reasons == ["unknown_label"] * 2
 
@@ -98,7 +98,7 @@ def test_an_answer_that_no_topic_could_take_is_rejected():
 @pytest.mark.parametrize("mapping", [Mapping(), Mapping(time="at")])
 @pytest.mark.parametrize("answer", ["4 - good \ud83d", "4." + "0" * 900_000], ids=["surrogate", "long"])
 def test_it_is_rejected_even_if_the_scale_finds_a_level_in_it(mapping, answer):
-    result = Result([rating("a", "w", answer)], mapping, scales={"": Scale("1..5")})
+    result = Result([rating("a", "w", answer)], mapping, levels=Scale("1..5"))
     assert result.reasons == ["unknown_label"] and not result.events
 
 
