@@ -187,7 +187,7 @@ class Translator:
             if not (len(answer) <= MAX_ID_BYTES and answer.isascii()):
                 _check_sendable(answer)
             if self._scales:
-                self._settings.question_levels.get(question, self._scale).code(answer)
+                self._scale_of(question).code(answer)
             fields = {"item": item, "worker": worker, "label": answer}
         else:
             fields = {"op": "retract", "item": item, "worker": worker}
@@ -198,9 +198,7 @@ class Translator:
     def _pass_on(self, fields: Any, record: Record, question: str) -> None:
         """Send one of the product's own events on, with its key."""
         try:
-            event = parse_event(
-                fields, self._settings.question_levels.get(question, self._scale), NO_TS, self._max_ts
-            )
+            event = parse_event(fields, self._scale_of(question), NO_TS, self._max_ts)
         except Rejected as fault:
             raise _explained([fault], fields) from None
         if event.op in (Op.RATE, Op.GOLD) and fields["label"] is not None:
@@ -215,6 +213,9 @@ class Translator:
         self._add(
             question, event.item or event.worker, self._copy(fields, event), sent_ts, fields.get("ts") is None
         )
+
+    def _scale_of(self, question: str) -> Scale:
+        return self._settings.question_levels.get(question) or self._scale
 
     def _can_keep(self, sent_ts: int) -> bool:
         """Whether a new record can have this timestamp. If it cannot, an untimed event takes it as its `ts`."""
