@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from streamrasch import defaults
 from streamrasch.errors import InputError, quote
 from streamrasch.events import Events
 from streamrasch.records import MAX_QUESTIONS, question_topic
 from streamrasch.scale import Scale
 
+LEASE_S = 600  # how long an item is held for the worker to whom it was handed, by default
 TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")  # the names that Kafka allows
 #: With several questions, each one's state is in a subfolder: this, and then its name.
 QUESTION_FOLDER = "question-"
@@ -26,12 +26,12 @@ class Settings:
         None  # of every question that has none of its own; files may leave it to be inferred
     )
     state: Path | None = None
-    topic: str = defaults.TOPIC
+    topic: str = "ratings"
     out_prefix: str | None = None  # the topic's name, unless given
-    format: str = defaults.FORMAT
-    model: str = defaults.MODEL
-    target: float = defaults.TARGET  # the confidence at which an item is done
-    max_ratings: int = defaults.MAX_RATINGS  # the votes after which an unsure item needs an expert
+    format: str = "msgpack"
+    model: str = "robust"
+    target: float = 0.9  # the confidence at which an item is done
+    max_ratings: int = 10  # the votes after which an unsure item needs an expert
     #: From the config file's `[questions.NAME]` sections.
     question_levels: Mapping[str, Scale | None] = field(default_factory=dict)
     #: Which of several questions these settings are for.

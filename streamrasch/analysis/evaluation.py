@@ -77,13 +77,8 @@ def compare(
     return methods, unscored
 
 
-def plot_calibration(methods: Mapping[str, Scored], file: BinaryIO, form: str) -> None:
-    """Accuracy against confidence; a marker's area shows how many items lie in its bin."""
-    plot_calibrations({"": methods}, file, form)
-
-
 def plot_calibrations(questions: Mapping[str, Mapping[str, Scored]], file: BinaryIO, form: str) -> None:
-    """The same, with a panel for each question."""
+    """Accuracy against confidence, in a panel for each question. A marker's area shows the items in its bin."""
     from matplotlib.figure import Figure
 
     n_columns = ceil(sqrt(len(questions)))

@@ -82,10 +82,7 @@ def _source(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @click.argument("files", nargs=-1, type=reading.FILE, metavar="[FILE...]")
     @options.setting(
-        "--state",
-        type=options.FOLDER,
-        metavar="DIR",
-        help="Read this state folder in place of files. Nothing is written there.",
+        "--state", required=False, help="Read this state folder in place of files. Nothing is written there."
     )
     @reading.gold_files
     @options.levels

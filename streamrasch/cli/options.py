@@ -8,7 +8,8 @@ import functools
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -17,84 +18,17 @@ import click
 from streamrasch.cli import logs
 from streamrasch.errors import InputError, quote
 from streamrasch.kafka.settings import CLIENTS, SECURITY_KEYS, KafkaSettings
+from streamrasch.records import Mapping
 from streamrasch.scale import Scale
-from streamrasch.settings import Settings
+from streamrasch.settings import LEASE_S, Settings
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-#: The keys of a config file. One file serves every command, and each takes the settings that it has.
-SETTINGS = (
-    "bootstrap_servers",
-    "checkpoint_every",
-    "client",
-    "dont_know",
-    "format",
-    "from_format",
-    "from_topic",
-    "group",
-    "horizon",
-    "http",
-    "http_token",
-    "http_write",
-    "item",
-    "item_url",
-    "label",
-    "lease",
-    "levels",
-    "log_format",
-    "log_level",
-    "max_ratings",
-    "missing",
-    "model",
-    "out_prefix",
-    "pattern",
-    "question",
-    "schema_registry",
-    "state",
-    "target",
-    "time",
-    "topic",
-    "where",
-    "worker",
-)
 MAX_CONFIG_BYTES = 1 << 20
 
 _JOINED = ("bootstrap_servers", "item", "label", "worker")  # Their flags take a list with commas between.
-_REPEATED = ("dont_know", "missing", "where")
-_LISTS = (*_JOINED, *_REPEATED, "levels")
-#: The fields of `Settings` that take the value of the option of that name as it is.
-_AS_GIVEN = (
-    "state",
-    "topic",
-    "out_prefix",
-    "model",
-    "target",
-    "max_ratings",
-    "workers_from",
-    "resume_from_earliest",
-)
 _QUESTIONS = "streamrasch.questions"  # where each question's own levels wait in click's context
 _SECURITY = "streamrasch.security"  # where the file's section waits in click's context
-
-
-class _Setting(click.Option):
-    """An option that the environment and the config file may set too."""
-
-    key: str
-
-    def __init__(self, declarations: list[str], **attributes: Any) -> None:
-        self.key = declarations[0].removeprefix("--").replace("-", "_")
-        assert self.key in SETTINGS, f"{self.key} is missing from SETTINGS"
-        super().__init__(declarations, envvar=f"STREAMRASCH_{self.key.upper()}", **attributes)
-
-
-def setting(*declarations: str, **attributes: Any) -> Decorator:
-    """Like `click.option`, for a flag whose name is in SETTINGS."""
-    return click.option(*declarations, cls=_Setting, **{"show_default": True} | attributes)
-
-
-def _together(*decorators: Decorator) -> Decorator:
-    return lambda command: functools.reduce(lambda inner, outer: outer(inner), reversed(decorators), command)
 
 
 class _Words(click.ParamType):
@@ -144,10 +78,106 @@ class _Probability(click.FloatRange):
         return number
 
 
-DURATION = _Duration()
-WORDS = _Words()
 PATH = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def _flag(help: str, metavar: str | None = None, **attributes: Any) -> dict[str, Any]:
+    return {"help": help, "metavar": metavar, "show_default": True} | attributes
+
+
+def _choice(help: str, choices: Sequence[str], default: str) -> dict[str, Any]:
+    return _flag(help, type=click.Choice(choices, case_sensitive=False), default=default)
+
+
+def _repeatable(help: str, metavar: str) -> dict[str, Any]:
+    return _flag(f"{help} Repeatable.", metavar, type=_Words(), multiple=True)
+
+
+_MAPPING = {  # the fields of `Mapping`, which say where a record's ratings are
+    "item": _flag("The item's column, or a path such as task.id; a,b joins several.", "PATH"),
+    "worker": _flag(
+        "The worker's column or path; `none` if raters have no names, `@file` if each has a file.", "PATH"
+    ),
+    "label": _flag("The answer's column, path or question; a,b are several questions.", "PATH"),
+    "time": _flag("The time's column or path; `none` takes the rows in order.", "PATH"),
+    "question": _flag("What says which question a record answers.", "PATH"),
+    "where": _repeatable("Take only these records; also !=.", "PATH=VALUE"),
+    "missing": _repeatable("An answer that means no answer.", "CODE"),
+    "pattern": _flag("The answer is the first group of the last match in the text.", "REGEX"),
+}
+#: Every flag that a variable or the config file may set too. One file serves all commands, and each takes the keys
+#: that it has a flag for.
+SETTINGS = _MAPPING | {
+    "levels": _flag("Names, lowest first (child,teen,adult), or a range (1..5).", type=_Words()),
+    "dont_know": _repeatable("An answer off the scale, beside dont_know and its everyday spellings.", "WORD"),
+    "model": _choice(
+        "robust and ordinal give each item a level; rasch gives it a score.",
+        ("robust", "ordinal", "rasch"),
+        Settings.model,
+    ),
+    "target": _flag(
+        "The confidence at which an item is done.",
+        "P",
+        type=_Probability(0, 1, min_open=True),
+        default=Settings.target,
+    ),
+    "max_ratings": _flag(
+        "The votes after which an unsure item needs an expert.",
+        "N",
+        type=click.IntRange(1, 2**31 - 1),
+        default=Settings.max_ratings,
+    ),
+    "state": _flag("The folder of checkpoints.", "DIR", type=FOLDER, required=True),
+    "bootstrap_servers": _flag("The brokers.", "HOST:PORT,...", default="localhost:9092"),
+    "client": _choice("The Kafka client.", CLIENTS, CLIENTS[0]),
+    "topic": _flag("The ratings topic.", default=Settings.topic),
+    "out_prefix": _flag(
+        "The output topics are P.posteriors, P.workers and P.rejects.  [default: the topic's name]", "P"
+    ),
+    "format": _choice("The encoding of messages.", ("msgpack", "json"), Settings.format),
+    "from_topic": _flag("The tool's own topic.", "T", required=True),
+    "from_format": _choice("The encoding of its records.", ("json", "msgpack", "avro"), "json"),
+    "schema_registry": _flag("The registry of Avro schemas, for records in Confluent's framing.", "URL"),
+    "horizon": _flag("Freeze items with no event for this long, in event time.", type=_Duration()),
+    "group": _flag("Share the topic's partitions with other daemons.", "NAME"),
+    "checkpoint_every": _flag(
+        "The time between checkpoints while ratings come. A large state is saved less often.",
+        type=_Duration(),
+        default=f"{Settings.checkpoint_every_s:g}s",
+    ),
+    "http": _flag(
+        "Serve the page, the JSON routes, /metrics, /healthz and /readyz. A port alone is on loopback.",
+        type=_Address(),
+    ),
+    "http_token": _flag(
+        "Ask for this token on the JSON routes and /metrics. Off loopback, the JSON routes need one.", "TOKEN"
+    ),
+    "http_write": _flag("Let the page and POST /api/events send events. It needs a token.", is_flag=True),
+    "item_url": _flag("Where an item can be seen, with {item} for its id.", "TEMPLATE"),
+    "lease": _flag(
+        "How long /api/assign holds an item for a worker.", type=_Duration(), default=f"{LEASE_S // 60}m"
+    ),
+    "log_format": _choice("Style of logs.", logs.FORMATS, "text"),
+    "log_level": _choice("The least to log.", logs.LEVELS, "info"),
+}
+
+
+def setting(*flags: str, **changes: Any) -> Decorator:
+    """Decorator that adds these flags from SETTINGS, with any changes that one command needs."""
+
+    def add(command: Callable[..., Any]) -> Callable[..., Any]:
+        for flag in reversed(flags):
+            key = flag.removeprefix("--").replace("-", "_")
+            command = click.option(flag, envvar=f"STREAMRASCH_{key.upper()}", **SETTINGS[key] | changes)(
+                command
+            )
+        return command
+
+    return add
+
+
+# The config file
 
 
 def _refuse_unknown(keys: Iterable[str], known: Iterable[str], where: str) -> None:
@@ -160,12 +190,14 @@ def _refuse_unknown(keys: Iterable[str], known: Iterable[str], where: str) -> No
 
 def _as_typed(key: str, value: Any, path: Path) -> str | list[str]:
     """A file's value as it would be typed, so that it meets the same checks as a flag's."""
-    if isinstance(value, list) and key in _LISTS and not any(isinstance(x, list | dict) for x in value):
+    is_repeatable = SETTINGS.get(key, {}).get("multiple")
+    takes_list = is_repeatable or key in (*_JOINED, "levels")
+    if isinstance(value, list) and takes_list and not any(isinstance(x, list | dict) for x in value):
         return ",".join(map(str, value)) if key in _JOINED else list(map(str, value))
     if isinstance(value, list | dict):
         raise InputError(f"{key} in {path} cannot be {quote(value)}")
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    return [text] if key in _REPEATED else text
+    return [text] if is_repeatable else text
 
 
 def _levels_by_question(sections: Any, path: Path) -> dict[str, str | list[str] | None]:
@@ -203,8 +235,11 @@ def _read_config(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, 
 def _load_config(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
     if path:
         settings, ctx.meta[_SECURITY], ctx.meta[_QUESTIONS] = _read_config(path)
-        offered = [param for param in ctx.command.params if isinstance(param, _Setting)]
-        ctx.default_map = {str(param.name): settings[param.key] for param in offered if param.key in settings}
+        offered = {param.name for param in ctx.command.params if param.envvar}  # a plain flag has no variable
+        ctx.default_map = {key: value for key, value in settings.items() if key in offered}
+
+
+# Options that several commands have
 
 
 def common(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -219,8 +254,7 @@ def common(command: Callable[..., Any]) -> Callable[..., Any]:
         callback=_load_config,
         help="Settings in TOML. Flags and STREAMRASCH_* variables beat it.",
     )
-    @setting("--log-format", type=click.Choice(logs.FORMATS, False), default="text", help="Style of logs.")
-    @setting("--log-level", type=click.Choice(logs.LEVELS, False), default="info", help="The least to log.")
+    @setting("--log-format", "--log-level")
     @functools.wraps(command)
     def with_logs(log_format: str, log_level: str, **arguments: Any) -> Any:
         logs.configure(log_format, log_level)
@@ -236,7 +270,6 @@ def as_settings(command: Callable[..., Any]) -> Callable[..., Any]:
     def with_settings(
         levels: str | list[str] | None = None,
         dont_know: tuple[str, ...] = (),
-        message_format: str = Settings.format,
         horizon: int | None = None,
         checkpoint_every: float = 1000 * Settings.checkpoint_every_s,
         group: str | None = None,
@@ -245,15 +278,16 @@ def as_settings(command: Callable[..., Any]) -> Callable[..., Any]:
         def scale(names: str | list[str] | None) -> Scale | None:
             return None if names is None else Scale(names, dont_know)
 
+        # The flag `gold` names files, which the command reads.
+        as_given = ({field.name for field in fields(Settings)} - {"gold"}) & arguments.keys()
         sections = click.get_current_context().meta.get(_QUESTIONS, {})
         settings = Settings(
             scale(levels),
             question_levels={question: scale(names) for question, names in sections.items()},
-            format=message_format,
             horizon_ms=horizon,
             checkpoint_every_s=checkpoint_every / 1000,
             group=group or None,
-            **{name: arguments.pop(name) for name in _AS_GIVEN if name in arguments},
+            **{name: arguments.pop(name) for name in as_given},
         )
         return command(settings=settings, **arguments)
 
@@ -263,9 +297,7 @@ def as_settings(command: Callable[..., Any]) -> Callable[..., Any]:
 def kafka(command: Callable[..., Any]) -> Callable[..., Any]:
     """Passes `kafka`, a KafkaSettings, and `topic`."""
 
-    @setting("--bootstrap-servers", default="localhost:9092", metavar="HOST:PORT,...", help="The brokers.")
-    @setting("--topic", default=Settings.topic, help="The ratings topic.")
-    @setting("--client", type=click.Choice(CLIENTS, False), default=CLIENTS[0], help="The Kafka client.")
+    @setting("--bootstrap-servers", "--topic", "--client")
     @functools.wraps(command)
     def with_kafka(bootstrap_servers: str, client: str, **arguments: Any) -> Any:
         security = dict(click.get_current_context().meta.get(_SECURITY, {}))
@@ -277,59 +309,38 @@ def kafka(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_kafka
 
 
-levels = _together(
-    setting("--levels", type=WORDS, help="Names, lowest first (child,teen,adult), or a range (1..5)."),
-    setting(
-        "--dont-know",
-        type=WORDS,
-        multiple=True,
-        metavar="WORD",
-        help="An answer off the scale, beside dont_know and its everyday spellings. Repeatable.",
-    ),
-)
+def mapping(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Passes the flags that say where a record's ratings are as one `mapping`."""
 
-model = _together(
-    setting(
-        "--model",
-        type=click.Choice(("robust", "ordinal", "rasch"), False),
-        default=Settings.model,
-        help="robust and ordinal give each item a level; rasch gives it a score.",
-    ),
-    setting(
-        "--target",
-        type=_Probability(0, 1, min_open=True),
-        default=Settings.target,
-        metavar="P",
-        help="The confidence at which an item is done.",
-    ),
-    setting(
-        "--max-ratings",
-        type=click.IntRange(1, 2**31 - 1),
-        default=Settings.max_ratings,
-        metavar="N",
-        help="The votes after which an unsure item needs an expert.",
-    ),
-)
+    @setting(*(f"--{name}" for name in _MAPPING))
+    @functools.wraps(command)
+    def with_mapping(**arguments: Any) -> Any:
+        given = Mapping(**{name: arguments.pop(name) for name in _MAPPING})
+        return command(mapping=given, **arguments)
 
-state = setting("--state", type=FOLDER, required=True, metavar="DIR", help="The folder of checkpoints.")
+    return with_mapping
+
+
+levels = setting("--levels", "--dont-know")
+model = setting("--model", "--target", "--max-ratings")
+state = setting("--state")
+http = setting("--http", "--http-token")
+http_write = setting("--http-write")
+message_format = setting("--format")
+#: `replay` declares a plain flag instead, so that a live daemon's config file cannot aim it at the live topics.
+out_prefix = setting("--out-prefix")
+
+
+def outputs(command: Callable[..., Any]) -> Callable[..., Any]:
+    command = click.option("--workers-out", type=PATH, help="Write the worker report here.")(command)
+    return click.option("--out", type=PATH, help="Write the labels here.")(command)
+
 
 workers_from = click.option(
     "--workers-from",
     type=FOLDER,
     metavar="DIR",
     help="Start a new job from what the state in DIR knows of its workers, with none of its items.",
-)
-
-outputs = _together(
-    click.option("--out", type=PATH, help="Write the labels here."),
-    click.option("--workers-out", type=PATH, help="Write the worker report here."),
-)
-
-#: `replay` declares a plain flag instead, so that a live daemon's config file cannot aim it at the live topics.
-out_prefix = setting(
-    "--out-prefix",
-    metavar="P",
-    help="The output topics are P.posteriors, P.workers and P.rejects.  [default: the topic's name]",
 )
 
 partitions = click.option(
@@ -339,30 +350,4 @@ partitions = click.option(
     show_default=True,
     metavar="N",
     help="How many partitions a topic gets, if it has to be created.",
-)
-
-message_format = setting(
-    "--format",
-    "message_format",
-    type=click.Choice(("msgpack", "json"), False),
-    default=Settings.format,
-    help="The encoding of messages.",
-)
-
-http_write = setting(
-    "--http-write", is_flag=True, help="Let the page and POST /api/events send events. It needs a token."
-)
-
-#: Passes `http`, a (host, port) pair or None, and `http_token`.
-http = _together(
-    setting(
-        "--http",
-        type=_Address(),
-        help="Serve the page, the JSON routes, /metrics, /healthz and /readyz. A port alone is on loopback.",
-    ),
-    setting(
-        "--http-token",
-        metavar="TOKEN",
-        help="Ask for this token on the JSON routes and /metrics. Off loopback, the JSON routes need one.",
-    ),
 )

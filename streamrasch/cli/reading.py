@@ -26,20 +26,6 @@ STDOUT = Path("-")
 #: A file to read. click does not check it, so that the reader can report a missing file like any other fault.
 FILE = click.Path(allow_dash=True, readable=False)
 
-_REPEATED = {"type": options.WORDS, "multiple": True}
-_MAPPING_FLAGS: dict[str, dict[str, Any]] = {
-    "item": {"metavar": "PATH", "help": "The item's column, or a path such as task.id; a,b joins several."},
-    "worker": {
-        "metavar": "PATH",
-        "help": "The worker's column or path; `none` if raters have no names, `@file` if each has a file.",
-    },
-    "label": {"metavar": "PATH", "help": "The answer's column, path or question; a,b are several questions."},
-    "time": {"metavar": "PATH", "help": "The time's column or path; `none` takes the rows in order."},
-    "question": {"metavar": "PATH", "help": "What says which question a record answers."},
-    "where": _REPEATED | {"metavar": "PATH=VALUE", "help": "Take only these records; also !=. Repeatable."},
-    "missing": _REPEATED | {"metavar": "CODE", "help": "An answer that means no answer. Repeatable."},
-    "pattern": {"metavar": "REGEX", "help": "The answer is the first group of the last match in the text."},
-}
 _FILE_FLAGS: dict[str, dict[str, Any]] = {
     "wide": {
         "type": click.Choice(WIDE, False),
@@ -52,24 +38,11 @@ _FILE_FLAGS: dict[str, dict[str, Any]] = {
 }
 
 
-def mapping(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Decorator that adds the flags that say where a record's ratings are, and passes them as one `mapping`.
-
-    They are settings, so variables and the config file may give them too.
-    """
-
-    @functools.wraps(command)
-    def with_mapping(**arguments: Any) -> Any:
-        given = records.Mapping(**{name: arguments.pop(name) for name in _MAPPING_FLAGS})
-        return command(mapping=given, **arguments)
-
-    for name, attributes in reversed(_MAPPING_FLAGS.items()):
-        options.setting(f"--{name}", **attributes)(with_mapping)
-    return with_mapping
+mapping = options.mapping
 
 
 def read_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Decorator that adds those flags and the ones for files, and passes them as one `read_options`.
+    """Decorator that adds the mapping's flags and the ones for files, and passes them as one `read_options`.
 
     If the command has `--dont-know`, its words are copied into the options, and also reach its settings.
     """
@@ -82,7 +55,7 @@ def read_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     for name, attributes in reversed(_FILE_FLAGS.items()):
         click.option(f"--{name}", **attributes)(with_options)
-    return mapping(with_options)
+    return options.mapping(with_options)
 
 
 #: Decorator that adds `--gold`. The command gets `gold`, a tuple of paths: each round of `review` leaves a file.

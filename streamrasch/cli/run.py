@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamrasch import defaults
 from streamrasch.cli import logs, options
 from streamrasch.errors import InputError
 from streamrasch.kafka.settings import KafkaSettings
@@ -42,16 +41,7 @@ gold_option = click.option(
 @options.model
 @gold_option
 @options.workers_from
-@options.setting(
-    "--horizon", type=options.DURATION, help="Freeze items with no event for this long, in event time."
-)
-@options.setting("--group", metavar="NAME", help="Share the topic's partitions with other daemons.")
-@options.setting(
-    "--checkpoint-every",
-    type=options.DURATION,
-    default=f"{Settings.checkpoint_every_s:g}s",
-    help="The time between checkpoints while ratings come. A large state is saved less often.",
-)
+@options.setting("--horizon", "--group", "--checkpoint-every")
 @click.option(
     "--resume-from-earliest",
     is_flag=True,
@@ -60,13 +50,7 @@ gold_option = click.option(
 )
 @options.http
 @options.http_write
-@options.setting("--item-url", metavar="TEMPLATE", help="Where an item can be seen, with {item} for its id.")
-@options.setting(
-    "--lease",
-    type=options.DURATION,
-    default=f"{defaults.LEASE_S // 60}m",
-    help="How long /api/assign holds an item for a worker.",
-)
+@options.setting("--item-url", "--lease")
 @options.as_settings
 @options.common
 def run(

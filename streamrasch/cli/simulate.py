@@ -15,7 +15,7 @@ _COUNT = click.IntRange(min=1)
 
 
 @click.command(context_settings={"show_default": True})
-@options.setting("--levels", type=options.WORDS, default="1..5", help="Names, lowest first, or a range.")
+@options.setting("--levels", default="1..5")
 @click.option("--items", type=_COUNT, default=1000, metavar="N", help="Items to rate.")
 @click.option("--workers", type=_COUNT, default=40, metavar="N", help="Workers in the crowd.")
 @click.option("--per-item", type=_COUNT, default=5, metavar="N", help="Workers who rate each item.")

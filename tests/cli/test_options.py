@@ -20,7 +20,7 @@ def parse(tmp_path):
     @options.kafka
     @options.message_format
     @options.http
-    @options.setting("--horizon", type=options.DURATION)
+    @options.setting("--horizon")
     @options.as_settings
     @options.common
     def command(**arguments):
