@@ -12,6 +12,7 @@ ALL = [
     "library",
     "label",
     "kafka_speed",
+    "patches",
     "formats",
     "live",
     "soak",

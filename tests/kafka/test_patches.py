@@ -39,7 +39,6 @@ NAMES = {
     f"{MANAGER}._connect": "self node conn",
     f"{MANAGER}._build_transport": "self node",
     "kafka.net.transport:KafkaTCPTransport._sock_recv": "self",
-    "network.cluster._topics.add": None,
     "manager.cluster.config": None,
     "connection.init_future.add_callback": None,
     "connection.init_future.add_errback": None,
@@ -121,11 +120,6 @@ class Live:
         producer = kafka.KafkaProducer(transactional_id="t", **self.options)
         self.stack.callback(producer.close, timeout=0)
         return producer
-
-    def network(self):
-        network = pkgutil.resolve_name(NETWORK)(**self.options)
-        self.stack.callback(network.close)
-        return network
 
     def manager(self):
         return pkgutil.resolve_name(MANAGER)(self._selector(), **self.options)

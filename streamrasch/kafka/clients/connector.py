@@ -70,13 +70,10 @@ class Connector:
             provider = patches.TokenProvider(lambda: tokens.current().value, settings.extension_map)
             self._options["sasl_oauth_token_provider"] = provider
 
-    def open(self, kind: Callable[..., T], topic: str | None = None, **options: Any) -> T:
-        """Open a consumer, producer or admin client. This waits for a broker, so call it in the background.
-
-        Give the `topic` that the client will read, if there is one, to make its first fetch come sooner.
-        """
+    def open(self, kind: Callable[..., T], **options: Any) -> T:
+        """Open a consumer, producer or admin client. This waits for a broker, so call it in the background."""
         self.check_login()
-        return patches.open_client(kind, topic, self._on_connect, **self._options, **options)
+        return patches.open_client(kind, self._on_connect, **self._options, **options)
 
     def check_login(self) -> None:
         """Raise if a token is needed and none can be had. A client that found this out would hide the cause."""

@@ -108,7 +108,6 @@ class KafkaMembership:
         heartbeat_interval_s = min(session_timeout_s / _HEARTBEATS_PER_SESSION, _MAX_HEARTBEAT_INTERVAL_S)
         self._consumer = connector.open(
             KafkaConsumer,
-            topic,
             group_id=group,
             partition_assignment_strategy=[assignor],
             session_timeout_ms=int(session_timeout_s * 1000),

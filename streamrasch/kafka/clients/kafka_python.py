@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
@@ -47,7 +47,6 @@ class PythonSource(BufferedSource):
         self._connector = connector
         self._consumer = connector.open(
             KafkaConsumer,
-            topic,
             enable_auto_commit=False,
             auto_offset_reset="none",
             isolation_level="read_committed",
@@ -73,7 +72,7 @@ class PythonSource(BufferedSource):
         with self._connector.plain_errors():
             try:
                 for place, batches in self._consumer.poll(timeout_s * 1000, _MAX_BATCHES).items():
-                    self._hold(place.partition, self._split(place, [batch.value for batch in batches]))
+                    self._hold(place.partition, self._split(place, batches))
                 for partition, place in self._places.items():
                     self._reached(partition, self._consumer.position(place, timeout_ms=0) or 0)
             except errors.OffsetOutOfRangeError as error:
@@ -86,7 +85,8 @@ class PythonSource(BufferedSource):
                 raise StreamraschError(f"the topic {self.topic} is damaged: {error}") from None
 
     @staticmethod
-    def _split(place: TopicPartition, batches: list[patches.WholeBatch]) -> Records:
+    def _split(place: TopicPartition, fetched: list[Any]) -> Records:
+        batches: list[patches.WholeBatch] = [each.value for each in fetched]
         data = np.frombuffer(b"".join([batch.body() for batch in batches]), np.uint8)
         headers = np.array([batch.header() for batch in batches], np.int64)
         rows = np.zeros((headers[:, N_RECORDS].sum(), WIDTH), np.int64)

@@ -5,7 +5,7 @@ listed in tests/kafka/test_patches.py, which names any that has moved. The other
 public API and the public names of this module.
 
 A patch stays only if it mends a fault of kafka-python 3.0, or gains at least 25% in speed. Each says which,
-after "Fault" or "Speed".
+after "Fault" or "Speed". `python -m bench.patches` measures the gains.
 
 A batch, here, is Kafka's own unit of storage: some records of one partition, under one header.
 """
@@ -33,7 +33,7 @@ OnConnect = Callable[[Exception | None], None]  # is given why an attempt to con
 # Connecting
 
 
-def open_client(kind: Callable[..., T], topic: str | None, on_connect: OnConnect, **options: Any) -> T:
+def open_client(kind: Callable[..., T], on_connect: OnConnect, **options: Any) -> T:
     """Make a consumer, producer or admin client that uses the patched network classes below."""
     networks = []
 
@@ -41,10 +41,6 @@ def open_client(kind: Callable[..., T], topic: str | None, on_connect: OnConnect
         selector = NetworkSelector(**config)
         network = _Network(selector, _Connections(selector, on_connect, **config))
         networks.append(network)
-        if topic:
-            # Speed: the very first request for metadata then covers the topic. To ask for it later would
-            # delay the first fetch by two waits of 100 ms.
-            network.cluster._topics.add(topic)
         return network
 
     try:
