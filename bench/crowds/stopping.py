@@ -6,10 +6,10 @@ import numpy as np
 
 from bench.crowds.datasets import UNKNOWN, Dataset
 from bench.crowds.experiments import column, predict
-from streamrasch import defaults
 from streamrasch.analysis.scores import ERROR
 from streamrasch.engine import Engine
 from streamrasch.scale import Scale
+from streamrasch.settings import Settings
 
 # The items are read once for this many arrivals, so one that finishes in between may get a rating too many.
 _LOOK_EVERY = 25
@@ -24,7 +24,7 @@ class Stopped(NamedTuple):
     right_when_done: float  # the fraction of those whose label was right when they first were
 
 
-def stop_early(data: Dataset, target: float = defaults.TARGET) -> Stopped:
+def stop_early(data: Dataset, target: float = Settings.target) -> Stopped:
     engine, events, n_items = (
         Engine(Scale(range(data.n_levels)), target=target),
         data.events(),

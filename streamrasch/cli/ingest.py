@@ -6,26 +6,15 @@ from typing import Any
 
 import click
 
-from streamrasch.cli import options, reading
+from streamrasch.cli import options
 from streamrasch.cli.run import saying_when_compiling, stop_on_signals
 from streamrasch.kafka.settings import KafkaSettings
 from streamrasch.settings import Settings
 
 
 @click.command()
-@options.setting("--from-topic", required=True, metavar="T", help="The tool's own topic.")
-@options.setting(
-    "--from-format",
-    type=click.Choice(("json", "msgpack", "avro"), False),
-    default="json",
-    help="The encoding of its records.",
-)
-@options.setting(
-    "--schema-registry",
-    metavar="URL",
-    help="The registry of Avro schemas, for records in Confluent's framing.",
-)
-@reading.mapping
+@options.setting("--from-topic", "--from-format", "--schema-registry")
+@options.mapping
 @options.levels
 @options.kafka
 @options.out_prefix

@@ -38,9 +38,6 @@ _FILE_FLAGS: dict[str, dict[str, Any]] = {
 }
 
 
-mapping = options.mapping
-
-
 def read_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Decorator that adds the mapping's flags and the ones for files, and passes them as one `read_options`.
 

@@ -119,6 +119,16 @@ def test_if_one_question_fails_all_stop(site):
     assert "the question 'tone'" in daemon.log() and "--levels" in daemon.log()
 
 
+def test_a_daemon_goes_on_from_the_questions_that_label_saved(site):
+    flags = ["--question", "q", "--config", site.folder / "job.toml", "--state", site.state]
+    earlier = [{"item": "early", "worker": "w1", "label": LEVELS[name][0], "q": name} for name in RATINGS]
+    (site.folder / "earlier.jsonl").write_text("\n".join(map(json.dumps, earlier)))
+    assert streamrasch("label", site.folder / "earlier.jsonl", *flags).returncode == 0
+    site.start()
+    for name, events in RATINGS.items():
+        site.until_published(name, [*events, {"item": "early"}])
+
+
 @pytest.mark.slow
 def test_a_group_shares_every_question(site):
     ports = free_port(), free_port()

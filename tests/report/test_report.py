@@ -133,6 +133,20 @@ def test_the_accuracy_is_said_to_be_that_of_the_corrected_labels():
     assert "gold has corrected them" in text and "ratings alone" not in text
 
 
+def test_it_gives_the_warnings_of_the_terminal(run, opened):
+    rows = [
+        f"{side}{item},{side}{worker},{1 + item % 3}"
+        for side in "ab"
+        for item in range(9)
+        for worker in range(3)
+    ]
+    Path("ratings.csv").write_text("\n".join(["item,worker,label", *rows]))
+    (warning,) = (
+        line for line in run("report", "ratings.csv").err.splitlines() if line.startswith("Warning")
+    )
+    assert "2 groups that share no items" in warning and warning in opened()[1]
+
+
 def crowded(items, workers):
     engine = Engine(Scale("1..5"))
     engine.apply(Events.ratings(Ids.of(items), Ids.of(workers), np.arange(len(items)) // 2 % 5))
