@@ -105,4 +105,9 @@ def test_the_page_switches_and_bans_in_one_question_or_in_all(site, visit):
         page.get_by_role("button", name=button, exact=True).click()
         expect(page.locator("#toast")).to_contain_text(done)
         assert banned_in(site) == expected
+
+    page.go_back()  # out of the worker's panel, and then out of the question
+    page.go_back()
+    expect(ratings).to_have_text("300")
+    expect(switch).to_have_value("tone")
     visit.close()

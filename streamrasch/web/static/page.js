@@ -45,7 +45,9 @@ function askForToken(reason) {
 function showQuestions({ question, questions = [] }) {
   setQuestion(question);
   $("question").hidden = !questions.length;
-  patch($("question"), questions.map((name) => h("option", { value: name, selected: name === question && "" }, name)));
+  patch($("question"), questions.map((name) => h("option", { value: name }, name)));
+  // The back button may bring the page back with the switch as the reader left it.
+  if (question && $("question").value !== question) $("question").value = question;
 }
 
 async function draw(isCurrent) {
