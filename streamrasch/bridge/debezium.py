@@ -2,7 +2,7 @@
 
 import json
 import re
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from streamrasch.bridge.logical_types import Unpacked
+from streamrasch.bridge.logical_types import Unpacked, UntypedColumns
 from streamrasch.errors import Rejected, quote
 from streamrasch.kafka.batch import Record
 from streamrasch.messages.codec import encode_time
@@ -34,10 +34,6 @@ _MARK = "__debezium_unavailable_value"
 _UNAVAILABLE = (_MARK, _MARK.encode(), b64encode(_MARK.encode()).decode(), [_MARK], list(_MARK.encode()))
 # What stands for a NOT NULL column that was not logged, if it is not the column's default: a zero of its type.
 _ZERO = re.compile(r"0(\.0*)?\Z|1970-01-01")
-# Up to eight bytes in base64, as a NUMERIC comes. Three or six have no padding, and look like any word.
-_DIGIT = "[A-Za-z0-9+/]"
-_BASE64 = re.compile(f"({_DIGIT * 4}){{0,2}}({_DIGIT}[AQgw]==|{_DIGIT * 2}[AEIMQUYcgkosw048]=)?")
-_DAYS = range(10_957, 47_482)  # the years 2000 to 2099
 
 Found = list[Row | Skipped | Rejected]
 
@@ -115,12 +111,13 @@ class ChangeReader:
     ) -> None:
         self._mapping, self._questions, self._scales, self._unpack = mapping, questions, scales, unpack
         self._voters = cache(partial(_voters, mapping))
-        self._paths = [
+        self._tested = _names(*(condition.path for condition in Filter.parse(mapping.where)))
+        self._paths = [  # for each field of `_Columns`
             _names(mapping.item or "item", None if mapping.is_unnamed else mapping.worker or "worker"),
             _names(mapping.label or "label"),
             _names(mapping.time or "ts"),
             _names(mapping.question),
-            _names(mapping.question, *(condition.path for condition in Filter.parse(mapping.where))),
+            _names(mapping.question) + self._tested,
         ]
         self.untyped = UntypedColumns()
         # By partition, the time of each recent write under a hash of its key and that time, oldest first.
@@ -137,7 +134,7 @@ class ChangeReader:
         row = change.old if change.op == DELETE else change.new
         columns = self._columns(row, change)
         if change.defaults is None:
-            self.untyped.refuse_encoded(row, columns)
+            self.untyped.refuse_encoded(row, sorted(set().union(*columns)), columns.time)
         new = [] if change.op == DELETE else self._read(change.new, change, columns, origin)
         # Where a part of the new row cannot be read, it may hold the old votes still.
         may_retract = change.op not in _ADDS and not any(isinstance(row, Rejected) for row in new)
@@ -196,34 +193,33 @@ class ChangeReader:
 
     def _old_votes(self, change: Change, columns: _Columns, key: bytes | None, origin: str) -> Found:
         """Many databases log only the primary key of the old row, or nothing."""
-        in_key = self._key_columns(key)
-        row, untested = change.old, frozenset[str]()
-        if not _is_whole(change, columns, in_key):
-            known = in_key | {name for name in columns.filters if name.startswith(_ADDED_BY_FLATTENING)}
-            # Where no other row can hold the vote, a retraction harms nothing even if `--where` left this row out.
-            needless = columns.filters - columns.question - known if columns.fix(in_key) else set()
-            hidden = _hidden(dict.fromkeys(needless), change)
-            untested = frozenset(
-                path for path, name in self._paths[-1] if name in needless and path not in hidden
-            )
-            names_its_votes = type(row) is dict and columns.ids | columns.filters <= known | needless
-            row = {name: value for name, value in row.items() if name in known} if names_its_votes else None
+        row, untested = self._logged(change, columns, key)
         found = [] if row is None or untested else self._read(row, change, columns, origin)
         if change.op != DELETE:
             is_known = found and not any(isinstance(vote, Rejected) for vote in found)
             return found if is_known else found + self._votes_of(change.new, change, origin, untested)
         found += [] if row is None else self._votes_of(row, change, origin, untested)
         if not any(type(vote) is Row or vote is Skipped.LEFT_OUT for vote in found):
-            raise Rejected(
-                "incomplete_delete",
-                f"the deleted row does not say whose vote it was; {_LOG_WHOLE_ROWS}"
-                + (
-                    ""
-                    if change.defaults is not None
-                    else ", and if it does, leave the converter's schemas on"
-                ),
-            )
+            advice = f"{_LOG_WHOLE_ROWS}, and leave the converter's schemas on"
+            raise Rejected("incomplete_delete", f"the deleted row does not say whose vote it was; {advice}")
         return found
+
+    def _logged(self, change: Change, columns: _Columns, key: bytes | None) -> tuple[Any, frozenset[str]]:
+        """The old row without the values that Debezium made up, or None if its votes depend on those.
+
+        With it come the paths of `--where` that are to be left untested. Where no other row can hold the vote,
+        a retraction harms nothing even if they would have left this row out.
+        """
+        row, in_key = change.old, self._key_columns(key)
+        if _is_whole(change, columns, in_key):
+            return row, frozenset()
+        known = in_key | {name for name in columns.filters if name.startswith(_ADDED_BY_FLATTENING)}
+        needless = columns.filters - columns.question - known if columns.fix(in_key) else set()
+        hidden = _hidden(dict.fromkeys(needless), change)
+        untested = frozenset(path for path, name in self._tested if name in needless and path not in hidden)
+        if type(row) is not dict or not columns.ids | columns.filters <= known | needless:
+            return None, untested
+        return {name: value for name, value in row.items() if name in known}, untested
 
     def _key_columns(self, key: bytes | None) -> set[str]:
         with suppress(Rejected):
@@ -313,47 +309,6 @@ def _as_record(row: Any, change: Change) -> Any:
     event, columns = change.envelope | {"after": row}, row if type(row) is dict else {}
     # The columns are listed first, and win.
     return columns | event | {"payload": event} | columns | _hidden(columns, change)
-
-
-class UntypedColumns:
-    """With no schema, only a column's values can show that it is a NUMERIC in base64, or a DATE in days."""
-
-    def __init__(self) -> None:
-        self._is_numeric: dict[str, bool] = {}  # for each column whose values have told
-        self.n_numeric = 0  # only rises
-
-    def refuse_encoded(self, row: Any, columns: _Columns) -> None:
-        names = sorted(set().union(*columns))
-        numbers = {name for name in names if self._is_encoded_number(name, row[name])}
-        for name in names:
-            if name in numbers:
-                kind, setting = "a NUMERIC in base64", "decimal.handling.mode=string"
-            elif name in columns.time and type(row[name]) is int and row[name] in _DAYS:
-                kind, setting = "a DATE in days", "time.precision.mode=isostring"
-            else:
-                continue
-            raise Rejected(
-                "needs_schema",
-                f"the column {quote(name)} has {quote(row[name])}, which looks like {kind}; set the connector's "
-                f"{setting}, or value.converter.schemas.enable=true",
-            )
-
-    def _is_encoded_number(self, name: str, value: Any) -> bool:
-        """`AJxA` is 40000, or a name. It is a number if its column has had only base64, and some that no id is."""
-        if type(value) is dict:
-            return value.keys() == {"scale", "value"} and type(value["value"]) is str
-        if type(value) is not str or not value:
-            return False
-        if not _BASE64.fullmatch(value):
-            self._is_numeric[name] = False
-            return False
-        raw = b64decode(value)
-        is_text = len(raw) >= 4 and raw.isascii() and raw.decode().isprintable()  # as some tools' ids are
-        is_padded = value.endswith("=") and not is_text
-        if (is_padded or ("+" in value and not is_text)) and name not in self._is_numeric:
-            self._is_numeric[name] = True
-            self.n_numeric += 1
-        return is_padded or self._is_numeric.get(name, False)
 
 
 def _retraction(vote: Row, change_ts: int, has_moved: bool) -> Row:

@@ -3,13 +3,14 @@
 Here they are read from JSON or msgpack. `avro` reads the same types from Avro.
 """
 
+import re
 from base64 import b64decode
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from streamrasch.errors import Rejected
+from streamrasch.errors import Rejected, quote
 from streamrasch.messages.codec import encode_time, unpack
 from streamrasch.timestamps import MIN_EPOCH_SECONDS
 
@@ -25,6 +26,10 @@ NAMES = (DECIMAL, _VARIABLE_DECIMAL, DATE, "io.debezium.time.Date", *_TICKS_PER_
 # Confluent's serializers put a frame before the value: a zero, and the schema's id in four bytes.
 FRAME_MARK, FRAME_BYTES = b"\0", 5
 _MAX_DIGITS = 1000  # the most that PostgreSQL lets a column declare
+# Up to eight bytes in base64, as a NUMERIC comes. Three or six have no padding, and look like any word.
+_DIGIT = "[A-Za-z0-9+/]"
+_BASE64 = re.compile(f"({_DIGIT * 4}){{0,2}}({_DIGIT}[AQgw]==|{_DIGIT * 2}[AEIMQUYcgkosw048]=)?")
+_DAYS = range(10_957, 47_482)  # the years 2000 to 2099
 
 
 class Unpacked(NamedTuple):
@@ -103,3 +108,44 @@ def _decoded(value: Any, schema: dict) -> Any:
         typed = (f for f in schema.get("fields", ()) if ("name" in f or "items" in f or "fields" in f))
         return value | {f["field"]: _decoded(value[f["field"]], f) for f in typed if f["field"] in value}
     return value
+
+
+class UntypedColumns:
+    """With no schema, only a column's values can show that it is a NUMERIC in base64, or a DATE in days."""
+
+    def __init__(self) -> None:
+        self._is_numeric: dict[str, bool] = {}  # for each column whose values have told
+        self.n_numeric = 0  # only rises
+
+    def refuse_encoded(self, row: Any, names: list[str], times: set[str]) -> None:
+        """Raises `Rejected` for a value in these columns that only a schema could explain."""
+        numbers = {name for name in names if self._is_encoded_number(name, row[name])}
+        for name in names:
+            if name in numbers:
+                kind, setting = "a NUMERIC in base64", "decimal.handling.mode=string"
+            elif name in times and type(row[name]) is int and row[name] in _DAYS:
+                kind, setting = "a DATE in days", "time.precision.mode=isostring"
+            else:
+                continue
+            raise Rejected(
+                "needs_schema",
+                f"the column {quote(name)} has {quote(row[name])}, which looks like {kind}; set the connector's "
+                f"{setting}, or value.converter.schemas.enable=true",
+            )
+
+    def _is_encoded_number(self, name: str, value: Any) -> bool:
+        """`AJxA` is 40000, or a name. It is a number if its column has had only base64, and some that no id is."""
+        if type(value) is dict:
+            return value.keys() == {"scale", "value"} and type(value["value"]) is str
+        if type(value) is not str or not value:
+            return False
+        if not _BASE64.fullmatch(value):
+            self._is_numeric[name] = False
+            return False
+        raw = b64decode(value)
+        is_text = len(raw) >= 4 and raw.isascii() and raw.decode().isprintable()  # as some tools' ids are
+        is_padded = value.endswith("=") and not is_text
+        if (is_padded or ("+" in value and not is_text)) and name not in self._is_numeric:
+            self._is_numeric[name] = True
+            self.n_numeric += 1
+        return is_padded or self._is_numeric.get(name, False)
