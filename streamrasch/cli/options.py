@@ -105,6 +105,9 @@ _MAPPING = {  # the fields of `Mapping`, which say where a record's ratings are
     "where": _repeatable("Take only these records; also !=.", "PATH=VALUE"),
     "missing": _repeatable("An answer that means no answer.", "CODE"),
     "pattern": _flag("The answer is the first group of the last match in the text.", "REGEX"),
+    "slots": _flag(
+        "Pair the columns of --item, --worker and --label by position, each as one rating.", is_flag=True
+    ),
 }
 #: Every flag that a variable or the config file may set too. One file serves all commands, and each takes the keys
 #: that it has a flag for.

@@ -1,23 +1,18 @@
 """Reading the files that people have, and writing tables.
 
-`reader` offers the functions that commands call. `scanning` takes each file through these steps:
+`reader` offers the functions that commands call. `screening.scan` takes each file through these steps:
 
 1. `opening` tells the format from the first bytes. `delimited` (CSV), `json_rows` or `typed` (Parquet and
    Excel) reads it into a `RawTable`: named columns, which come in blocks of rows.
-2. `Mapping.bind` turns the flags into paths, as it does for a topic. If a path leads inside a column, or a column
-   holds lists, `nested` unfolds the table into one with a row for each rating.
-3. A `layout` is worked out, that is, where the items, workers, answers and times are. A `long` table has a row
-   for each rating, a `wide` one has a cell for each, and one of `counts` has a cell for each level.
-   `names` knows the usual column names, and `platforms` those of annotation tools.
-4. `screening` drops the rows with a bad id or time, and those that a filter or the platform leaves out. `times`
-   reads the times for it.
+2. `Mapping.bind` turns the flags into paths, as it does for a topic. `schema` looks them up among the columns,
+   with the tool's preset (`platforms`) and the usual `names` where there is no flag.
+3. `long`, `wide` or `item_tables` makes a `Layout` of them: a binding for each rating in a row. It takes plain
+   columns whole, and gives any other record to the `Mapper` that serves topics too.
+4. `screening` drops the rows with a bad id or time, and those that a filter or the tool leaves out.
+5. `validate` stops a reading that makes no sense.
 
 `reader` then sorts the rows by question. For each one, `ratings` finds the scale, `answers` turns each answer into
-one of its levels, and the result is `Events` for the engine.
-
-`summary` counts what became of every row along the way. `doubts` warns of guesses that may be wrong.
-`writer` stands apart, and writes the results.
-`item_tables` reads tables keyed by item, such as gold, through the same steps and with a layout of its own.
+one of its levels, and the result is `Events`. `summary` counts what became of every row. `writer` writes results.
 """
 
 from streamrasch.files.item_tables import read_item_table

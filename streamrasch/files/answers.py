@@ -116,6 +116,11 @@ class Answers:
     def is_worded(self, cell: str) -> bool:
         return Worded.of(self._spelling(cell)) is not None
 
+    def top(self, cell: str) -> float | None:
+        """How high the cell shows its scale to reach: 4 for `4`, and 5 for `4/5`."""
+        worded = Worded.of(self._spelling(cell))
+        return None if self.can_code(cell) else (worded and worded.top) or self.number(cell)
+
     def code(self, cell: str) -> int:
         """The answer's code, or NO_ANSWER for a blank. Raises `Rejected` for one that is off the scale."""
         cell = self._answer_in(cell)
@@ -155,6 +160,10 @@ class Answers:
     def could_be_answer(self, cell: str) -> bool:
         """Whether the cell can be coded, or is a number that the scale may yet turn out to include."""
         return self.can_code(cell) or (self.scale is None and self.number(cell) is not None)
+
+    def is_small_level(self, cell: str) -> bool:
+        """Whether the cell is on the scale or, if that is not known, a small whole number."""
+        return self.can_code(cell) or (self.scale is None and self.number(cell) in range(-10, 11))
 
     def spellings(self, counts: Mapping[str, int]) -> Counter[str]:
         """How often each answer occurs that needs a level, given how often each cell does."""

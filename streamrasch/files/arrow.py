@@ -100,6 +100,15 @@ class CodedColumn:
     def repeat(cls, text: str, n: int) -> "CodedColumn":
         return cls([text], np.zeros(n, np.int32))
 
+    @classmethod
+    def concat(cls, parts: Sequence["CodedColumn"]) -> "CodedColumn":
+        """The parts end to end, with each text only once."""
+        codes: dict[str, int] = {}
+        recoded = [
+            np.array([codes.setdefault(t, len(codes)) for t in p.texts], np.int32)[p.index] for p in parts
+        ]
+        return cls(list(codes), np.concatenate(recoded), all(part.lists_all_options for part in parts))
+
     def take(self, rows: np.ndarray) -> "CodedColumn":
         return CodedColumn(self.texts, self.index[rows], self.lists_all_options)
 

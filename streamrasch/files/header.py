@@ -1,5 +1,6 @@
 """Finding the header among the first rows of a sheet or a delimited file."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +16,7 @@ SAMPLE_ROWS = 60
 #: What the columns of a long table must supply. Each is called a role.
 ROLES = ("item", "worker", "label")
 _MAX_QUALTRICS_ROWS = 12  # its three rows of header, and any that were put above or between them
+_LIST = re.compile(r"[\[{].*|[\d\s,;|.-]+", re.S)
 _MAX_LONG_WIDTH = 4  # A long table with no header is taken to have those three and a time at most.
 
 
@@ -32,7 +34,7 @@ def find_header(sample: Sequence[Sequence[str]], options: ReadOptions, answers: 
     If the first full row looks like data, the table has no header.
     """
     rows = [[cell.strip() for cell in row] for row in sample]
-    filled = [sum(map(bool, row)) for row in rows]
+    filled, plain = [sum(map(bool, row)) for row in rows], answers.without_pattern()
     wanted = {"item": options.item, "worker": options.worker, "label": options.label}
     if wanted["worker"] in (NO_WORKER, FILE_WORKER):
         wanted["worker"] = None
@@ -48,9 +50,7 @@ def find_header(sample: Sequence[Sequence[str]], options: ReadOptions, answers: 
         return filled[at] >= max(max(filled) - 1, min(2, max(filled)))
 
     def roles(at: int) -> int:
-        count = sum(
-            has_column_for(rows[at], role, name) for role, name in wanted.items() if not _is_position(name)
-        )
+        count = sum(has_column_for(rows[at], role, name) for role, name in wanted.items())
         return count if filled[at] > 1 and (count > 1 or is_full(at)) else 0
 
     def has_corner(at: int) -> bool:
@@ -71,7 +71,7 @@ def find_header(sample: Sequence[Sequence[str]], options: ReadOptions, answers: 
         is_heading = (
             (worded := Worded.of(cell)) and worded.caption and sum(row.count(cell) for row in rows) < 2
         )
-        return not is_heading and answers.could_be_answer(cell)
+        return not is_heading and plain.could_be_answer(cell)
 
     def is_data(at: int) -> bool:
         row = rows[at]
@@ -89,13 +89,15 @@ def find_header(sample: Sequence[Sequence[str]], options: ReadOptions, answers: 
 
     best = max(range(len(rows)), key=lambda at: (roles(at), -at))
     first_data = next((at for at in range(len(rows)) if is_data(at)), len(rows))
-    count = roles(best)
-    if count < 2 and (count == 0 or first_data < best):
-        count = 0
+    count, present = roles(best), True
+    numbered = _numbered_columns(wanted) if options.wide != "counts" else []
+    if count < 2 and (count == 0 or first_data < best or numbered):
         best = next(at for at in range(len(rows)) if at == first_data or is_full(at))
+        count, present = 0, best != first_data
+        if numbered:  # The flags say where the cells are, so only those can show that the row heads them.
+            present = not all(_may_be_data(rows[best:], at, answers) for at in numbered)
     skipped = sum(map(bool, filled[:best]))
-    by_position = any(wanted.values()) and all(_is_position(name) for name in wanted.values() if name)
-    if count == 0 and (best == first_data or by_position):
+    if not present:
         return Header([str(at + 1) for at in range(max(widths))], best, False, 0, skipped)
     names = rows[best]
     if _has_row_names(names, [row for row in rows[best + 1 :] if any(row)]):
@@ -119,9 +121,17 @@ def _qualtrics_header(rows: list[list[str]]) -> Header | None:
     return None
 
 
-def _is_position(name: str | None) -> bool:
-    """Whether a flag gives its columns by number, as in `--item 1,2`."""
-    return bool(name and name.replace(",", "").isdecimal())
+def _numbered_columns(wanted: dict[str, str | None]) -> list[int]:
+    """The positions of the answers, if all flags give their columns by number, as in `--item 1,2 --label 4`."""
+    flags = [flag for flag in wanted.values() if flag]
+    is_numbered = wanted["label"] and re.fullmatch(r"\d{1,6}(,\d{1,6})*", ",".join(flags))
+    return [int(part) - 1 for part in str(wanted["label"]).split(",")] if is_numbered else []
+
+
+def _may_be_data(rows: list[list[str]], column: int, answers: Answers) -> bool:
+    """Whether the first cell of a column of answers is like those below it, and so no heading."""
+    first, *below = (row[column] if column < len(row) else "" for row in rows)
+    return first in below or answers.could_be_answer(first) or bool(_LIST.fullmatch(first))
 
 
 def _counts_up(row: list[str]) -> bool:

@@ -7,33 +7,32 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-import pyarrow as pa
-
 from streamrasch.errors import InputError, quote
 from streamrasch.events import Op
 from streamrasch.files.answers import Answers
-from streamrasch.files.arrow import CodedColumn
 from streamrasch.files.delimited import read_delimited, read_one_column
-from streamrasch.files.layout import Candidates, find_flagged, joined_ids, no_ids, numbers_as_ids
+from streamrasch.files.layout import Layout
+from streamrasch.files.long import described
 from streamrasch.files.names import (
-    column_names,
-    find_named,
+    INDEX,
+    USUAL,
+    find_first,
     find_usual,
-    first_of,
     flag_parts,
     fold,
     has_column_for,
-    is_index,
+    is_named,
     listing,
 )
-from streamrasch.files.nested import Columns, rooted
-from streamrasch.files.raw_table import Block, RawTable
+from streamrasch.files.raw_table import RawTable
 from streamrasch.files.read_options import ReadOptions
-from streamrasch.files.scanning import Reading, scan
-from streamrasch.files.screening import InputFile, Screened, rows_of
+from streamrasch.files.schema import Columns, numbers
+from streamrasch.files.screening import InputFile, Screened, rows_of, scan
 from streamrasch.files.summary import Summary
 from streamrasch.files.text import Lines
+from streamrasch.records.mapping import Binding, Mapping
+from streamrasch.records.naming import question_names
+from streamrasch.records.paths import NO_PATH, Path
 from streamrasch.records.rules import Filter
 from streamrasch.scale import Scale
 
@@ -91,12 +90,15 @@ def read_item_table(
         columns: What to read beside the item: `LABEL`, `SAMPLE`, `QUESTION`, or any column by its own name.
         scale: The labels' scale, if it is known. It helps to tell a header from a first row.
     """
-    options, summary = replace(options, pattern=None, wide=None, worker=None), Summary(is_item_table=True)
+    options, summary = (
+        replace(options, pattern=None, wide=None, worker=None, slots=False),
+        Summary(is_item_table=True),
+    )
     answers, read_text = Answers.of(scale, options), read_delimited if columns else _read_list
     batches: list[Screened] = []
     for path in paths:
         file = InputFile(os.fspath(path), summary, Op.GOLD if LABEL in columns else Op.REGISTER)
-        batches += scan(file, options, answers, partial(_readings, columns), read_text)
+        batches += scan(file, options, answers, partial(_layouts, columns), read_text=read_text)
         # A row with no item, such as the header of a saved pandas Series, says nothing that could be lost.
         if any(fate == "rejected" and why != "missing_field" for fate, why in summary.reasons):
             lines = ["some rows cannot be read. Leaving out their items would bias the rest, so correct them"]
@@ -115,112 +117,89 @@ def _read_list(lines: Lines, options: ReadOptions, answers: Answers) -> RawTable
     return read_one_column(lines, cell if has_column_for([cell], "item", options.item) else None)
 
 
-def _readings(
-    columns: Sequence[str],
-    file: InputFile,
-    table: RawTable,
-    first: Block,
-    options: ReadOptions,
-    answers: Answers,
-) -> list[Reading]:
-    """One reading for each question of `--label` that the table has a column for, or else just one."""
-    names = table.names
+def _layouts(wanted: Sequence[str], columns: Columns, options: ReadOptions) -> list[Layout]:
+    """One layout for each question of `--label` that the table has a column for, or else just one."""
+    names = columns.names
 
     def has(flag: str | None) -> bool:
-        return table.has_header and all(rooted(part, names) for part in flag_parts(names, flag or "\0"))
+        """A number in a flag counts the ratings' columns, and not these."""
+        parts = flag_parts(names, flag) if flag and columns.table.has_header else []
+        return bool(parts) and all(
+            part in names or (not part.isdecimal() and columns.locate(part)) for part in parts
+        )
 
     def applies(condition: str) -> bool:
         (test,) = Filter.parse([condition])
-        return has(test.path) and find_named(names, test.path) != find_usual(names, "gold")
+        return has(test.path) and [columns.locate(test.path)[0].text] != find_usual(names, "gold")
 
     where, item = tuple(filter(applies, options.where)), options.item if has(options.item) else None
-    labels = flag_parts(names, options.label or "") if LABEL in columns else []
+    labels = flag_parts(names, options.label) if options.label and LABEL in wanted else []
     has_own = len(labels) > 1 and any(map(has, labels))
     asking = [name for name in (options.question, QUESTION) if name and name != item and has(name)]
-    question = asking[0] if columns and asking and len(names) > 2 and not has_own else None
-    if question and QUESTION not in columns:
+    question = asking[0] if wanted and asking and len(names) > 2 and not has_own else None
+    if question and QUESTION not in wanted:
         # One question is being read, and the file may serve others too. The flags tell which one it is.
         asked = {options.label, *(value for test in Filter.parse(options.where) for value in test.wanted)}
-        found = {
-            cell for at in find_named(names, question) for cell in CodedColumn.of(first.column(at)).texts
-        }
-        where += tuple(f"{question}={name}" for name in found & asked)
-        question = None
-    label = options.label if has_own or (len(labels) == 1 and find_named(names, labels[0] or "\0")) else None
-    options = ReadOptions(item=item, label=label, question=question, where=where)
-    return [
-        Reading(file, table, first, options, answers, binding, partial(_item_layout, columns))
-        for binding in options.bind(Columns(names, has_label=LABEL in columns))
-        if not binding.name or has(binding.label.text)
-    ]
-
-
-@dataclass
-class _ItemLayout:
-    item: list[int]  # With none, the items are numbered by their lines, so that a blank line skips one.
-    label: list[int]  # one column, or none
-    fields: dict[str, int]
-    description: str
-    lines_above: int = 0
-
-    def cells(self, block: Block) -> Candidates:
-        n = len(block.lines)
-        item = joined_ids(block, self.item) if self.item else numbers_as_ids(block.lines - self.lines_above)
-        label = CodedColumn.of(block.column(self.label[0])) if self.label else CodedColumn.repeat("", n)
-        fields = {name: CodedColumn.of(block.column(at)) for name, at in self.fields.items()}
-        return Candidates(np.arange(n), item, no_ids(n), label, None, fields)
-
-
-def _item_layout(
-    columns: Sequence[str], table: RawTable, first: Block, options: ReadOptions, taken: list[int]
-) -> _ItemLayout:
-    if LABEL in columns and len(table.names) == 1 and not find_usual(table.names, "item"):
-        return _ItemLayout([], [0], {}, "one label a line, for items numbered from 1", table.lines_above)
-    if not columns and len(table.names) == 1 and not table.has_header:
-        return _ItemLayout(
-            [0], [], {}, f"no header, and the first item is {quote(first.column(0)[0].as_py())}"
+        where += tuple(
+            f"{question}={name}" for name in columns.values_at(columns.locate(question)[0]) if name in asked
         )
-    named = [name for name in columns if name not in (LABEL, SAMPLE, QUESTION)]
-    fields = {name: find_flagged(table.names, name, "each item")[0] for name in named}
-    # A column named `sample` may hold the items, or something else again, so its cells decide what it is.
-    samples = first_of(table.names, [SAMPLE])
-    marks = [at for at in samples if _holds_marks(first.column(at))]
-    names = ["" if at in (*marks, *taken, *fields.values()) else n for at, n in enumerate(table.names)]
+        question = None
+    (base,) = Mapping(item=item, question=question, where=where, time="none").bind(columns)
+    base = replace(base, item=base.item if item else (), worker=())
+    if has_own:
+        paths = [(columns.locate(text) or [Path.of(text)])[0] for text in labels]
+        own = zip(question_names(paths), paths, strict=True)
+        slots = [replace(base, name=name, label=path) for name, path in own if path.root in names]
+        return [_layout(wanted, columns, slot) for slot in slots]
+    # The ratings' own column is meant only if none has a name like `gold` or `truth`.
+    if len(labels) == 1 and has(labels[0]) and find_usual(names, "gold") == find_usual(names, "label"):
+        base = replace(base, label=next((p for p in columns.locate(labels[0]) if len(p.steps) == 1), NO_PATH))
+    return [_layout(wanted, columns, base)]
 
-    item = _flagged(names, options.item, "--item") or find_usual(names, "item")
-    label: list[int] = []
-    if LABEL in columns:
-        label = find_usual(names, "gold")
-        # No column has a name like `gold` or `truth`, so the ratings' own label column may be meant.
-        if table.has_header and label == find_usual(names, "label"):
-            label = _flagged(names, options.label, "--label") or label
+
+def _layout(wanted: Sequence[str], columns: Columns, slot: Binding) -> Layout:
+    table, first = columns.table, Path.of(columns.names[0])
+    if LABEL in wanted and len(table.names) == 1 and not find_usual(table.names, "item"):
+        # The items are numbered by their lines, so that a blank line skips one.
+        columns.derived["(line)"] = lambda block: numbers(block.lines - table.lines_above)
+        slot = replace(slot, item=(Path.of("(line)"),), label=first)
+        return Layout(columns, [slot], description="one label a line, for items numbered from 1")
+    if not wanted and len(table.names) == 1 and not table.has_header:
+        description = f"no header, and the first item is {quote(columns.first.column(0)[0].as_py())}"
+        return Layout(columns, [replace(slot, item=(first,))], description=description)
+
+    fields = {name: columns.find("item", name)[0] for name in wanted if name not in (LABEL, SAMPLE, QUESTION)}
+    # A column named `sample` may hold the items, or something else again, so its cells decide what it is.
+    sample = next(iter(find_first(columns.names, [SAMPLE])), None)
+    marks = set(map(fold, columns.cells(columns.first, sample).texts)) if sample else set()
+    is_marked = marks == {""} or bool(marks & {"random", "picked"})
+    taken = {path.root for path in (*slot.question, *(path for path, _ in slot.filters), *fields.values())}
+    free = [name for name in columns.names if name not in taken and not (is_marked and name == sample)]
+    item = list(slot.item) or [Path.of(name) for name in columns.find_all(free, USUAL["item"])]
+    label = [slot.label]
+    if LABEL in wanted:
+        label = (
+            label
+            if slot.label is not NO_PATH
+            else [Path.of(n) for n in columns.find_all(free, USUAL["gold"])]
+        )
         # With just two columns, the names do not matter. One may be an index, as in a saved pandas Series.
-        own = [at for at, name in enumerate(names) if not is_index(name)]
-        pair = own if len(own) == 2 else range(2) if len(names) == 2 else ()
-        item = item or [at for at in pair if at not in label][:1]
-        label = label or [at for at in pair if at not in item][:1]
-    if not item or (len(item) > 1 and not options.item) or len(label) != (LABEL in columns):
-        needed = "and one label column" if LABEL in columns else "headed `item` or named with --item"
+        own = [name for name in free if not is_named(name, INDEX)]
+        pair = [
+            Path.of(name) for name in (own if len(own) == 2 else columns.names * (len(columns.names) == 2))
+        ]
+        item = item or [path for path in pair if path not in label][:1]
+        label = label or [path for path in pair if path not in item][:1]
+    if not item or (len(item) > 1 and not slot.item) or len(label) != 1:
+        needed = "and one label column" if LABEL in wanted else "headed `item` or named with --item"
         raise InputError(f"it needs one item column {needed}. Its columns are: {listing(table.names)}")
 
-    for at in set(samples) - {*item, *label, *taken} if SAMPLE in columns else ():
-        fields |= {SAMPLE: at} if marks else {}
-        if odd := sorted(set(map(fold, CodedColumn.of(first.column(at)).texts)) - {"", "random", "picked"}):
-            table.notes.append(
-                f"the sample {quote(odd[0])} is not random or picked, so that gold is unmarked"
-            )
-    roles = {"item": item, LABEL: label} | {name: [at] for name, at in fields.items()}
-    description = ", ".join(f"{role} = {column_names(table.names, at)}" for role, at in roles.items() if at)
-    return _ItemLayout(item, label, fields, description)
-
-
-def _flagged(names: list[str], wanted: str | None, flag: str) -> list[int]:
-    """The columns that a flag names, or none unless all are there."""
-    is_there = wanted and all(find_named(names, part) for part in flag_parts(names, wanted))
-    return find_flagged(names, wanted, flag) if wanted and is_there else []
-
-
-def _holds_marks(column: pa.Array) -> bool:
-    """Whether the column is empty, or says of some item that it is random or picked."""
-    cells = set(map(fold, CodedColumn.of(column).texts))
-    return cells == {""} or bool(cells & {"random", "picked"})
+    if SAMPLE in wanted and sample and sample not in taken | {path.root for path in item + label}:
+        fields |= {SAMPLE: Path.of(sample)} if is_marked else {}
+        for odd in sorted(marks - {"", "random", "picked"})[:1]:
+            table.notes.append(f"the sample {quote(odd)} is not random or picked, so that gold is unmarked")
+    kept: dict[str, tuple[Path, ...]] = {name: (path,) for name, path in fields.items()}
+    roles = {"item": item, LABEL: label * (LABEL in wanted), **kept, QUESTION: slot.question}
+    description = ", ".join(f"{role} = {described(list(paths))}" for role, paths in roles.items() if paths)
+    slot = replace(slot, item=tuple(item), label=label[0], kept=tuple(fields.values()))
+    return Layout(columns, [slot], description=description, fields=kept)

@@ -19,7 +19,7 @@ from streamrasch.events import Op, parse_event
 from streamrasch.files import label_studio
 from streamrasch.files.arrow import text_scalar
 from streamrasch.files.names import find_usual
-from streamrasch.files.raw_table import Block, RawTable, block_rows, id_cells, text_cells
+from streamrasch.files.raw_table import Block, RawTable, block_rows, text_cells
 from streamrasch.files.read_options import ReadOptions
 from streamrasch.files.text import Lines
 from streamrasch.files.typed import as_text
@@ -249,24 +249,7 @@ def _block(values: list[Any], numbers: Sequence[int], names: list[str], is_forei
 
     `is_foreign` is for another tool's records, whose `op` may mean something else, as Debezium's does.
     """
-    faults: dict[int, Rejected] = {}
-    op, since = np.zeros(len(values), np.uint8), np.zeros(len(values), np.int64)
-    sample = np.zeros(len(values), np.uint8)
     records = [value if isinstance(value, dict) else {} for value in values]
-    for at, value in enumerate(values):
-        if isinstance(value, Rejected):
-            faults[at] = value
-        elif not isinstance(value, dict) or value.get("op") not in (None, "rate"):
-            if is_foreign and isinstance(value, dict) and not _is_event(value):
-                continue
-            try:
-                # The label and the time are checked later, in the same way as those of ratings.
-                if isinstance(value, dict):
-                    value = value | {key: None for key in ("label", "ts") if key in value}
-                event = parse_event(value, _ANY_SCALE)
-                op[at], since[at], sample[at] = event.op, event.since, event.sample
-            except Rejected as fault:
-                faults[at] = fault
 
     def column(index: int) -> list[Any]:
         return [record.get(names[index]) for record in records]
@@ -274,11 +257,21 @@ def _block(values: list[Any], numbers: Sequence[int], names: list[str], is_forei
     block = Block(
         np.array(numbers, np.int64),
         lambda index: text_cells(column(index)),
-        faults,
-        lambda index: id_cells(column(index), names[index], faults),
+        late_names=sorted(set().union(*records).difference(names)),
         value_column=column,
+        holds_ids=lambda at: all(type(v) is int or (type(v) is str and v.isascii()) for v in column(at)),
     )
-    block.late_names = sorted(set().union(*records).difference(names))
-    if (op != Op.RATE).any():
-        block.op, block.since, block.sample = op, since, sample
+    for at, value in enumerate(values):
+        if isinstance(value, Rejected):
+            block.faults[at] = value
+        elif not isinstance(value, dict) or value.get("op") not in (None, "rate"):
+            if isinstance(value, dict):
+                if is_foreign and not _is_event(value):
+                    continue
+                # The label and the time are checked later, in the same way as those of ratings.
+                value = value | {key: None for key in ("label", "ts") if key in value}
+            try:
+                block.events[at] = parse_event(value, _ANY_SCALE)
+            except Rejected as fault:
+                block.faults[at] = fault
     return block

@@ -1,16 +1,9 @@
-"""Flattening Label Studio's JSON tasks into one record for each annotation.
+"""Label Studio's JSON tasks as one record for each annotation. Drafts and predictions are not votes."""
 
-Drafts and a model's predictions are not votes, so they are not read.
-"""
-
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 from streamrasch.files.platforms import RESULT_PREFIX
-from streamrasch.files.screening import Screened
-from streamrasch.files.summary import Summary
-from streamrasch.ids import Ids
 from streamrasch.records.values import unwrap
 
 
@@ -62,39 +55,3 @@ def _record(task: dict[str, Any], annotation: dict[str, Any]) -> dict[str, Any]:
                 unwrap(result.get("value"))
             )
     return record | answers
-
-
-def with_one_name_each(batches: Iterator[Screened], summary: Summary) -> Iterator[Screened]:
-    """Label Studio's JSON names an annotator by number, and its CSV by email. Together, both take the number.
-
-    A later file may be the one that links the two, so from the first such export on, all is read at once.
-    """
-    for batch in batches:
-        if batch.file.authors:
-            yield from _renamed([batch, *batches], summary)
-        else:
-            yield batch
-
-
-def _renamed(batches: list[Screened], summary: Summary) -> Iterator[Screened]:
-    rows = [row for file in {id(b.file): b.file for b in batches}.values() for row in file.authors]
-    numbered = {
-        (task, annotation): name for task, annotation, name, _ in rows if annotation and name.isdecimal()
-    }
-    numbers = {
-        name: numbered[task, at] for task, at, name, _ in rows if "@" in name and (task, at) in numbered
-    }
-    for _, _, name, email in rows:
-        if email:
-            numbers |= {email: name, f"{email}, {name}": name}
-    names = {numbers.get(name, name) for _, _, name, _ in rows}
-    if not numbers and any("@" in name for name in names) and any(name.isdecimal() for name in names):
-        summary.notes.append(
-            "Warning: some annotators are named by number and some by email, so one person may count as two. "
-            "Export both files in one format, or pick the column with --worker"
-        )
-    for batch in batches:
-        if numbers and batch.file.authors:
-            workers = Ids.of([numbers.get(name, name) for name in batch.events.worker.texts()])
-            batch = replace(batch, events=replace(batch.events, worker=workers))
-        yield batch

@@ -1,7 +1,4 @@
-"""The column names that people and platforms use.
-
-A role is what a column supplies: the item, the worker, the label, the time, or the true label (gold).
-"""
+"""The column names that people use. A role is what a column supplies, such as the item or the true label."""
 
 import re
 from collections.abc import Sequence
@@ -15,117 +12,80 @@ def fold(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def _with_ids(words: str) -> set[str]:
-    return {word + ending for word in words.split() for ending in ("", "id", "name", "no", "number")}
+_ID = "(id|name|no|number)?"
+_JUDGE = "(judge|grader|evaluator|eval|rater|annotator|reviewer|critic)"
+_MODEL = "(model|llm|modelname|modelid)"
+_TRUTH = "gold|truth|goldlabel|truelabel|groundtruth|gt|true|correctlabel"
+#: Folded names that do not say what they number, and those of columns that hold what was rated itself.
+BARE_ID, CONTENT = "id|uid|uuid", "text|url|imageurl|file|filename|prompt"
 
-
-TRUTH_NAMES = {"gold", "truth", "goldlabel", "truelabel", "groundtruth", "gt", "true", "correctlabel"}
-
-#: For each role, sets of folded names from the most telling to the least. The first set with a match decides.
+#: For each role, patterns of folded names from the most telling to the least. The first with a match decides.
 USUAL = {
     "item": [
-        {"item"},
-        {"task", "itemid", "taskid"},
-        _with_ids("item task unit hit question example sample instance stimulus object doc document")
-        | _with_ids("image img photo video clip sentence tweet essay"),
-        {"id", "uid", "uuid"},
-        {"text", "url", "imageurl", "file", "filename", "prompt"},
+        "item",
+        "task|itemid|taskid",
+        "(item|task|unit|hit|question|example|sample|instance|stimulus|object|doc|document"
+        f"|image|img|photo|video|clip|sentence|tweet|essay){_ID}",
+        BARE_ID,
+        CONTENT,
     ],
     "worker": [
-        {"worker"},
-        _with_ids("worker rater annotator judge coder labeler labeller grader assessor performer"),
-        _with_ids("reviewer evaluator observer contributor participant respondent user turker")
-        | {"completedby"},
+        "worker",
+        f"(worker|rater|annotator|judge|coder|labeler|labeller|grader|assessor|performer){_ID}",
+        f"(reviewer|evaluator|observer|contributor|participant|respondent|user|turker){_ID}|completedby",
         # Beside one of these, a column named `model` holds the systems that were judged.
-        {
-            spelling
-            for judge in ("judge", "grader", "evaluator", "eval", "rater", "annotator", "reviewer", "critic")
-            for model in ("model", "llm", "modelname", "modelid")
-            for spelling in (judge + model, model + judge)
-        }
-        | {"judgedby", "gradedby", "ratedby", "annotatedby"},
-        {"model", "modelname", "llm"},
+        f"{_JUDGE}{_MODEL}|{_MODEL}{_JUDGE}|(judged|graded|rated|annotated)by",
+        "model|modelname|llm",
     ],
     "label": [
-        {"label"},
-        {"rating", "score", "answer", "grade", "vote", "judgment", "judgement", "annotation", "stars"},
-        {"response", "value", "level", "class", "category", "choice", "labels", "ratings"},
+        "label",
+        "rating|score|answer|grade|vote|judgment|judgement|annotation|stars",
+        "response|value|level|class|category|choice|labels|ratings",
     ],
-    "gold": [TRUTH_NAMES],
     "time": [
-        {"ts"},
-        {"timestamp", "datetime", "submittime", "submittedat", "submitted", "ratedat"},
-        {"updatedat"},
-        {"createdat", "created"},
-        {"date"},
-        {"time"},
+        "ts",
+        "timestamp|datetime|submittime|submittedat|submitted|ratedat",
+        "updatedat",
+        "createdat|created",
+        "date",
+        "time",
     ],
 }
-USUAL["gold"] += USUAL["label"]
+USUAL["gold"] = [_TRUTH, *USUAL["label"]]
 
-_PLATFORM = {
-    "item": re.compile(r"input:.*", re.I),
-    "worker": re.compile(r"assignment:worker_id", re.I),
-    "label": re.compile(r"(answer\.|output:).*", re.I),
-}
 #: Folded names of rows and columns that were computed from the ratings, and so are not ratings themselves.
-SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average", "avg", "median", "mode", "majority"}
-_NOT_RATERS = SUMMARIES | TRUTH_NAMES | {"sd", "std", "count", "consensus", "all", "stdev", "variance", "mos"}
-_NOT_RATERS |= {
-    "turn",
-    "batch",
-    "round",
-    "split",
-    "fold",
-    "trial",
-    "session",
-    "order",
-    "position",
-    "condition",
-}
-_NOT_RATERS |= {"age", "year", "length", "duration", "agreement", "entropy", "confidence", "version", "seed"}
+SUMMARIES = "total|totals|grandtotal|sum|mean|average|avg|median|mode|majority"
+#: Folded names that pandas or R gives to the row numbers that it saves beside a table.
+INDEX = r"|unnamed\d+|index|indexlevel\d+|rownames|x"
+_FACTS = (
+    f"{SUMMARIES}|{_TRUTH}|sd|std|count|consensus|all|stdev|variance|mos|agreement|entropy|confidence"
+    "|turn|batch|round|split|fold|trial|session|order|position|condition|age|year|length|duration|version|seed"
+)
 _COMPUTED = re.compile(
     r"(n|num|number|no)[_. ](of[_. ])?[a-z]+s|(mean|avg|median|std|majority|total)[_. ].+"
-    r"|.+[_. ](id|count|mean|avg|std|length|seconds|index)",
+    r"|.+[_. ](id|count|mean|avg|std|length|seconds|index|confidence)",
     re.I,
 )
-# The columns that Qualtrics, Microsoft Forms, Google Forms and the like put before the questions.
-_SURVEY_COLUMNS = {"startdate", "enddate", "status", "ipaddress", "progress", "durationinseconds", "finished"}
-_SURVEY_COLUMNS |= {"recordeddate", "responseid", "distributionchannel", "userlanguage", "externalreference"}
-_SURVEY_COLUMNS |= {
-    "locationlatitude",
-    "locationlongitude",
-    "qrecaptchascore",
-    "recipientemail",
-    "collectorid",
-}
-_SURVEY_COLUMNS |= {"id", "starttime", "completiontime", "lastmodifiedtime", "email", "name", "totalpoints"}
-_SURVEY_COLUMNS |= {"timestamp", "username", "emailaddress", "respondentid", "submitdate", "lastpage"}
-_SURVEY_COLUMNS |= {"recipientlastname", "recipientfirstname", "externaldatareference", "sc0", "prolificpid"}
-# Qualtrics adds these for timers, the order of display, free text beside a choice, and its checks for fraud.
-_QUALTRICS_EXTRAS = re.compile(
-    r".+_(First.Click|Last.Click|Page.Submit|Click.Count|DO|DO_.+|TEXT|NPS_GROUP)"
-    r"|Q_(TotalDuration|Recaptcha|RelevantID|BallotBox|Duplicate|DataPolicy|Language|URL).*"
-)
-_SURVEY_MARKS = (
-    {"startdate", "enddate"},
-    {"starttime", "completiontime"},
-    {"responseid", "recordeddate"},
-    {"timestamp", "username"},
-    {"timestamp", "emailaddress"},
-    {"submitdate", "lastpage"},
-)
+_ID_ENDING = re.compile(r"(?i:(^|[\W_])(u?u?id|idx|key))$|[a-z](Id|ID)$")
+_PLATFORM = {"item": "input:.*", "worker": "assignment:worker_id", "label": r"(answer\.|output:).*"}
 _MAX_UNQUOTED_CHARS = 60
-_INDEX = re.compile(r"|unnamed\d+|index|indexlevel\d+|rownames|x")
 
 
-def find_usual(names: Sequence[str], role: str) -> list[int]:
-    """The positions of the columns with the most telling name for a role. Several are a tie."""
-    folded = [fold(name) for name in names]
-    for tier in USUAL[role]:
-        if found := [at for at, name in enumerate(folded) if name in tier]:
+def is_named(name: str, *patterns: str) -> bool:
+    return bool(re.fullmatch("|".join(patterns), fold(name)))
+
+
+def find_first(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """The names that match the first pattern that any does. Several are a tie."""
+    folded = {name: fold(name) for name in names}
+    for matches in (re.compile(pattern).fullmatch for pattern in patterns):
+        if found := [name for name in names if matches(folded[name])]:
             return found
     return []
+
+
+def find_usual(names: Sequence[str], role: str) -> list[str]:
+    return find_first(names, USUAL[role])
 
 
 def find_named(names: Sequence[str], wanted: str) -> list[int]:
@@ -151,47 +111,27 @@ def flag_parts(names: Sequence[str], flag: str) -> list[str]:
     return parts
 
 
-def first_of(names: Sequence[str], folded: Sequence[str]) -> list[int]:
-    """The column with the earliest of the `folded` names that the table has, as a list of one or none."""
-    return [at for wanted in folded for at, name in enumerate(names) if fold(name) == wanted][:1]
-
-
 def is_not_a_rater(name: str) -> bool:
     """Whether a column of numbers is named for a fact about its row, as `n_raters` and `mean` are."""
-    return fold(name) in _NOT_RATERS or bool(_COMPUTED.fullmatch(name))
+    return is_named(name, _FACTS) or bool(_COMPUTED.fullmatch(name))
 
 
-def is_survey(names: Sequence[str]) -> bool:
-    """Whether the table comes from a survey tool, and so has a row for each respondent."""
-    folded = set(map(fold, names))
-    return any(marks <= folded for marks in _SURVEY_MARKS)
-
-
-def is_survey_column(name: str) -> bool:
-    """Whether a column of a survey is the tool's own, and no question."""
-    return fold(name) in _SURVEY_COLUMNS or bool(_QUALTRICS_EXTRAS.fullmatch(name))
+def names_an_id(name: str) -> bool:
+    """Whether the name ends as `sent_id` and `postId` do."""
+    return bool(_ID_ENDING.search(name))
 
 
 def has_column_for(names: Sequence[str], role: str, wanted: str | None) -> bool:
     """Whether a row of cells, taken as the header, would have a column for the role."""
     parts = [wanted, *split_paths(wanted), re.split(r"[.\[]", wanted)[0]] if wanted else []
-    if any(find_named(names, part) for part in parts):
+    if any(find_named(names, part) for part in parts if not part.isdecimal()):
         return True
-    tiers = "gold" if role == "label" else role
-    return bool(find_usual(names, tiers)) or any(_PLATFORM[role].fullmatch(name) for name in names)
-
-
-def is_index(name: str) -> bool:
-    """Whether this is a name that pandas or R gives to the row numbers that it saves beside a table."""
-    return bool(_INDEX.fullmatch(fold(name)))
+    usual = find_usual(names, "gold" if role == "label" else role)
+    return bool(usual) or any(re.fullmatch(_PLATFORM[role], name, re.I) for name in names)
 
 
 def display_name(path: str) -> str:
     return "standard input" if path == "-" else path
-
-
-def column_names(names: Sequence[str], columns: list[int]) -> str:
-    return " + ".join(listing([names[at]], longest=200) for at in columns)
 
 
 def listing(names: Sequence[str], most: int = 40, longest: int = _MAX_UNQUOTED_CHARS) -> str:

@@ -11,7 +11,6 @@ import numpy as np
 
 from streamrasch.errors import InputError, Rejected, quote
 from streamrasch.events import NO_ANSWER, Events, Op
-from streamrasch.files import doubts
 from streamrasch.files.answers import PLACEHOLDER, Answers
 from streamrasch.files.arrow import CodedColumn
 from streamrasch.files.names import display_name, listing
@@ -19,6 +18,7 @@ from streamrasch.files.progress_bar import progress
 from streamrasch.files.read_options import ReadOptions
 from streamrasch.files.screening import Screened
 from streamrasch.files.summary import Summary
+from streamrasch.files.validate import WorkerCounts, check_one_scale, missing_codes
 from streamrasch.ids import Ids
 from streamrasch.scale import Scale
 
@@ -51,7 +51,7 @@ class Ratings:
     ) -> None:
         self.summary, self.groups, self.is_unnamed = summary, dict[str, str](), False
         self._batches, self._gold, self._options, self._question = batches, gold, options, question
-        self._workers = doubts.WorkerCounts()
+        self._workers = WorkerCounts()
         self._answers = Answers.of(scale, options)
         if self._answers.scale is None:
             self._batches = list(batches)
@@ -120,6 +120,8 @@ class Ratings:
         cells = list(dict.fromkeys(cell for batch in batches for cell in batch.answer.counts()))
         for batch in () if cells else batches:
             batch.file.check()
+        if cells and not unordered:
+            check_one_scale([(b.events.worker, b.answer) for b in batches], answers, batches[0].file.layout)
         try:
             scale, notes = infer_scale(batches, self._gold, answers)
             # Only the daemon's scale can tell whether `4/5` is its level 4, so that goes on as it is.
@@ -150,7 +152,7 @@ class Ratings:
         )
         warnings = [note for note in self.summary.notes if "Warning" in note]
         lines = [f"{files}: {inferred}. {advice}", *self._own_levels(), *warnings, *self.summary.details()]
-        raise InputError("\n".join(lines) + batches[0].file.list_paths())
+        raise InputError("\n".join(lines) + batches[0].file.layout.columns.path_listing())
 
     def _note_groups(self, batch: Screened) -> None:
         if (groups := batch.fields.get("by")) is None:
@@ -167,6 +169,7 @@ class Ratings:
     def _code(self, batch: Screened, answers: Answers) -> Events:
         """Give each answer its code on the scale, and drop the rows whose answer is blank or not on it."""
         file, events, cells = batch.file, batch.events, batch.answer
+        is_gold_file = file.op == Op.GOLD
         codes = np.full(len(cells.texts), _UNKNOWN, np.int8)
         faults = {}
         for at, cell in enumerate(cells.texts):
@@ -178,16 +181,16 @@ class Ratings:
         answer = np.where(has_answer, codes[cells.index], np.int8(NO_ANSWER))
         unknown = answer == _UNKNOWN
         # In an event file, gold with no label takes the gold back.
-        blank = (answer == NO_ANSWER) & ((events.op == Op.RATE) | file.is_gold)
+        blank = (answer == NO_ANSWER) & ((events.op == Op.RATE) | is_gold_file)
         if unknown.any():
             file.drop("rejected", "unknown_label", batch.lines[unknown], faults[cells.index[unknown][0]])
-            if not file.is_gold and (is_gold := unknown & (events.op == Op.GOLD)).any():
+            if not is_gold_file and (is_gold := unknown & (events.op == Op.GOLD)).any():
                 raise InputError(
                     f"{display_name(file.path)} {file.unit} {batch.lines[is_gold][0]}: "
                     f"{faults[cells.index[is_gold][0]]}. {_MEND_THE_GOLD}"
                 )
         file.drop("blank", "", batch.lines[blank])
-        if not (file.is_gold or file.is_unnamed):
+        if not (is_gold_file or file.is_unnamed):
             answered = ~blank if blank.any() else slice(None)
             self._workers.add(events.worker.take(answered), unknown[answered])
         events = replace(events, answer=answer)
@@ -222,7 +225,7 @@ def infer_scale(batches: list[Screened], gold: list[Screened], answers: Answers)
             "Warning: most of those levels are never used. Is a code such as 99 among the answers? "
             "--missing leaves one out"
         )
-    return scale, notes + list(doubts.missing_codes(answered))
+    return scale, notes + list(missing_codes(answered))
 
 
 def _drain(batches: list[Screened]) -> Iterator[Screened]:

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamrasch.errors import InputError, Rejected
+from streamrasch.events import Event
 from streamrasch.files.arrow import from_texts
 from streamrasch.files.unpacking import MAX_UNPACKED_BYTES
-from streamrasch.ids import clean_id
-from streamrasch.records.values import ABSENT, unwrap
+from streamrasch.records.values import unwrap
 
 _MAX_BLOCK_ROWS = 1 << 17
 _MAX_BLOCK_CELLS = 1 << 21
@@ -37,20 +37,6 @@ def text_cells(values: Sequence[Any]) -> pa.Array:
     return from_texts([c if c.isascii() else c.encode(errors="backslashreplace").decode() for c in cells])
 
 
-def id_cells(values: Sequence[Any], name: str, faults: dict[int, Rejected]) -> pa.Array:
-    """Like `text_cells`, but a value that cannot be an id is left empty, and noted in `faults`."""
-    cells = list(values)
-    for at, cell in enumerate(cells):
-        if not (isinstance(cell, str) and cell.isascii()):
-            try:
-                cells[at] = "" if cell is None or cell is ABSENT else clean_id(cell, name)
-            except Rejected as fault:
-                cells[at] = ""
-                faults.setdefault(at, fault)
-    check_text_size(sum(map(len, cells)))
-    return from_texts(cells)
-
-
 @dataclass
 class Block:
     """Consecutive rows of a table.
@@ -60,26 +46,22 @@ class Block:
         column: Gives the column at a position, as Arrow large strings with no nulls. It is a function so
             that columns which nobody asks for are never converted.
         faults: The rows that could not be read, by their position in the block.
-        id_column: Replaces `column` for ids, in a format where some values, such as lists, cannot be ids.
-        op: Each row's kind of event, or None if all are ratings. Only JSON holds other events.
-        since: Each row's `since` field, given together with `op`.
-        sample: Each row's `Sample`, given together with `op`.
-        passes: For each record that could not be unfolded into cells, whether the filters take it.
+        events: The rows that are events other than ratings, by their position. Only JSON holds such.
+        start: How many rows came before this block.
         late_names: Keys of JSON Lines that have no column, because the first records lacked them.
         value_column: Gives a column as decoded values, in a format that has lists and maps.
+        holds_ids: Whether a column's text will do for ids. In JSON it may not: a list is no id, and 7.0 is 7.
         first_rows: Serves `head`, in a format where a whole column may be vast.
     """
 
     lines: np.ndarray
     column: Callable[[int], pa.Array]
     faults: dict[int, Rejected] = field(default_factory=dict)
-    id_column: Callable[[int], pa.Array] | None = None
-    op: np.ndarray | None = None
-    since: np.ndarray | None = None
-    sample: np.ndarray | None = None
-    passes: dict[int, bool] = field(default_factory=dict)
+    events: dict[int, Event] = field(default_factory=dict)
+    start: int = 0
     late_names: Sequence[str] = ()
     value_column: Callable[[int], list[Any]] | None = None
+    holds_ids: Callable[[int], bool] = lambda _: True
     first_rows: Callable[[int], "Block"] | None = None
 
     def head(self, n_rows: int) -> "Block":
@@ -88,9 +70,6 @@ class Block:
 
     def values(self, index: int) -> list[Any]:
         return self.value_column(index) if self.value_column else self.column(index).to_pylist()
-
-    def ids(self, index: int) -> pa.Array:
-        return (self.id_column or self.column)(index)
 
     @classmethod
     def of_rows(cls, rows: Sequence[Sequence[str]], lines: Sequence[int], width: int) -> "Block":
@@ -122,4 +101,3 @@ class RawTable:
     unit: str = "line"  # what `Block.lines` counts: "line", "row" or "record"
     notes: list[str] = field(default_factory=list)  # remarks for the user, which go into the summary
     lines_above: int = 0  # the line or row of the header, in a file that has it among its rows
-    is_unfolded: bool = False  # by `nested`

@@ -1,21 +1,26 @@
 """The reader that all commands share. It turns files into checked events, and accounts for every row."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 from streamrasch.errors import InputError, quote
-from streamrasch.files import doubts, label_studio
 from streamrasch.files.answers import Answers
 from streamrasch.files.item_tables import LABEL, QUESTION, SAMPLE, ItemTable, read_item_table
+from streamrasch.files.layout import Layout
+from streamrasch.files.long import MissingColumn, long_layouts
 from streamrasch.files.names import listing
 from streamrasch.files.ratings import Ratings, infer_scale
 from streamrasch.files.read_options import ReadOptions
-from streamrasch.files.scanning import rating_readings, scan, short_names
-from streamrasch.files.screening import InputFile, Screened, rows_of
+from streamrasch.files.schema import Columns
+from streamrasch.files.screening import InputFile, Screened, rows_of, scan
 from streamrasch.files.summary import Summary
+from streamrasch.files.validate import Validator
+from streamrasch.files.wide import counts_layout, wide_layout
+from streamrasch.ids import Ids
 from streamrasch.records import MAX_QUESTIONS
 from streamrasch.scale import Scale
 
@@ -63,20 +68,22 @@ def read_questions(
     only = (options.label or "").rpartition(".")[2]
     scale = own_scales.get(only, scale) if not options.question else scale
     batches = _scan_all(paths, scale, options, summary)
-    if not options.question and "," not in (options.label or ""):
-        if only not in own_scales:
-            summary.notes += doubts.unused_levels(own_scales, [])
-        known = _gold_beside(gold, scale, options).batches
-        return {"": Ratings(batches, known, scale, options, summary)}
     first = next(batches)
-    if first.question is None:  # The comma is part of a column's name, or lists the columns of a wide table.
-        known = _gold_beside(gold, scale, options).batches
-        return {"": Ratings(chain([first], batches), known, scale, options, summary)}
-
-    by_question = _by_question(chain([first], batches))
+    batches = chain([first], batches)
+    by_question = {} if first.question is None else _by_question(batches)
+    if unused := [name for name in own_scales if name not in (by_question or [only])]:
+        found = (
+            f"The questions are: {listing(list(by_question))}"
+            if by_question
+            else "--question or --label names them"
+        )
+        summary.notes.append(
+            f"Warning: the config file has levels for {listing(unused)}, but there is no such question. {found}"
+        )
+    if first.question is None:
+        return {"": Ratings(batches, _gold_beside(gold, scale, options).batches, scale, options, summary)}
     if not by_question:
-        raise InputError("\n".join(["no rating is left, so there is no question", str(summary)]))
-    summary.notes += doubts.unused_levels(own_scales, list(by_question))
+        raise InputError(f"no rating is left, so there is no question\n{summary}")
     gold_by_question = _gold_beside(gold, scale, options, QUESTION).by_question(list(by_question))
     questions = {}
     for name, own in by_question.items():
@@ -117,11 +124,92 @@ def _scan_all(
     paths: list[Path], scale: Scale | None, options: ReadOptions, summary: Summary
 ) -> Iterator[Screened]:
     answers, texts = Answers.of(scale, options), [os.fspath(path) for path in paths]
-    files = [
-        InputFile(path, summary, name=name) for path, name in zip(texts, short_names(texts), strict=True)
+    validator = Validator(is_order_given=(options.time or "").lower() == "none")
+    files = (
+        InputFile(path, summary, name=name) for path, name in zip(texts, _short_names(texts), strict=True)
+    )
+    batches = chain.from_iterable(scan(file, options, answers, _layouts, validator) for file in files)
+    for batch in batches:
+        # A later file may be the one that links Label Studio's names, so from there on all is read at once.
+        is_linked = len(texts) > 1 and "annotationid" in batch.fields
+        yield from _linked([batch, *batches], summary) if is_linked else [batch]
+
+
+def _layouts(columns: Columns, options: ReadOptions) -> list[Layout]:
+    """Try the table as a long one, and as a wide one if a column is missing or `--wide` says so."""
+    if options.slots:  # Its columns give every role, so the headings give none.
+        return long_layouts(columns, replace(options, wide=None))
+    if options.wide == "counts":
+        return [counts_layout(columns, options)]
+    missing = None
+    try:
+        if not options.wide:
+            return long_layouts(columns, options)
+    except MissingColumn as error:
+        missing = error
+    if wide := wide_layout(columns, options):
+        return [wide]
+    raise InputError(
+        f"{missing}. If it is a wide table, say what its rows are: --wide items or --wide workers, or "
+        "--wide counts if its cells are numbers of votes"
+    )
+
+
+def _short_names(paths: Sequence[str]) -> list[str]:
+    """Each file's name without its ending or, where that confuses two files, with what tells them apart."""
+    real = [os.path.abspath(path) if path != "-" else "stdin" for path in paths]
+    folder = os.path.commonpath([os.path.dirname(path) or os.getcwd() for path in real]) if real else ""
+    whole = [path.removeprefix(folder).lstrip(os.sep).replace(os.sep, "/") for path in real]
+    bare = [os.path.splitext(name.removesuffix(".gz"))[0] for name in whole]
+    spellings = ([name.rpartition("/")[2] for name in bare], bare, whole)
+    return next(names for names in spellings if len(set(names)) == len(set(whole)))
+
+
+def _linked(batches: list[Screened], summary: Summary) -> Iterator[Screened]:
+    """Give the items and workers of Label Studio's CSV the names that they have in its JSON.
+
+    The CSV names an annotator by email and not by number, and a task's own `id` field hides the task's id there.
+    An annotation that is in both shows which names belong together.
+    """
+
+    def rows(batch: Screened) -> Iterator[tuple[Any, ...]]:
+        kept = (batch.fields.get(name) for name in ("annotationid", "annotatoremail", "dataid"))
+        cells = ([own.texts[at] for at in own.index] if own else [""] * len(batch.lines) for own in kept)
+        return zip(batch.events.item.texts(), batch.events.worker.texts(), *cells, strict=True)
+
+    exported: list[tuple[Any, ...]] = [
+        (id(b.file), *row) for b in batches if "annotationid" in b.fields for row in rows(b)
     ]
-    batches = chain.from_iterable(scan(file, options, answers, rating_readings) for file in files)
-    return label_studio.with_one_name_each(batches, summary) if len(files) > 1 else batches
+    tasks = {(at, own): item for _, item, _, at, _, own in exported if at and own}
+    hiding = {file for file, item, _, at, _, own in exported if not own and (at, item) in tasks}
+    by_own = {own: item for (_, own), item in tasks.items()}
+    numbers = {
+        (at, one): who
+        for _, item, who, at, _, own in exported
+        if at and who.isdecimal()
+        for one in (item, own)
+    }
+    workers = {
+        who: numbers[at, item] for _, item, who, at, _, _ in exported if "@" in who and (at, item) in numbers
+    }
+    workers |= {
+        name: who for _, _, who, _, email, _ in exported if email for name in (email, f"{email}, {who}")
+    }
+    names = {who for _, _, who, *_ in exported}
+    if not workers and any("@" in name for name in names) and any(name.isdecimal() for name in names):
+        summary.notes.append(
+            "Warning: some annotators are named by number and some by email, so one person may count as two. "
+            "Export both files in one format, or pick the column with --worker"
+        )
+    for batch in batches:
+        if "annotationid" in batch.fields:
+            item, worker = batch.events.item, Ids.of([workers.get(who, who) for _, who, *_ in rows(batch)])
+            if id(batch.file) in hiding:
+                item = Ids.of(
+                    [tasks.get((at, own)) or by_own.get(own, own) for own, _, at, *_ in rows(batch)]
+                )
+            batch = replace(batch, events=replace(batch.events, item=item, worker=worker))
+        yield batch
 
 
 def _gold_beside(paths: list[Path], scale: Scale | None, options: ReadOptions, *columns: str) -> ItemTable:

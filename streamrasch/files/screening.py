@@ -1,30 +1,32 @@
-"""Screening: the checks on a block's rows that can be made before the scale is known."""
+"""One file, from its bytes to screened rows: all the checks on a row that can be made without the scale."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
+import pyarrow.compute as pc
 
 from streamrasch.errors import InputError, quote
 from streamrasch.events import NO_TS, Events, Op, sample_or_unmarked
-from streamrasch.files.arrow import CodedColumn
-from streamrasch.files.layout import Candidates
-from streamrasch.files.names import SUMMARIES, display_name, fold
-from streamrasch.files.platforms import LEFT_OUT, recognise
-from streamrasch.files.raw_table import Block, RawTable
+from streamrasch.files.answers import Answers
+from streamrasch.files.arrow import CodedColumn, text_scalar
+from streamrasch.files.delimited import read_delimited
+from streamrasch.files.layout import Cells, Layout
+from streamrasch.files.names import SUMMARIES, display_name, fold, is_named, listing
+from streamrasch.files.opening import TextReader, open_table
+from streamrasch.files.progress_bar import progress
+from streamrasch.files.read_options import ReadOptions
+from streamrasch.files.schema import Columns
 from streamrasch.files.summary import Summary
 from streamrasch.files.times import BAD_TS, TimeReader
+from streamrasch.files.validate import Part, Validator, odd_ids
 from streamrasch.ids import MAX_ID_BYTES, Ids
+from streamrasch.records.naming import NO_WORKER, unnamed_worker
 
 _TOLERATED_BAD_ROWS = 2
-_UNREADABLE = ("bad_json", "not_a_map", "extra_cells")
-_IDS_SAMPLED = 200  # how many of a block's ids are checked for rounding
-_ID_CHARS_SHOWN = 60
-_MAX_ASCII = 127
-_ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")  # as a spreadsheet writes a long number: 1.23457E+11
-# In UTF-8: a no-break space, a space of no width, a byte-order mark, and the commonest combining accents.
-_INVISIBLE = re.compile(rb"\xc2\xa0|\xe2\x80\x8b|\xef\xbb\xbf|\xcc")
+_VALUES_SHOWN = 10
 
 
 @dataclass
@@ -34,32 +36,31 @@ class InputFile:
     path: str
     summary: Summary
     op: Op = Op.RATE  # what its rows are, unless they are events and say so themselves
-    unit: str = "line"
+    name: str = ""  # short, but unlike that of any other file in the run
     good: int = 0
     bad: int = 0
-    name: str = ""  # short, but unlike that of any other file in the run
-    is_unnamed: bool = False  # whether its workers are made up
-    list_paths: Callable[[], str] = str  # gives a line to add to an error
-    authors: list[tuple[str, str, str, str]] = field(default_factory=list)  # see `platforms.authors`
+    layout: Layout = None  # type: ignore[assignment]  # `scan` sets it before it gives a row.
 
     @property
-    def is_gold(self) -> bool:
-        return self.op == Op.GOLD
+    def unit(self) -> str:
+        return self.layout.columns.table.unit
+
+    @property
+    def is_unnamed(self) -> bool:
+        return self.layout.slots[0].raters == NO_WORKER
 
     def drop(self, fate: str, reason: str, lines: np.ndarray, example: str = "") -> None:
         self.summary.drop(fate, reason, display_name(self.path), self.unit, lines, example)
         self.bad += len(lines) if fate == "rejected" else 0
 
     def check(self, warnings: Iterable[str] = ()) -> None:
-        """Stop if most rows so far are bad, as the options are then probably wrong.
-
-        One or two bad rows prove nothing, unless there is no good one.
-        """
+        """Stop if most rows so far are bad. One or two prove nothing, unless there is no good one."""
         if self.bad > self.good and (self.bad > _TOLERATED_BAD_ROWS or not self.good):
             details = "\n".join([*self.summary.notes, *warnings, *self.summary.details()])
             raise InputError(
-                f"{display_name(self.path)}: {self.bad} of {self.bad + self.good} rows are bad, so the "
-                f"options are probably wrong; check --levels, the columns and --pattern.\n{details}{self.list_paths()}"
+                f"{display_name(self.path)}: {self.bad} of {self.bad + self.good} rows are bad, so the options are "
+                f"probably wrong; check --levels, the columns and --pattern.\n{details}"
+                + self.layout.columns.path_listing()
             )
 
 
@@ -71,8 +72,8 @@ class Screened:
     events: Events
     answer: CodedColumn
     lines: np.ndarray
-    question: CodedColumn | None = None
-    fields: Mapping[str, CodedColumn] = field(default_factory=dict)  # see `Candidates`
+    question: CodedColumn | None
+    fields: Mapping[str, CodedColumn] = field(default_factory=dict)  # those of `Layout.fields`
 
     def take(self, rows: np.ndarray) -> "Screened":
         question = self.question and self.question.take(rows)
@@ -93,126 +94,193 @@ def rows_of(question: str, batches: list[Screened]) -> list[Screened]:
     return own
 
 
-def screen(
+def scan(
     file: InputFile,
-    table: RawTable,
-    block: Block,
-    cells: Candidates,
-    time_reader: TimeReader | None,
-    passes: np.ndarray | None,
-    raters: Callable[[Ids], Ids] | None,
-    question: CodedColumn | None,
-) -> Screened:
-    """Count and drop what is empty, is left out by a filter or the platform, or has a bad id or time.
-
-    `passes` marks the block's rows that the filters take. `raters` gives the workers from the items, for a
-    file that names none. `question` has an entry for each of the cells.
-    """
-    lines, n = block.lines[cells.row], len(cells.row)
-    keep = np.ones(n, bool)
-
-    def drop(which: np.ndarray, fate: str, reason: str, example: str = "") -> None:
-        if (which := which & keep).any():
-            file.drop(fate, reason, lines[which], example)
-            keep[which] = False
-
-    if passes is not None:
-        passes[list(block.passes)] = list(block.passes.values())
-        # A line that is no record at all is a fault, whatever the filter. Events such as bans have no such fields.
-        passes[[row for row, fault in block.faults.items() if fault.reason in _UNREADABLE]] = True
-        drop(
-            ~(passes if block.op is None else passes | (block.op != Op.RATE))[cells.row],
-            "left out",
-            "by --where",
-        )
-    for reason in dict.fromkeys(fault.reason for fault in block.faults.values()):
-        rows = sorted(row for row, fault in block.faults.items() if fault.reason == reason)
-        drop(np.isin(cells.row, rows), "rejected", reason, block.faults[rows[0]].detail)
-
-    op = np.full(n, file.op, np.uint8)
-    if block.op is not None and file.op == Op.RATE:
-        op = block.op[cells.row]
-    item_size, worker_size = cells.item.stops - cells.item.starts, cells.worker.stops - cells.worker.starts
-    no_answer = cells.answer.where(lambda cell: not cell)
-    is_wide = cells.is_wide
-    if not table.is_json:
-        drop(no_answer & (item_size == 0) & (worker_size == 0), "empty", "")
-        drop(_repeats_header(table, block, cells.answer)[cells.row], "left out", "a repeated header")
-    if is_wide:
-        drop(no_answer, "blank", "")
-    # A platform's export may list tasks that nobody has done yet. They are blank, as an empty list is.
-    elif table.is_unfolded or recognise(table.names):
-        drop(no_answer & (worker_size == 0) & (op == Op.RATE), "blank", "")
-    if not table.is_json and (is_wide or file.is_gold) and _ends_in_totals(table, block):
-        drop(cells.row == cells.row[-1], "left out", "a row of totals")
-    for at, title in enumerate(table.names if file.op != Op.REGISTER else ()):
-        if verdicts := LEFT_OUT.get(fold(title)):
-            status = CodedColumn.of(block.column(at))
-            why = np.array([verdicts.get(cell.lower(), "") for cell in status.texts])
-            for reason in dict.fromkeys(verdicts.values()):
-                drop((why == reason)[status.index][cells.row], "left out", f"{reason} work")
-
-    if raters:
-        cells = cells._replace(worker=raters(cells.item))
-        worker_size = cells.worker.stops - cells.worker.starts
-    if question is not None:
-        is_needed = np.isin(op, [Op.RATE, Op.RETRACT, Op.GOLD])
-        drop(is_needed & ~question.where(bool), "rejected", "missing_field", "the question is missing")
-    has_item = (op != Op.BAN) & (op != Op.UNBAN)
-    has_worker = (op != Op.GOLD) & (op != Op.FORGET) & (op != Op.REGISTER)
-    for role, size, needed in (("item", item_size, has_item), ("worker", worker_size, has_worker)):
-        drop(needed & (size == 0), "rejected", "missing_field", f"the {role} is missing")
-        advice = f"the {role} is longer than {MAX_ID_BYTES} bytes; pick a shorter column with --{role}"
-        drop(needed & (size > MAX_ID_BYTES), "rejected", "bad_id", advice)
-
-    ts = np.full(n, NO_TS, np.int64)
-    if time_reader and cells.time is not None:
-        ts = time_reader.read(cells.time)
-        if (bad := keep & (ts == BAD_TS)).any():
-            example = quote(cells.time[int(bad.argmax())].as_py())
-            drop(bad, "rejected", "bad_ts", f"{example} is not a time; --time none reads rows in order")
-
-    item, worker = cells.item, cells.worker
-    # Empty the ids that an event does not use, such as the item of a ban.
-    if block.op is not None:
-        item = item._replace(stops=np.where(has_item, item.stops, item.starts))
-        worker = worker._replace(stops=np.where(has_worker, worker.stops, worker.starts))
-    since = np.zeros(n, np.int64) if block.since is None else block.since[cells.row]
-    sample = np.zeros(n, np.uint8) if block.sample is None else block.sample[cells.row]
-    if marks := cells.fields.get("sample"):
-        sample = np.array([*map(sample_or_unmarked, marks.texts)], np.uint8)[marks.index]
-    events = Events(op, item, worker, np.zeros(n, np.int8), ts, since, sample)
-    file.good += int(keep.sum())
-    batch = Screened(file, events, cells.answer, lines, question, cells.fields)
-    return batch if keep.all() else batch.take(keep)
+    options: ReadOptions,
+    answers: Answers,
+    choose_layouts: Callable[[Columns, ReadOptions], list[Layout]],
+    validator: Validator | None = None,
+    read_text: TextReader = read_delimited,
+) -> Iterator[Screened]:
+    """Open a file, choose its layouts from its first block, and screen each of its blocks."""
+    name, notes = display_name(file.path), file.summary.notes
+    with (
+        open_table(file.path, options, answers, read_text) as (table, fraction_read),
+        progress(f"Reading {name}") as show,
+    ):
+        file.summary.files.append(name)
+        blocks = (block for block in table.blocks if len(block.lines))
+        if (first := next(blocks, None)) is None:
+            has_names = table.has_header and not table.is_json
+            raise InputError(
+                f"it is empty below its header ({listing(table.names)})" if has_names else "it is empty"
+            )
+        columns = Columns(table, first, options, answers)
+        try:
+            layouts = choose_layouts(columns, options)
+        except InputError as error:
+            raise InputError(f"{error}{columns.path_listing() if validator else ''}") from None
+        file.layout, screens = layouts[0], [_Screen(file, layout, options, validator) for layout in layouts]
+        raters = f", worker = {'none' if file.is_unnamed else listing([file.name])}"
+        notes += [
+            f"{name}: {layout.description}{raters if layout.slots[0].raters else ''}" for layout in layouts
+        ]
+        n_rows, odd = 0, list[str]()
+        for block in chain([first], blocks):
+            block.start, n_rows = n_rows, n_rows + len(block.lines)
+            for batch in (screen.rows(cells) for screen in screens for cells in screen.layout.cells(block)):
+                table.notes += (
+                    [] if odd else (odd := [*odd_ids(batch.events.item), *odd_ids(batch.events.worker)])
+                )
+                notes += [f"  {note}" for note in dict.fromkeys(table.notes)]
+                table.notes.clear()
+                show(fraction_read())
+                yield batch
+        for path, _ in () if any(screen.is_any_taken for screen in screens) else layouts[0].slots[0].filters:
+            values = listing(columns.values_at(path), _VALUES_SHOWN)
+            notes.append(
+                f"  Warning: --where leaves out every row. The values of {quote(path.text)} include: {values}"
+            )
 
 
-def _ends_in_totals(table: RawTable, block: Block) -> bool:
-    name = fold(block.column(0)[-1].as_py())
+class _Screen:
+    """Counts and drops what is empty, is left out by a filter or the tool, or has a bad id or time."""
+
+    def __init__(
+        self, file: InputFile, layout: Layout, options: ReadOptions, validator: Validator | None
+    ) -> None:
+        self.layout, self._file, self._validator = layout, file, validator
+        self.is_any_taken, self._has_begun = False, False
+        self._n_rated: Counter[str] = Counter()  # by item, where the raters have no names
+        columns, time = layout.columns, layout.slots[0].time[0].text if layout.slots[0].time else ""
+        self._left_out = columns.left_out() if file.op != Op.REGISTER else {}
+        is_event_ts, notes = columns.table.is_json and time == "ts", columns.table.notes
+        self._times = TimeReader(fold(time), options.dates, columns.preset.month_first, is_event_ts, notes)
+
+    def rows(self, cells: Cells) -> Screened:
+        file, layout, block, columns = self._file, self.layout, cells.block, cells.columns
+        lines, keep = block.lines[cells.row], np.ones(len(cells.row), bool)
+
+        def drop(which: np.ndarray, fate: str, reason: str = "", example: str = "") -> None:
+            if (which := which & keep).any():
+                file.drop(fate, reason, lines[which], example)
+                keep[which] = False
+
+        # A line that is no record is a fault whatever the filter, but an unknown `op` may be another tool's.
+        faults = _faults(cells)
+        for reason in (reason for reason in faults if reason != "unknown_op"):
+            drop(faults[reason][0], "rejected", reason, faults[reason][1])
+        self.is_any_taken |= not cells.is_left_out.all()
+        drop(cells.is_left_out, "left out", "by --where")
+        if "unknown_op" in faults:
+            drop(faults["unknown_op"][0], "rejected", "unknown_op", faults["unknown_op"][1])
+
+        op, since, sample = _kinds(cells, file.op)
+        no_answer = ~cells.answer.where(bool)
+        no_item, no_worker = (ids.stops == ids.starts for ids in (cells.item, cells.worker))
+        if not columns.table.is_json:
+            drop(no_answer & no_item & no_worker, "empty")
+            drop(_repeats_header(cells), "left out", "a repeated header")
+        # An export may list tasks that nobody has done yet, a list may be empty, and so may a slot.
+        if len(layout.slots) > 1 or columns.preset.roles or layout.is_nested:
+            drop(no_answer & (no_worker | (len(layout.slots) > 1)) & (op == Op.RATE), "blank")
+        if not columns.table.is_json and (layout.across or file.op == Op.GOLD) and _ends_in_totals(cells):
+            drop(cells.row == cells.row[-1], "left out", "a row of totals")
+        for name, reasons in self._left_out.items():
+            status = columns.cells(block, name).take(cells.row)
+            for cell in (cell for cell in status.texts if cell.lower() in reasons):
+                drop(status.where(cell.__eq__), "left out", reasons[cell.lower()])
+
+        if layout.slots[0].raters:
+            cells = replace(cells, worker=self._raters(cells.item))
+        if cells.question is not None:
+            is_needed = np.isin(op, [Op.RATE, Op.RETRACT, Op.GOLD])
+            drop(
+                is_needed & ~cells.question.where(bool),
+                "rejected",
+                "missing_field",
+                "the question is missing",
+            )
+        needs = {"item": (op != Op.BAN) & (op != Op.UNBAN)}
+        needs["worker"] = (op != Op.GOLD) & (op != Op.FORGET) & (op != Op.REGISTER)
+        ids = []
+        for role, needed in needs.items():
+            own = getattr(cells, role)
+            drop(needed & (own.stops == own.starts), "rejected", "missing_field", f"the {role} is missing")
+            advice = f"the {role} is longer than {MAX_ID_BYTES} bytes; pick a shorter column with --{role}"
+            drop(needed & (own.stops - own.starts > MAX_ID_BYTES), "rejected", "bad_id", advice)
+            ids.append(own if needed.all() else own._replace(stops=np.where(needed, own.stops, own.starts)))
+
+        ts = np.full(len(lines), NO_TS, np.int64)
+        if parts := [cells.text(path) for path in layout.slots[0].time]:
+            if len(parts) > 1:  # a date, and its time of day
+                parts = [pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, text_scalar(" ")))]
+            ts = self._times.read(parts[0])
+            if (bad := keep & (ts == BAD_TS)).any():
+                example = quote(parts[0][int(bad.argmax())].as_py())
+                drop(bad, "rejected", "bad_ts", f"{example} is not a time; --time none reads rows in order")
+
+        if self._validator:
+            self._validator.check(
+                Part(layout, cells, ts), keep & ~no_answer & (op == Op.RATE), not self._has_begun
+            )
+        self._has_begun = True
+        fields = {name: cells.coded(*paths) for name, paths in layout.fields.items()}
+        if marks := fields.get("sample"):
+            sample = np.array([*map(sample_or_unmarked, marks.texts)], np.uint8)[marks.index]
+        events = Events(op, ids[0], ids[1], np.zeros(len(lines), np.int8), ts, since, sample)
+        file.good += int(keep.sum())
+        batch = Screened(file, events, cells.answer, lines, cells.question, fields)
+        return batch if keep.all() else batch.take(keep)
+
+    def _raters(self, items: Ids) -> Ids:
+        """The file's name or, for unnamed raters, one made up from that and the rating's place among its item's."""
+        if not self._file.is_unnamed:
+            return Ids.of([self._file.name]).take(np.zeros(len(items.starts), np.intp))
+        workers = []
+        for item in items.texts():
+            self._n_rated[item] += 1
+            workers.append(unnamed_worker(item, self._file.name, self._n_rated[item]))
+        return Ids.of(workers)
+
+
+def _faults(cells: Cells) -> dict[str, tuple[np.ndarray, str]]:
+    """For each reason why a row or the mapper failed, a mask of the ratings and the first one's message."""
+    found = {}
+    if cells.block.faults or cells.faults is not None:
+        by_row = np.full(len(cells.block.lines), None, object)
+        by_row[list(cells.block.faults)] = list(cells.block.faults.values())
+        faults = by_row[cells.row]
+        faults = faults if cells.faults is None else np.where(faults.astype(bool), faults, cells.faults)
+        for at in np.flatnonzero(faults).tolist():
+            if faults[at].reason not in found:
+                found[faults[at].reason] = np.zeros(len(faults), bool), faults[at].detail
+            found[faults[at].reason][0][at] = True
+    return found
+
+
+def _kinds(cells: Cells, usual: Op) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's `op`, `since` and `sample`."""
+    n, events = len(cells.block.lines), cells.block.events
+    op, since, sample = np.full(n, usual, np.uint8), np.zeros(n, np.int64), np.zeros(n, np.uint8)
+    for at, event in events.items():
+        op[at], since[at], sample[at] = event.op if usual == Op.RATE else usual, event.since, event.sample
+    return op[cells.row], since[cells.row], sample[cells.row]
+
+
+def _ends_in_totals(cells: Cells) -> bool:
+    name = cells.block.column(0)[-1].as_py()
     # A pandas pivot table calls both its last row and its last column `All`.
-    return name in SUMMARIES or name == fold(table.names[-1]) == "all"
+    return is_named(name, SUMMARIES) or fold(name) == fold(cells.columns.names[-1]) == "all"
 
 
-def _repeats_header(table: RawTable, block: Block, answer: CodedColumn) -> np.ndarray:
+def _repeats_header(cells: Cells) -> np.ndarray:
     """A mask of the rows that repeat the header, as happens where files were joined end to end."""
-    repeats = np.full(len(block.lines), table.has_header and any(t in table.names for t in answer.texts if t))
+    table, block = cells.columns.table, cells.block
+    repeats = np.full(
+        len(block.lines), table.has_header and any(t in table.names for t in cells.answer.texts if t)
+    )
     for at, title in enumerate(table.names):
         if title and repeats.any():
             repeats &= CodedColumn.of(block.column(at)).where({title, f"\ufeff{title}"}.__contains__)
-    return repeats
-
-
-def id_warnings(ids: Ids) -> list[str]:
-    """Warnings about ids that may not be what they look like. The ids themselves are never altered."""
-    warnings = []
-    if found := next(filter(_ROUNDED_ID.fullmatch, ids.take(slice(_IDS_SAMPLED)).texts()), None):
-        warnings.append(f"Warning: a spreadsheet has rounded ids such as {found}, so some may have merged")
-    if ids.data.max(initial=0) > _MAX_ASCII and (match := _INVISIBLE.search(ids.data.tobytes())):
-        for found in (
-            ids.take((ids.starts <= match.start()) & (match.start() < ids.stops)).take(slice(1)).texts()
-        ):
-            warnings.append(
-                f"Warning: the id {found[:_ID_CHARS_SHOWN]!a} has an unusual space or a separate accent, "
-                "so it differs from an id that looks the same"
-            )
-    return warnings
+    return repeats[cells.row]

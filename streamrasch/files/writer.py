@@ -26,6 +26,7 @@ Columns = Mapping[str, Any]  # each a list of text, with None for an empty cell,
 # still sum to 1 within about 1e-6.
 DECIMALS = 7
 _BLOCK_ROWS = 1 << 16
+_MAX_SHEET_ROWS = 1_048_575  # Excel's limit, less the header
 _GZIP_LEVEL = 6  # the default of the gzip command, and much faster than Python's 9
 _FORMATS = {".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".parquet": "parquet"}
 _FORMATS |= {".pq": "parquet", ".xlsx": "xlsx", ".csv": "csv", ".txt": "csv", "": "csv"}
@@ -97,10 +98,7 @@ def _write(table: Columns, form: str | None, file: Any, header: bool = True) -> 
         pq.write_table(pa.Table.from_arrays(arrays, list(table)), file)
         return
     if form == "xlsx":
-        from streamrasch.files.xlsx import write_workbook
-
-        write_workbook(table, workbook := io.BytesIO(), DECIMALS)  # zipfile seeks, which gzip cannot
-        file.write(workbook.getbuffer())
+        file.write(_workbook(table))
         return
     separator = "\t" if form == "tsv" else ","
     # A row is each column's prefix followed by its cell, and then the ending.
@@ -125,6 +123,30 @@ def _write(table: Columns, form: str | None, file: Any, header: bool = True) -> 
     file.write(b"\n]\n" if form == "json" else b"")
 
 
+def _workbook(table: Columns) -> bytes:
+    """Text stays text, so `007` keeps its zeros and `=1+1` is no formula."""
+    from xlsxwriter import Workbook
+
+    if (n_rows := len(next(iter(table.values()), ()))) > _MAX_SHEET_ROWS:
+        raise InputError(
+            f"a sheet holds {_MAX_SHEET_ROWS} rows, and there are {n_rows}; write .csv or .parquet"
+        )
+    columns = [column if _is_text(column) else _rounded(column).tolist() for column in table.values()]
+    with Workbook(file := io.BytesIO(), {"constant_memory": True}) as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate(chain([table], zip(*columns, strict=True))):
+            for at, cell in enumerate(row):
+                if not isinstance(cell, str):
+                    sheet.write(number, at, cell if cell == cell else None)
+                elif cell.startswith(
+                    "<r>"
+                ):  # XlsxWriter would take it for its own markup, and not escape it.
+                    sheet.write_rich_string(number, at, cell[0], cell[1], cell[2:])
+                else:
+                    sheet.write_string(number, at, cell)
+    return file.getvalue()
+
+
 def _is_text(column: Any) -> bool:
     return not isinstance(column, np.ndarray) or column.dtype.kind in "OU"
 
@@ -143,11 +165,15 @@ def _arrow(column: Any) -> pa.Array:
     return _texts(list(column)).cast(pa.string()) if _is_text(column) else from_numpy(column)
 
 
+def _rounded(column: np.ndarray) -> np.ndarray:
+    if column.dtype.kind != "f":
+        return column
+    # Adding 0.0 turns -0.0 into 0.0.
+    return np.where(np.isfinite(column), column.astype(np.float64).round(DECIMALS) + 0.0, np.nan)
+
+
 def _numbers(column: np.ndarray, missing: str) -> pa.Array:
-    if column.dtype.kind == "f":
-        # Adding 0.0 turns -0.0 into 0.0.
-        column = np.where(np.isfinite(column), column.astype(np.float64).round(DECIMALS) + 0.0, np.nan)
-    return pc.coalesce(from_numpy(column).cast(pa.large_string()), text_scalar(missing))
+    return pc.coalesce(from_numpy(_rounded(column)).cast(pa.large_string()), text_scalar(missing))
 
 
 def _csv_cells(column: Any) -> pa.Array:

@@ -7,8 +7,8 @@ A record is one decoded value: maps, lists and scalars. This package does no I/O
 [Row(question='', item='7', worker='ann', answer='4', time=None, kept=()), <Skipped.BLANK: 'blank'>]
 
 `Mapping` holds the flags that say where things are. `Mapping.bind` gives the paths that they stand for, in a record
-or in a file's table. `Mapping.rows` gives a `Row` for each rating in a record, and a `Skipped` or a `Rejected` for
-each place that yields none. It is built from these parts, which the file reader also applies to whole columns:
+or in a file's table. A `Mapper` follows them, and gives a `Row` for each rating in a record, and a `Skipped` or a
+`Rejected` for each place that yields none. It is built from these parts:
 
 - `paths` parses a `Path`, such as `votes[].value`.
 - `values` steps into JSON within text, and turns a value into text. It states the limits of size and depth.

@@ -1,7 +1,7 @@
-"""The flags that say where the ratings are, and what they mean in a record or a table.
+"""The one mapper from records to ratings, for files and topics alike.
 
-`Mapping.bind` turns the flags into a path for each role, for files and topics alike. `Mapping.rows` then reads one
-record. The file reader follows the same paths, but checks ids and answers a column at a time, which is much faster.
+`Mapping.bind` turns the flags into a path for each role, and a `Mapper` follows those paths through a record.
+Where all of a table's paths are plain columns, the file reader takes them whole instead, which is much faster.
 """
 
 from collections.abc import Collection
@@ -14,7 +14,7 @@ from streamrasch.errors import InputError, Rejected, quote
 from streamrasch.ids import MAX_ID_BYTES, clean_id
 from streamrasch.records.naming import FILE_WORKER, NO_WORKER, joined_id, question_names, unnamed_worker
 from streamrasch.records.paths import NO_PATH, Fan, Path, split_paths
-from streamrasch.records.rules import AnswerRules, Filter
+from streamrasch.records.rules import BLANKS, AnswerRules, Filter
 from streamrasch.records.selection import Selection
 from streamrasch.records.values import ABSENT, Once, opened, unwrap
 from streamrasch.scale import Scale
@@ -56,51 +56,28 @@ class _Fields(frozenset[str]):
 
     def find(self, role: str, flag: str | None) -> list[Path]:
         texts = split_paths(flag or ("ts" if role == "time" else role))
-        return [Path(text, (text,)) if text in self else Path.parse(text) for text in texts]
+        return [Path.of(text) if text in self else Path.parse(text) for text in texts]
 
 
 @dataclass(frozen=True)
 class Binding:
-    """Where one question's ratings are: the paths of each role."""
+    """Where a record holds a rating, or a list of them. Several paths for an id are joined."""
 
-    name: str  # "" unless `--label` lists several questions
+    name: str  # of the question; "" unless `--label` lists several
     label: Path
-    item: list[Path]
-    worker: list[Path]
-    question: list[Path]
-    time: list[Path]
-    kept: list[Path]
-    filters: list[tuple[Path, Filter]]
+    item: tuple[Path, ...]
+    worker: tuple[Path, ...]
+    question: tuple[Path, ...]
+    time: tuple[Path, ...]
+    kept: tuple[Path, ...]  # any other values that go with each rating
+    filters: tuple[tuple[Path, Filter], ...]
     raters: str | None  # `NO_WORKER` or `FILE_WORKER`, if no path names the workers
 
-    @cached_property
+    @property
     def paths(self) -> list[Path]:
         """In the order of the values in a selected row."""
         tested = [path for path, _ in self.filters]
         return [self.label, *self.item, *self.worker, *self.question, *self.time, *self.kept, *tested]
-
-    def selection(self, splits_text: bool, splits_decimals: bool = False) -> Selection:
-        ids = self.item + self.worker + self.question
-        return Selection(
-            self.label,
-            ids,
-            self.paths[1 + len(ids) :],
-            workers=self.worker,
-            unnamed=self.raters == NO_WORKER,
-            splits_text=splits_text,
-            splits_decimals=splits_decimals,
-        )
-
-    def is_left_out(self, record: Any) -> bool:
-        """Whether a filter outside the lists drops the whole record, which then need not be sound."""
-        try:
-            return not all(_passes(path.rows(record)[0][0], test) for path, test in self._outer_filters)
-        except Rejected:
-            return False
-
-    @cached_property
-    def _outer_filters(self) -> list[tuple[Selection, Filter]]:
-        return [(Selection(path, []), test) for path, test in self.filters if not path.fans_out]
 
 
 @dataclass(frozen=True)
@@ -115,6 +92,7 @@ class Mapping:
     where: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     pattern: str | None = None
+    slots: bool = False
 
     @property
     def is_unnamed(self) -> bool:
@@ -135,62 +113,77 @@ class Mapping:
     def texts(self) -> list[str]:
         """Every name or path in the flags."""
         flags = filter(None, (self.item, self.worker, self.label, self.time, self.question, *self.kept))
-        return [text for flag in flags for text in split_paths(flag)] + [
-            c.path for c in Filter.parse(self.where)
-        ]
+        tested = [test.path for test in Filter.parse(self.where)]
+        return [text for flag in flags for text in split_paths(flag)] + tested
 
     @property
     def questions(self) -> list[str]:
         """The questions that `--label` names. Where it names only one, that is ""."""
-        return [binding.name for binding in self.bind(_Fields())]
+        return list(dict.fromkeys(binding.name for binding in self.bind(_Fields())))
 
     def bind(self, schema: Schema) -> list[Binding]:
-        """A binding for each question that `--label` lists, or just one. Raises `InputError`."""
+        """A binding for each question that `--label` lists, or for each slot. Raises `InputError`."""
         labels = schema.find("label", self.label) or [NO_PATH]
+        if self.slots:
+            return self._slots([self._bind(schema, "", label, labels) for label in labels])
         if len(labels) > 1 and self.question:
             raise InputError("give --question, or several questions in --label, but not both")
         names = question_names(labels) if len(labels) > 1 else [""]
         return [self._bind(schema, name, label, labels) for name, label in zip(names, labels, strict=True)]
 
     def _bind(self, schema: Schema, name: str, label: Path, labels: list[Path]) -> Binding:
-        heads = {other.head for other in labels if other.head and label.head}
+        heads = {other.head for other in labels if other.head} if label.head else set()
 
-        def find(role: str, flag: str | None) -> list[Path]:
+        def find(role: str, flag: str | None) -> tuple[Path, ...]:
             """A path through another question's list goes through this one's."""
-            return [
+            return tuple(
                 replace(path, steps=label.head + path.steps[len(path.head) :]) if path.head in heads else path
                 for path in schema.find(role, flag)
-            ]
+            )
 
-        def ids(paths: list[Path]) -> list[Path]:
+        def ids(paths: tuple[Path, ...]) -> tuple[Path, ...]:
             """An id that is the start of the label's path up to a `*` takes that map's keys."""
-            return [
-                Path(f"the keys of {path.text}", (*path.steps[:-1], Fan.KEYS))
+            return tuple(
+                replace(path, steps=(*path.steps[:-1], Fan.KEYS))
                 if path.steps[-1] is Fan.VALUES and path.steps == label.steps[: len(path.steps)]
                 else path
                 for path in paths
-            ]
+            )
 
-        worker = self.worker or ""
-        raters = (
-            worker.lower() if worker.lower() in (NO_WORKER, FILE_WORKER) and not schema.has(worker) else None
-        )
+        worker = (self.worker or "").lower()
+        raters = worker if worker in (NO_WORKER, FILE_WORKER) and not schema.has(self.worker or "") else None
         star = None if worker else label.up_to_last_star()
         return Binding(
             name,
             label,
             item=ids(find("item", self.item)),
-            worker=[] if raters else ids([star] if star else find("worker", worker)),
-            question=ids(find("question", self.question)) if self.question else [],
-            time=[] if (self.time or "").lower() == "none" else find("time", self.time),
-            kept=[path for flag in self.kept for path in find("kept", flag)],
-            filters=[(find("where", test.path)[0], test) for test in Filter.parse(self.where)],
+            worker=() if raters else ids((star,) if star else find("worker", self.worker)),
+            question=ids(find("question", self.question)) if self.question else (),
+            time=() if (self.time or "").lower() == "none" else find("time", self.time),
+            kept=tuple(path for flag in self.kept for path in find("by", flag)),
+            filters=tuple((find("where", test.path)[0], test) for test in Filter.parse(self.where)),
             raters=raters,
         )
 
+    def _slots(self, by_label: list[Binding]) -> list[Binding]:
+        """The listed items, workers and labels pair up by position. A list of one serves every position."""
+        listed = [role for role in ("item", "worker") if getattr(self, role)]
+        sizes = {"label": len(by_label)} | {role: len(getattr(by_label[0], role)) or 1 for role in listed}
+        if len(set(sizes.values()) - {1}) > 1:
+            lists = ", ".join(f"--{role} lists {size}" for role, size in sizes.items())
+            raise InputError(f"--slots pairs columns by position, but {lists}")
+        paired = [role for role in listed if sizes[role] > 1]
+        if len(by_label) > 1 and not paired and by_label[0].worker and not by_label[0].label.fans_out:
+            raise InputError("--slots needs a column for each position in --item or --worker too")
+        slots = by_label * (max(sizes.values()) // len(by_label))
+        return [
+            replace(slot, **{role: getattr(slot, role)[at : at + 1] for role in paired})
+            for at, slot in enumerate(slots)
+        ]
+
     def check(self) -> None:
         """Raise `InputError` now if a flag is malformed, and not at the first record."""
-        _ = self._readers
+        self._mappers_for(_Fields())
 
     def rows(
         self, record: Any, origin: str = "", scales: Collection[Scale] = ()
@@ -200,12 +193,12 @@ class Mapping:
         `origin` matters only for unnamed raters. It must differ from record to record, and be the same when a
         record is read again, as a partition with an offset is. `scales` only tell one answer from a list.
         """
-        readers = self._readers
+        mappers = self._mappers
         if type(record) is dict and not record.keys().isdisjoint(self._paths):
-            readers = self._readers_for(_Fields(self._paths.intersection(record)))
+            mappers = self._mappers_for(_Fields(self._paths.intersection(record)))
         found: list[Row | Skipped | Rejected] = []
-        for reader in readers:
-            reader.read(record, origin, scales, found)
+        for mapper in mappers:
+            mapper.read(record, origin, scales, found)
         return found
 
     def question_of(self, event: dict) -> str | Skipped:
@@ -215,17 +208,16 @@ class Mapping:
         """
         fields = _Fields(event)
         for condition in Filter.parse(self.where):
-            value = _first(fields.find("where", condition.path)[0], event)
+            value = first_value(fields.find("where", condition.path)[0], event)
             if value is not ABSENT and not _passes(value, condition):
                 return Skipped.LEFT_OUT
-        values = (
-            [_first(path, event) for path in fields.find("question", self.question)] if self.question else []
-        )
-        return _id(values, list(range(len(values))), "question", Once()) if values else ""
+        paths = fields.find("question", self.question) if self.question else []
+        values = [first_value(path, event) for path in paths]
+        return _id(values, range(len(values)), "question", Once(), True) if values else ""
 
     @cached_property
-    def _readers(self) -> list["_Reader"]:
-        return self._readers_for(_Fields())
+    def _mappers(self) -> list["Mapper"]:
+        return self._mappers_for(_Fields())
 
     @cached_property
     def _paths(self) -> set[str]:
@@ -234,16 +226,112 @@ class Mapping:
         return paths | {self.worker} if self.worker and self.is_unnamed else paths
 
     @cached_property
-    def _compiled(self) -> dict[_Fields, list["_Reader"]]:
+    def _compiled(self) -> dict[_Fields, list["Mapper"]]:
         return {}
 
-    def _readers_for(self, fields: _Fields) -> list["_Reader"]:
+    def _mappers_for(self, fields: _Fields) -> list["Mapper"]:
         if fields not in self._compiled:
-            self._compiled[fields] = [_Reader(self, binding) for binding in self.bind(fields)]
+            bindings, rules = self.bind(fields), AnswerRules(self.missing, self.pattern)
+            if bindings[0].raters == FILE_WORKER:
+                raise InputError(f"--worker {FILE_WORKER} serves only files")
+            self._compiled[fields] = [Mapper(one, rules, not self.pattern) for one in bindings]
         return self._compiled[fields]
 
 
-def _first(path: Path, record: Any) -> Any:
+class Mapper:
+    """Reads one binding's ratings from records.
+
+    Args:
+        rules: Those of `--missing` and `--pattern`. A table gives None, and gets a `Row` even where the answer
+            or an id is empty, since it judges those a column at a time, together with its plain rows.
+        splits_text: Whether text such as `1,2,1` may be a list. A pattern needs the text as it is written.
+        splits_decimals: Whether `4,0` is a list too where the raters have no names. One record cannot show it.
+    """
+
+    def __init__(
+        self, binding: Binding, rules: AnswerRules | None, splits_text: bool, splits_decimals: bool = False
+    ) -> None:
+        self._binding, self._is_strict, self._rules = binding, rules is not None, rules or None
+        self._opens_answers = splits_text
+        ids = (*binding.item, *binding.worker, *binding.question)
+        self._selection = Selection(
+            binding.label,
+            ids,
+            binding.paths[1 + len(ids) :],
+            workers=binding.worker,
+            unnamed=binding.raters == NO_WORKER,
+            splits_text=splits_text,
+            splits_decimals=splits_decimals,
+        )
+        places = iter(range(1, len(binding.paths)))  # of the values in a selected row
+        self._item, self._worker, self._question, self._time, self._kept = (
+            [next(places) for _ in paths]
+            for paths in (binding.item, binding.worker, binding.question, binding.time, binding.kept)
+        )
+        self._filters = [(next(places), test) for _, test in binding.filters]
+
+    def read(
+        self, record: Any, origin: str, scales: Collection[Scale], found: list[Row | Skipped | Rejected]
+    ) -> None:
+        """Add the record's entries to `found`, as `Mapping.rows` describes them."""
+        try:
+            rows = self._selection.rows(record, scales)
+        except Rejected as fault:
+            found.append(Skipped.LEFT_OUT if self._is_left_out(record) else fault.with_traceback(None))
+            return
+        once = Once()
+        # Slots share a question, so their unnamed raters are numbered on.
+        for position, values in enumerate(rows, 0 if self._binding.name else len(found)):
+            try:
+                found.append(self._row(record, values, origin, position, once))
+            except Rejected as fault:
+                found.append(fault.with_traceback(None))
+
+    def _is_left_out(self, record: Any) -> bool:
+        """Whether a filter outside the lists drops the whole record, which then need not be sound."""
+        outer = [(path, test) for path, test in self._binding.filters if not path.fans_out]
+        try:
+            return not all(_passes(first_value(path, record), test) for path, test in outer)
+        except Rejected:
+            return False
+
+    def _row(self, record: Any, values: list[Any], origin: str, position: int, once: Once) -> Row | Skipped:
+        for place, condition in self._filters:
+            if not once(_passes, values[place], condition):
+                return Skipped.LEFT_OUT
+        answer, is_strict = values[0], self._is_strict
+        if answer is ABSENT and (is_strict or self._is_prose(record)):
+            path = quote(self._binding.label.text)
+            raise Rejected("missing_field", f"the record has no {path} for the label")
+        answer = str(answer) if type(answer) is int and self._rules is None else once(self._answer, answer)
+        if not answer and is_strict:
+            return Skipped.BLANK
+        item = _id(values, self._item, "item", once, is_strict)
+        if self._worker or not is_strict:
+            worker = _id(values, self._worker, "worker", once, is_strict)
+        else:
+            worker = unnamed_worker(item, origin, position)
+        question = self._binding.name
+        if self._question:
+            question = _id(values, self._question, "question", once, is_strict)
+        time = values[self._time[0]] if self._time else None
+        kept = tuple(values[place] for place in self._kept) if self._kept else ()
+        # This skips the checks of `Row(...)`, which take as long as following all the paths.
+        return tuple.__new__(Row, (question, item, worker, answer, None if time is ABSENT else time, kept))
+
+    def _is_prose(self, record: dict) -> bool:
+        """A judge's refusal, where JSON was asked for, is a fault and not a blank."""
+        text = record.get(self._binding.label.root)
+        return isinstance(text, str) and text.strip().casefold() not in BLANKS and opened(text) is text
+
+    def _answer(self, value: Any) -> str:
+        if not (type(value) is str and value.isalnum()):
+            value = unwrap(opened(value) if self._opens_answers else value).strip()
+        return value if self._rules is None else self._rules.answer(value)
+
+
+def first_value(path: Path, record: Any) -> Any:
+    """The first value at a path, or `ABSENT`. Raises `Rejected`."""
     return Selection(path, [], splits_text=False).rows(record)[0][0]
 
 
@@ -251,76 +339,18 @@ def _passes(value: Any, condition: Filter) -> bool:
     return condition.passes(value if type(value) is str else unwrap(value))
 
 
-class _Reader:
-    """Reads one question from a record. It knows the slot of each role in a selected row."""
-
-    def __init__(self, mapping: Mapping, binding: Binding) -> None:
-        if binding.raters == FILE_WORKER:
-            raise InputError(f"--worker {FILE_WORKER} serves only files")
-        self._binding, self._name = binding, binding.name
-        self._selection = binding.selection(splits_text=not mapping.pattern)
-        slots = iter(range(1, len(binding.paths)))
-        self._item, self._worker, self._question, self._time, _ = (
-            [next(slots) for _ in paths]
-            for paths in (binding.item, binding.worker, binding.question, binding.time, binding.kept)
-        )
-        self._filters = [(next(slots), test) for _, test in binding.filters]
-        self._rules = AnswerRules(mapping.missing, mapping.pattern) or None
-        self._opens_answers = not mapping.pattern  # A pattern is matched against the text as written.
-
-    def read(
-        self, record: Any, origin: str, scales: Collection[Scale], found: list[Row | Skipped | Rejected]
-    ) -> None:
-        try:
-            rows = self._selection.rows(record, scales)
-        except Rejected as fault:
-            found.append(Skipped.LEFT_OUT if self._binding.is_left_out(record) else fault)
-            return
-        once = Once()
-        for position, values in enumerate(rows):
-            try:
-                found.append(self._row(values, origin, position, once))
-            except Rejected as fault:
-                found.append(fault)
-
-    def _row(self, values: list[Any], origin: str, position: int, once: Once) -> Row | Skipped:
-        for slot, condition in self._filters:
-            if not once(_passes, values[slot], condition):
-                return Skipped.LEFT_OUT
-        answer = values[0]
-        answer = str(answer) if type(answer) is int and self._rules is None else once(self._answer, answer)
-        if not answer:
-            return Skipped.BLANK
-        item = _id(values, self._item, "item", once)
-        worker = (
-            _id(values, self._worker, "worker", once)
-            if self._worker
-            else unnamed_worker(item, origin, position)
-        )
-        question = _id(values, self._question, "question", once) if self._question else self._name
-        time = values[self._time[0]] if self._time else None
-        # This skips the checks of `Row(...)`, which take as long as following all the paths.
-        return tuple.__new__(Row, (question, item, worker, answer, None if time is ABSENT else time, ()))
-
-    def _answer(self, value: Any) -> str:
-        if value is ABSENT:
-            raise Rejected(
-                "missing_field", f"the record has no {quote(self._binding.label.text)} for the label"
-            )
-        if not (type(value) is str and value.isalnum()):
-            value = unwrap(opened(value) if self._opens_answers else value).strip()
-        return value if self._rules is None else self._rules.answer(value)
-
-
-def _id(values: list[Any], slots: list[int], role: str, once: Once) -> str:
-    if len(slots) > 1:
-        parts = (values[slot] for slot in slots)
-        return clean_id(
-            joined_id(["" if v in (ABSENT, None, "") else once(clean_id, v, role) for v in parts]), role
-        )
-    value = values[slots[0]]
-    if type(value) is str and value.isascii() and 0 < len(value) <= MAX_ID_BYTES:
-        return value
-    if type(value) is list and len(value) == 1:
-        value = value[0]
-    return str(value) if type(value) is int else once(clean_id, None if value is ABSENT else value, role)
+def _id(values: list[Any], places: list[int] | range, role: str, once: Once, is_needed: bool) -> str:
+    if len(places) == 1:
+        value = values[places[0]]
+        if type(value) is str and value.isascii() and 0 < len(value) <= MAX_ID_BYTES:
+            return value
+        if type(value) is list and len(value) == 1:
+            value = value[0]
+        if type(value) is int:
+            return str(value)
+    else:
+        parts = (values[place] for place in places)
+        value = joined_id(["" if v in (ABSENT, None, "") else once(clean_id, v, role) for v in parts])
+    if value in (ABSENT, None, ""):
+        return clean_id(None, role) if is_needed else ""
+    return once(clean_id, value, role)

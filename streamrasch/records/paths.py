@@ -62,6 +62,15 @@ class Path:
             at = step.end()
         return cls(text, tuple(steps))
 
+    @classmethod
+    def of(cls, name: str) -> "Path":
+        """The field of just this name."""
+        return cls(name, (name,))
+
+    @property
+    def root(self) -> str:
+        return str(self.steps[0])
+
     @property
     def fans_out(self) -> bool:
         return any(isinstance(step, Fan) for step in self.steps)
@@ -71,13 +80,18 @@ class Path:
         """The steps up to and including the first fan, or none if there is no fan."""
         return next((self.steps[: at + 1] for at, s in enumerate(self.steps) if isinstance(s, Fan)), ())
 
+    @property
+    def lists(self) -> tuple[Step, ...]:
+        """The steps up to and including the last fan."""
+        return self.steps[: max((at + 1 for at, s in enumerate(self.steps) if isinstance(s, Fan)), default=0)]
+
     def up_to_last_star(self) -> "Path | None":
         stars = [at for at, step in enumerate(self.steps) if step is Fan.VALUES]
         return Path(self.text[: self.text.rfind("*") + 1], self.steps[: stars[-1] + 1]) if stars else None
 
 
 #: Leads to nothing. It stands for the label of a table that has no one column of answers.
-NO_PATH = Path("", ("\0",))
+NO_PATH = Path("(none)", ("\0",))
 
 
 def split_paths(text: str) -> list[str]:

@@ -94,7 +94,8 @@ def test_raters_who_use_zero_are_not_taken_for_counts(label):
 def test_send_warns_when_rows_replace_others(run, monkeypatch):
     monkeypatch.setattr("streamrasch.cli.send.connect", lambda settings: MemoryCluster())
     Path("two.csv").write_text(CRITERIA)
-    assert "many rows replace" in run("send", "two.csv").err
+    assert run("send", "two.csv").refused("--question criterion")
+    assert "of the ratings replace" in run("send", "two.csv", "--time", "none").err
     apart = run("send", "two.csv", "--question", "criterion")
     assert (apart.status, "Warning" in apart.err) == (0, False)
 

@@ -107,7 +107,7 @@ def test_a_few_bad_rows_are_reported_by_reason_and_line(label):
 
 def test_bad_json_lines_are_rejected_one_by_one(label):
     bad = ["oops", "[1]", '{"op": "dance"}', '{"op": "gold", "item": "i1"}', '{"a": ' + "[" * 50_000, "{}"]
-    changes = [{"item": [1]}, {"item": True}, {"item": "\ud800"}, {"label": "\ud800"}, {"label": [1, 2]}]
+    changes = [{"item": [1, 2]}, {"item": True}, {"item": "\ud800"}, {"label": "\ud800"}, {"label": [1, 2]}]
     changes += [{"ts": -5}, {"ts": 1e20}]
     result = label(
         json_lines(RECORDS + [RECORDS[0] | change for change in changes]) + "\n".join(bad) + "\n", *SCALE

@@ -12,7 +12,7 @@ import pytest
 from streamrasch.errors import Rejected
 from streamrasch.files import ReadOptions, read_events, read_questions
 from streamrasch.files.arrow import from_texts
-from streamrasch.files.counts import MAX_VOTES
+from streamrasch.files.layout import MAX_VOTES
 from streamrasch.files.times import TimeReader
 from streamrasch.records import Mapping, Row, Skipped
 from streamrasch.scale import Scale
@@ -236,7 +236,7 @@ def test_label_studios_two_names_for_an_annotator_are_one(run, as_object):
 
 
 def test_ids_stay_text_in_a_workbook(label):
-    ids = ["007", "=1+1", "1e5", "a<&>b"]
+    ids = ["007", "=1+1", "1e5", "a<&>b", "{=1}", "http://x.org", "<r><t>x</r>"]
     assert label(table([(i, "w", 1) for i in ids]), *SCALE, "--out", "out.xlsx").status == 0
     header, *rows = openpyxl.load_workbook("out.xlsx").active.iter_rows()
     assert [(row[0].value, row[0].data_type) for row in rows] == [(i, "s") for i in ids]
