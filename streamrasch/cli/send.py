@@ -12,7 +12,7 @@ from streamrasch.errors import InputError
 from streamrasch.events import Events
 from streamrasch.files import read_item_table
 from streamrasch.files.progress_bar import progress
-from streamrasch.files.validate import count_replaced
+from streamrasch.files.validate.rows import count_replaced
 from streamrasch.kafka.connect import connect
 from streamrasch.kafka.settings import KafkaSettings
 from streamrasch.messages.sending import send_events

@@ -90,12 +90,18 @@ def find_header(sample: Sequence[Sequence[str]], options: ReadOptions, answers: 
     best = max(range(len(rows)), key=lambda at: (roles(at), -at))
     first_data = next((at for at in range(len(rows)) if is_data(at)), len(rows))
     count, present = roles(best), True
-    numbered = _numbered_columns(wanted) if options.wide != "counts" else []
-    if count < 2 and (count == 0 or first_data < best or numbered):
+    flags = ",".join(filter(None, wanted.values()))
+    is_numbered = options.wide != "counts" and re.fullmatch(r"\d{1,6}(,\d{1,6})*", flags)
+    if count < 2 and (count == 0 or first_data < best or is_numbered):
         best = next(at for at in range(len(rows)) if at == first_data or is_full(at))
         count, present = 0, best != first_data
-        if numbered:  # The flags say where the cells are, so only those can show that the row heads them.
-            present = not all(_may_be_data(rows[best:], at, answers) for at in numbered)
+        # The flags say where the cells are, so only the answers' columns can show that the row heads them.
+        if is_numbered and options.label:
+            present = not all(
+                _may_be_data(rows[best:], int(at) - 1, answers) for at in options.label.split(",")
+            )
+        elif is_numbered:
+            present = not any(answers.could_be_answer(cell) for cell in rows[best] if cell)
     skipped = sum(map(bool, filled[:best]))
     if not present:
         return Header([str(at + 1) for at in range(max(widths))], best, False, 0, skipped)
@@ -119,13 +125,6 @@ def _qualtrics_header(rows: list[list[str]]) -> Header | None:
             start = 1 + (below[0] if has_json else wording)
             return Header(rows[names], start, True, len(ROLES), sum(map(any, rows[:names])))
     return None
-
-
-def _numbered_columns(wanted: dict[str, str | None]) -> list[int]:
-    """The positions of the answers, if all flags give their columns by number, as in `--item 1,2 --label 4`."""
-    flags = [flag for flag in wanted.values() if flag]
-    is_numbered = wanted["label"] and re.fullmatch(r"\d{1,6}(,\d{1,6})*", ",".join(flags))
-    return [int(part) - 1 for part in str(wanted["label"]).split(",")] if is_numbered else []
 
 
 def _may_be_data(rows: list[list[str]], column: int, answers: Answers) -> bool:

@@ -6,11 +6,11 @@ from itertools import groupby
 from streamrasch.errors import InputError, quote
 from streamrasch.files.answers import is_blank, number
 from streamrasch.files.layout import Layout
-from streamrasch.files.names import INDEX, USUAL, find_first, find_usual, fold, is_named, listing
+from streamrasch.files.names import INDEX, find_first, find_usual, fold, is_named, listing
 from streamrasch.files.read_options import ReadOptions
 from streamrasch.files.schema import QUESTIONS_SHOWN, ROW_NUMBER, Columns
 from streamrasch.files.times import could_be_excel_day
-from streamrasch.files.validate import Part, Votes, n_distinct
+from streamrasch.files.validate.rows import Votes, n_distinct
 from streamrasch.records.mapping import Binding
 from streamrasch.records.paths import NO_PATH, Path
 from streamrasch.timestamps import MIN_EPOCH_SECONDS
@@ -98,14 +98,16 @@ def _layout(columns: Columns, options: ReadOptions, slots: list[Binding]) -> Lay
             item = Path("(key)", ("",))
         elif not first.item and len(columns.first.lines) > 1 and table.unit != "element":
             item = ROW_NUMBER
-    for role in guessed[bool(item and "item" in guessed) :]:
+    guessed = [role for role in guessed if not (item and role == "item")]
+    for role in guessed:
         _check_one(columns, columns.usual(role), role)
+    guessed += ["label"] * (not options.label)
     time = first.time if options.time else _time(columns, first.time)
     kept = {
         name: (Path.of(found),) for name in columns.preset.kept for found in find_first(columns.names, [name])
     }
     layout.slots = [replace(slot, item=(item,) if item else slot.item, time=time[:2]) for slot in slots]
-    layout.fields, layout.guessed = kept | ({"by": first.kept} if first.kept else {}), [] if item else guessed
+    layout.fields, layout.guessed = kept | ({"by": first.kept} if first.kept else {}), guessed
 
     taken = {role: layout.paths(role) for role in ("item", "worker", "label", "time", "question")}
     if taken["item"] == taken["worker"]:
@@ -134,7 +136,12 @@ def spare_paths(layout: Layout) -> list[Path]:
     roots = {steps[0] for steps in taken} | columns.left_out().keys()
     spare = [Path.of(name) for name in columns.names if name not in roots and not columns.preset.owns(name)]
     if len(label.steps) > 1 and len(layout.slots) == 1:
-        inner = (path for text in columns.paths_in(label.root) for path in columns.locate(text))
+        inner = (
+            path
+            for text in columns.paths_in(label.root)
+            if text != label.root
+            for path in columns.locate(text)
+        )
         spare += [p for p in inner if p.lists == label.steps[: len(p.lists)] and p.steps not in taken]
     # Argilla's tables keep the statuses in a list of their own, named after the list of answers.
     if (statuses := Path.of(f"{label.root}.status")) in spare:
@@ -161,27 +168,25 @@ def _time(columns: Columns, found: tuple[Path, ...]) -> tuple[Path, ...]:
 def _reconsidered(layout: Layout, options: ReadOptions) -> ReadOptions | None:
     """Other flags, if the first block's cells speak against the reading and leave just one other."""
     columns, label, answers = layout.columns, layout.slots[0].label, layout.columns.answers
-    names = [path.text for path in layout.spare if len(path.steps) == 1]
-    if not names or label is NO_PATH or (options.label and "question" not in names):
+    if not layout.spare or label is NO_PATH or (options.label and Path.of("question") not in layout.spare):
         return None
     rated = next(layout.cells(columns.first))
-    votes = Votes([Part(layout, rated, rated.row).take(~rated.is_left_out)])
+    votes = Votes([rated.take(~rated.is_left_out)], layout)
     # The product's own tables have this column where there are several questions.
-    asked = votes.column("question") if layout.slots[0].worker else None
-    if asked and n_distinct(votes.item, votes.worker, asked.index) > n_distinct(votes.item, votes.worker):
-        return replace(options, question="question")
+    if Path.of("question") in layout.spare and layout.slots[0].worker:
+        asked = rated.coded(Path.of("question")).index[~rated.is_left_out]
+        if n_distinct(votes.item, votes.worker, asked) > n_distinct(votes.item, votes.worker):
+            return replace(options, question="question")
     if options.label or votes.varies_within_items(votes.answer):
         return None
-    titles, likelier, fitting = columns.titles(), [], []
-    for name in names:
-        if (
-            (name in titles or not titles)
-            and (cells := votes.column(name))
-            and votes.varies_within_items(cells)
-        ):
-            is_likely = any(is_named(word, *USUAL["label"]) for word in (name, *name.split("_")))
-            likelier += [name] * bool(titles or is_likely or all(map(answers.could_be_answer, cells.texts)))
-            fitting += [name] * (name in titles and all(map(answers.is_small_level, cells.texts)))
+    titles = columns.titles()
+    varying = {name: cells.texts for name, cells in votes.spare().items() if votes.varies_within_items(cells)}
+    fitting = [name for name in varying if name in titles and all(map(answers.is_small_level, varying[name]))]
+    likelier = [
+        name
+        for name, cells in varying.items()
+        if name in titles or find_usual(name.split("_"), "label") or all(map(answers.could_be_answer, cells))
+    ]
     doubt = f"Warning: {quote(label.text)} is the same in all rows of an item, so it"
     # A tool's export mixes a task's inputs with its answers, so there the cells outweigh the name.
     if len(fitting) == 1 and len(votes.item) - n_distinct(votes.item) >= _REPEATS_BEYOND_CHANCE:

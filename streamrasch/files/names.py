@@ -1,7 +1,8 @@
 """The column names that people use. A role is what a column supplies, such as the item or the true label."""
 
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Sequence
 
 from streamrasch.errors import quote
 from streamrasch.records.paths import split_paths
@@ -18,6 +19,9 @@ _MODEL = "(model|llm|modelname|modelid)"
 _TRUTH = "gold|truth|goldlabel|truelabel|groundtruth|gt|true|correctlabel"
 #: Folded names that do not say what they number, and those of columns that hold what was rated itself.
 BARE_ID, CONTENT = "id|uid|uuid", "text|url|imageurl|file|filename|prompt"
+PERSON = (
+    "(worker|rater|annotator|judge|coder|labell?er|grader|reviewer|author|user|expert|turker|human|crowd)"
+)
 
 #: For each role, patterns of folded names from the most telling to the least. The first with a match decides.
 USUAL = {
@@ -128,6 +132,11 @@ def has_column_for(names: Sequence[str], role: str, wanted: str | None) -> bool:
         return True
     usual = find_usual(names, "gold" if role == "label" else role)
     return bool(usual) or any(re.fullmatch(_PLATFORM[role], name, re.I) for name in names)
+
+
+def as_flag(name: str, values: Iterable[str]) -> str:
+    """A flag for a message, as it would be typed in a shell."""
+    return f"--{name} {shlex.quote(','.join(values))}"
 
 
 def display_name(path: str) -> str:

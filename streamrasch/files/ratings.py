@@ -18,7 +18,8 @@ from streamrasch.files.progress_bar import progress
 from streamrasch.files.read_options import ReadOptions
 from streamrasch.files.screening import Screened
 from streamrasch.files.summary import Summary
-from streamrasch.files.validate import WorkerCounts, check_one_scale, missing_codes
+from streamrasch.files.validate.rows import check_one_scale
+from streamrasch.files.validate.warnings import WorkerCounts, missing_codes
 from streamrasch.ids import Ids
 from streamrasch.scale import Scale
 
@@ -121,7 +122,8 @@ class Ratings:
         for batch in () if cells else batches:
             batch.file.check()
         if cells and not unordered:
-            check_one_scale([(b.events.worker, b.answer) for b in batches], answers, batches[0].file.layout)
+            workers, layout = [batch.events.worker for batch in batches], batches[0].file.layout
+            check_one_scale(workers, [batch.answer for batch in batches], answers, layout)
         try:
             scale, notes = infer_scale(batches, self._gold, answers)
             # Only the daemon's scale can tell whether `4/5` is its level 4, so that goes on as it is.

@@ -18,7 +18,7 @@ from streamrasch.files.read_options import ReadOptions
 from streamrasch.files.schema import Columns
 from streamrasch.files.screening import InputFile, Screened, rows_of, scan
 from streamrasch.files.summary import Summary
-from streamrasch.files.validate import Validator
+from streamrasch.files.validate.rows import Validator
 from streamrasch.files.wide import counts_layout, wide_layout
 from streamrasch.ids import Ids
 from streamrasch.records import MAX_QUESTIONS

@@ -21,7 +21,9 @@ from streamrasch.files.read_options import ReadOptions
 from streamrasch.files.schema import Columns
 from streamrasch.files.summary import Summary
 from streamrasch.files.times import BAD_TS, TimeReader
-from streamrasch.files.validate import Part, Validator, odd_ids
+from streamrasch.files.validate.columns import check_columns
+from streamrasch.files.validate.rows import Validator
+from streamrasch.files.validate.warnings import about_reading, odd_ids
 from streamrasch.ids import MAX_ID_BYTES, Ids
 from streamrasch.records.naming import NO_WORKER, unnamed_worker
 
@@ -118,6 +120,7 @@ def scan(
         columns = Columns(table, first, options, answers)
         try:
             layouts = choose_layouts(columns, options)
+            check_columns(layouts[0])
         except InputError as error:
             raise InputError(f"{error}{columns.path_listing() if validator else ''}") from None
         file.layout, screens = layouts[0], [_Screen(file, layout, options, validator) for layout in layouts]
@@ -220,11 +223,13 @@ class _Screen:
                 example = quote(parts[0][int(bad.argmax())].as_py())
                 drop(bad, "rejected", "bad_ts", f"{example} is not a time; --time none reads rows in order")
 
-        if self._validator:
-            self._validator.check(
-                Part(layout, cells, ts), keep & ~no_answer & (op == Op.RATE), not self._has_begun
-            )
-        self._has_begun = True
+        is_vote = keep & ~no_answer & (op == Op.RATE)
+        if self._validator and is_vote.any() and (layout.spare or not self._has_begun):
+            votes = cells if is_vote.all() else cells.take(is_vote)
+            if layout.spare:
+                self._validator.check(layout, votes, ts[is_vote], not self._has_begun)
+            columns.table.notes += () if self._has_begun else about_reading(layout, votes)
+            self._has_begun = True
         fields = {name: cells.coded(*paths) for name, paths in layout.fields.items()}
         if marks := fields.get("sample"):
             sample = np.array([*map(sample_or_unmarked, marks.texts)], np.uint8)[marks.index]

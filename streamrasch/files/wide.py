@@ -213,7 +213,12 @@ def _answer_columns(
         ):  # `json_rows` adds a `ts` in case later lines have one.
             return False
         is_own = is_named(heading, INDEX) or find_usual([heading], "time") if is_first else False
-        return not (is_own or is_not_a_rater(heading) or (is_survey and columns.preset.owns(heading)))
+        return not (
+            is_own
+            or is_not_a_rater(heading)
+            or is_named(heading, BARE_ID)
+            or (is_survey and columns.preset.owns(heading))
+        )
 
     named_well = list(filter(is_named_well, counts))
     names = [name for name in named_well if not _is_text(counts[name], columns.answers)]

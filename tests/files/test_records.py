@@ -295,9 +295,9 @@ def test_annotations_alone_do_not_make_label_studio(label):
     assert label(records).refused("annotations[].by", "annotations[].value")
 
 
-def test_lists_whose_rows_share_a_prompt_get_a_warning(label):
+def test_lists_whose_rows_share_a_prompt_are_not_merged(label):
     records = json_lines({"prompt": "Hi", "reply": i, "ratings": [1, 2]} for i in "ab")
-    assert "list more columns in --item" in label(records, "--worker", "none").err
+    assert label(records, "--worker", "none").refused("different items together", "--item reply")
 
 
 def test_qualtrics_below_a_title(label):

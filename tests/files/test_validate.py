@@ -77,14 +77,14 @@ MISREAD = {
     "pairs with names": (
         wide("item Rater1 Score1 Rater2 Score2", lambda i, v: [i, *pairs(NAMES[v[0] % 2 :][:2], v[:2])]),
         "",
-        "pairs of a worker and an answer",
+        "pairs of worker and answer",
         "--worker Rater1,Rater2 --label Score1,Score2 --slots",
         (20, 3, 40),
     ),
     "pairs with ids": (
         wide("item a_id a_vote b_id b_vote", lambda i, v: [i, *pairs((1, 2 + v[0] % 2), v[:2])]),
         "--wide items",
-        "pairs of a worker and an answer",
+        "pairs of worker and answer",
         "--worker a_id,b_id --label a_vote,b_vote --slots",
         (20, 3, 40),
     ),
@@ -129,6 +129,27 @@ MISREAD = {
         "puts different items together",
         "--item postId",
         (20, 3, 60),
+    ),
+    "a text that items share, beside a code": (
+        wide("sentence ann bob cy code", lambda i, v: [f"Text {int(i[1:]) % 19}", *v, i]),
+        "--wide items",
+        "puts different items together",
+        "--item code",
+        (20, 3, 60),
+    ),
+    "pairs, of which one has the usual names": (
+        wide("item rater label rater2 label2", lambda i, v: [i, *pairs(NAMES[v[0] % 2 :][:2], v[:2])]),
+        "",
+        "pairs of worker and answer",
+        "--worker rater,rater2 --label label,label2 --slots",
+        (20, 3, 40),
+    ),
+    "runs with an id each": (
+        long("item judge call score", lambda i, w, x, run: (i, w, f"{i}{w}{run}", min(5, x + run)), 2),
+        "",
+        "but call does",
+        "--worker none",
+        (20, 0, 120),
     ),
     "a row number": (
         table([(n, f"Text {i}", w, x) for n, (i, w, x) in enumerate(ROWS)], ("id", "text", "rater", "label")),
@@ -215,6 +236,25 @@ READ = {
         "H1,ann,p,q,true,false,false,true\nH1,bob,p,q,true,false,true,false\nH2,ann,r,,false,true,false,false\n",
         "--item Input.a,Input.b --label x,y --slots",
         (3, 2, 5),
+    ),
+    "numbered raters": (wide("item rater_1 rater_2 rater_12", lambda i, v: [i, *v]), "", (20, 3, 60)),
+    "two kinds of raters": (
+        wide("item expert_1 expert_2 crowd_1 crowd_2", lambda i, v: [i, *v, v[0]]),
+        "--wide items",
+        (20, 4, 80),
+    ),
+    "raters and their reasons": (
+        wide("item score1 why1 score2 why2", lambda i, v: [i, *pairs(v[:2], (f"As {i} is", f"Not {i}"))]),
+        "",
+        (20, 2, 40),
+    ),
+    "an order of trials, and items in two HITs": (
+        long(
+            "item trial_id hit_id rater label",
+            lambda i, w, x, _: (i, (int(i[1:]) + int(w[1])) % 20, f"{i}-{w == 'w0'}", w, x),
+        ),
+        "",
+        (20, 3, 60),
     ),
     "an id after the raters": (wide("rater1 rater2 rater3 sent_id", lambda i, v: [*v, i]), "", (20, 3, 60)),
     "a harsh judge": (
