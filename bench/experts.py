@@ -128,7 +128,7 @@ def checked():
         data = data.take(np.isin(data.item, data.scored_items()))  # or the gold is no sample of the job
         gold, rest = np.split(random.permutation(data.scored_items()), [100])
         engine = with_gold(fit(data), data, gold)
-        found, truth = experts.check([engine]), 1 - data.scores(predict(data, engine), rest)[ERROR]
+        found, truth = experts.accuracy([engine]), 1 - data.scores(predict(data, engine), rest)[ERROR]
         return found.accuracy, truth, found.low <= truth <= found.high
 
     n = arguments.draws // 10

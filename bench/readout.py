@@ -22,8 +22,8 @@ from bench.crowds.recipes import INDEPENDENT, UNLIKE
 from bench.tables import add_data_option, print_table, texts
 from streamrasch.analysis.baselines import Prediction, majority
 from streamrasch.analysis.scores import ERROR, SCORES, Scored
-from streamrasch.engine.fitting import crowd_of
-from streamrasch.engine.recomputing import current_evidence
+from streamrasch.engine.fitting import CrowdOf
+from streamrasch.engine.recomputing import evidence_of
 from streamrasch.model.base import rows_to_one
 from streamrasch.model.robust import Robust, Weights
 from streamrasch.model.worker_kernels import ONE_VOTE
@@ -45,11 +45,11 @@ class Job:
 
     def __init__(self, data):
         engine = fit(data)
-        state, items = engine.state, np.intersect1d(data.scored_items(), data.item)[:MOST_ITEMS]
+        state, items = engine._state, np.intersect1d(data.scored_items(), data.item)[:MOST_ITEMS]
         self.model, self.truth = Robust(data.n_levels), data.truth[items]
         self.vote_error = data.scores(majority(data.votes()), items)[ERROR]
-        self.learned = state.fit.totals / ONE_VOTE, crowd_of(state)
-        self.evidence = current_evidence(state, np.array([engine.item_row(str(item)) for item in items]))
+        self.learned = state.fit.totals / ONE_VOTE, CrowdOf(state)
+        self.evidence = evidence_of(state, np.array([engine.item_row(str(item)) for item in items]))
 
     def probs(self, weights):
         self.model.weights = weights

@@ -7,7 +7,6 @@ from numba.core.dispatcher import Dispatcher
 
 from streamrasch.analysis.simulate import simulate_crowd
 from streamrasch.engine import MODELS, Engine
-from streamrasch.engine.evidence import WorkerVotes
 from streamrasch.events import Event, Events, Op
 from streamrasch.kafka.batch import Records, hash_keys, split_batches
 from streamrasch.messages.codec import encode_events
@@ -31,16 +30,16 @@ def small_job(scale):
 def exercise(engine, events):
     engine.apply(events)
     engine.settle()
-    engine.item_feed.take()
-    engine.worker_feed.take()
+    engine.item_feed.pop_due()
+    engine.worker_feed.pop_due()
     engine.worker_groups()
     engine.explain("2")
-    WorkerVotes(engine.state, 0).rank()
+    engine.worker_votes("1").rank()
     engine.next_items(1, "2")
     search.match(engine.item_feed.catalog().ids, "2")
-    engine.exchange.set_outside(*engine.exchange.take(everything=True))
+    engine.exchange.set_outside(*engine.exchange.own_rows(everything=True))
     engine.settle()
-    engine.item_feed.take()
+    engine.item_feed.pop_due()
     engine.freeze(2)
     Engine.restore(engine.snapshot()).apply(events)
 

@@ -16,8 +16,7 @@ from streamrasch.engine.tables import Table
 from streamrasch.errors import InputError, quote
 from streamrasch.events import Events, Op
 from streamrasch.settings import QUESTION_FOLDER, Settings, question_folder
-from streamrasch.storage.folder import StateFolder
-from streamrasch.storage.replacing_state import replace_state
+from streamrasch.storage.folder import StateFolder, replace_state
 
 if TYPE_CHECKING:  # A daemon does without pyarrow.
     from streamrasch.files import Ratings

@@ -12,17 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from streamrasch import defaults, experts
+from streamrasch import checks, experts
 from streamrasch.columns import ratings_of, registrations_of
-from streamrasch.engine import Engine, Snapshot, out_of_reach
+from streamrasch.engine import Engine, Snapshot
 from streamrasch.engine.tables import flat
 from streamrasch.errors import InputError, NotFound
 from streamrasch.events import Event, Events, parse_event, parse_sample
-from streamrasch.experts.ranking import ranked
 from streamrasch.ids import clean_id
 from streamrasch.scale import Level, Scale
-from streamrasch.storage.folder import StateFolder
-from streamrasch.storage.replacing_state import replace_state
+from streamrasch.settings import Settings
+from streamrasch.storage.folder import StateFolder, replace_state
 from streamrasch.timestamps import Time
 
 Id = str | int
@@ -147,10 +146,10 @@ class Labeler:
         self,
         levels: str | Iterable[Level],
         *,
-        model: str = defaults.MODEL,
+        model: str = Settings.model,
         dont_know: Level | Iterable[Level] = (),
-        target: float = defaults.TARGET,
-        max_ratings: int = defaults.MAX_RATINGS,
+        target: float = Settings.target,
+        max_ratings: int = Settings.max_ratings,
     ) -> None:
         self._core = Engine(Scale(levels, dont_know), model, target, max_ratings)
         self._waiting: list[Event] = []
@@ -241,16 +240,16 @@ class Labeler:
         """Refit until the labels stop moving. It warns, once, if the crowd cannot reach the target."""
         with self._turn() as engine:
             engine.settle()
-            if not self._has_warned and (reachable := engine.reachable_confidence()) is not None:
+            if not self._has_warned and (warning := checks.target(engine, "target")):
                 self._has_warned = True
-                warnings.warn(out_of_reach(engine.stopping.target, reachable, "target"), stacklevel=2)
+                warnings.warn(warning, stacklevel=2)
 
     def posterior(self, item: Id) -> Any:
         """The item's `Posterior`, or its `Score` under `rasch`. Raises `NotFound`."""
         with self._turn() as engine:
             table = engine.item_table([engine.item_row(clean_id(item, "item"))])
         row = {name: _python_value(column[0]) for name, column in table.items()}
-        if "probs" not in row:
+        if not self._core.model.has_levels:
             return Score(**row)
         row["label"] = self._declared(table["label"])[0]
         return Posterior(**row, levels=self.levels)
@@ -294,13 +293,13 @@ class Labeler:
             table, notes = experts.estimate([engine], by)
         if notes:
             warnings.warn(" ".join(notes), stacklevel=2)
-        return ranked(table)
+        return experts.ranked(table)
 
     def labels(self) -> dict[str, Any]:
         """The label table as columns, ready for `pandas.DataFrame`."""
         with self._turn() as engine:
             table = flat(engine.item_table(), self._core.scale)
-        return table | {"label": self._declared(table["label"])} if "label" in table else table
+        return table | {"label": self._declared(table["label"])} if self._core.model.has_levels else table
 
     def workers(self) -> dict[str, Any]:
         """The worker report as columns, ready for `pandas.DataFrame`."""

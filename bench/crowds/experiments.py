@@ -84,7 +84,7 @@ def harm_of_untypical_gold(data: Dataset) -> dict[str, tuple[float, float]]:
     """For some choices of unmarked gold: the rise in the others' log loss, and the ratio of those `done`."""
     plain = fit(data)
     before, known = predict(data, plain), data.scored_items()
-    confidence, target = column(plain, "confidence", len(data.truth)), plain.stopping.target
+    confidence, target = column(plain, "confidence", len(data.truth)), plain.settings.target
     by_confidence = known[np.argsort(confidence[known], kind="stable")]
     wrong = by_confidence[_labels(data, plain)[by_confidence] != data.truth[by_confidence]]
     choices = {f"{n} least sure": by_confidence[:n] for n in (1, 20, 100)} | {"1 sure and wrong": wrong[-1:]}

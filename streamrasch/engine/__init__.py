@@ -1,17 +1,16 @@
-"""The deterministic core: events in, posteriors out. Start at `core.py`, and then read `state.py`.
+"""The deterministic core: events in, posteriors out. Start at `engine.py`, and then read `state/parts.py`.
 
 The rest of the program imports only these names.
 """
 
-from streamrasch.engine.advice import out_of_reach
-from streamrasch.engine.core import Engine, Stopping, warm_up
+from streamrasch.engine.core import Engine, warm_up
 from streamrasch.engine.evidence import WorkerVotes
 from streamrasch.engine.exchange import CROWD
 from streamrasch.engine.feed import Catalog
 from streamrasch.engine.idtable import hash_ids
 from streamrasch.engine.labels import STATUSES
-from streamrasch.engine.overlap import Groups
-from streamrasch.engine.remaining import Remaining
+from streamrasch.engine.offers import Remaining, Turn
+from streamrasch.engine.patterns import Groups
 from streamrasch.engine.snapshot import Snapshot
 from streamrasch.engine.verdicts import VERDICTS
 from streamrasch.model import MODELS
@@ -26,9 +25,8 @@ __all__ = [
     "Groups",
     "Remaining",
     "Snapshot",
-    "Stopping",
+    "Turn",
     "WorkerVotes",
     "hash_ids",
-    "out_of_reach",
     "warm_up",
 ]

@@ -1,4 +1,4 @@
-"""Events into the state: ids become rows, a kernel does each E update, and M steps run as they fall due."""
+"""The E step: ids become rows, a kernel adds each event to its item, and M steps run as they fall due."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -6,10 +6,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from streamrasch.engine import fitting, labels
-from streamrasch.engine.idtable import hash_ids
+from streamrasch.engine.fitting import m_step
+from streamrasch.engine.idtable import hash_ids, keep_latest
 from streamrasch.engine.kernels.ingest import apply_events
-from streamrasch.engine.registry import keep_latest
+from streamrasch.engine.labels import note_if_complete
+from streamrasch.engine.parts import VoteOrder
 from streamrasch.engine.state import State
 from streamrasch.errors import StreamraschError
 from streamrasch.events import ARRIVAL, NO_ANSWER, NO_TS, Events, Op, Outcome
@@ -21,14 +22,14 @@ _CHUNK = 16_384  # events; this many stay in the CPU's cache
 Timer = Callable[[], AbstractContextManager]
 
 
-def apply(
+def e_step(
     state: State, events: Events, around_m_step: Timer, arrivals: np.ndarray | None = None
 ) -> np.ndarray:
     """Returns each event's `Outcome`."""
     if state.ledger.n_votes + len(events) > MAX_VOTES:
         raise StreamraschError(f"one state holds at most {MAX_VOTES} votes; set a horizon, or use a group")
     if (events.op == Op.BAN).any():
-        labels.note_if_complete(state)
+        note_if_complete(state)
     outcomes = np.zeros(len(events), np.uint8)
     arrivals = np.zeros(len(events), ARRIVAL) if arrivals is None else arrivals
     for chunk in _chunks(events.op):
@@ -44,6 +45,13 @@ def apply(
             state, some.take(is_registration), arrivals["source"][chunk][is_registration]
         )
     return outcomes
+
+
+def note_vote_order(state: State, first_vote: int, is_one_call: bool) -> None:
+    """The votes from this row on have just come with no `ts`, in one call or in a call each."""
+    order = state.vote_order = state.vote_order or VoteOrder(state.lengths())
+    stop = state.ledger.n_votes
+    order.call[first_vote:stop] = first_vote if is_one_call else np.arange(first_vote, stop)
 
 
 def _chunks(ops: np.ndarray) -> list[slice]:
@@ -112,12 +120,12 @@ def _apply_chunk(
         )
         if state.schedule.n_recent >= state.schedule.period:
             with around_m_step():
-                fitting.m_step(state)
+                m_step(state)
         elif done < len(events):  # the kernel's other reason to stop is a full hash table
             state.rebuild_lookup(4 * len(state.ledger.lookup))
     # Before the feed sees a forgotten item, it may be saved.
     published, forgotten = state.published, items[(ops == Op.FORGET) & (outcomes != Outcome.STALE)]
-    for column in (published.values, published.label, published.doubt, published.finished):
+    for column in (published.figures, published.label, published.doubt, published.finished):
         column[forgotten] = 0
     _update_waits(state, events, items, arrivals, outcomes)
 
@@ -125,7 +133,7 @@ def _apply_chunk(
 def _rows_of(state: State, events: Events, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The events' item rows and worker rows. An event on a frozen item gets none, and its outcome is set."""
     item_ids, worker_ids, hashes = events.item, events.worker, hash_ids(events.item)
-    if state.frozen:
+    if state.ledger.n_frozen:
         refused = state.are_frozen(hashes) & (events.op != Op.FORGET)  # erasure is always honoured
         outcomes[refused] = Outcome.FROZEN
         item_ids, worker_ids = _blanked(item_ids, refused), _blanked(worker_ids, refused)

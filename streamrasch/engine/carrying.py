@@ -5,15 +5,16 @@ with all of them, and tells the others only what it has added.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from streamrasch.engine import fitting, history, patterns, tallies
 from streamrasch.engine.exchange import own_counts
+from streamrasch.engine.fitting import give_slots, shift_slots, update_beliefs
 from streamrasch.engine.kernels.arrays import POOL
-from streamrasch.engine.state import Carried, State, in_count_units
-from streamrasch.engine.tally_layout import HISTORY, as_records
+from streamrasch.engine.parts import EARLIER_JOB, HISTORY, Summary, as_records
+from streamrasch.engine.patterns import keep_families
+from streamrasch.engine.state import State, in_count_units
+from streamrasch.engine.tallies import from_earlier_job, history_of, sum_workers, window_among
 from streamrasch.engine.verdicts import has_declined
 from streamrasch.ids import Ids
 from streamrasch.model.worker_kernels import ONE_VOTE
@@ -24,7 +25,7 @@ MOST_VOTES = 100
 
 def warm_start(state: State, olds: Sequence[State]) -> None:
     """Give a new state the workers of one job: a single state, or a group's. Levels and model must be the same."""
-    assert not state.ledger.n_events and not state.carried
+    assert not state.ledger.n_events and not state.elsewhere
     listed = [np.flatnonzero(old.workers["listed"]) for old in olds]
     places = [
         state.worker_ids.add(old.worker_ids.ids().take(rows)) for old, rows in zip(olds, listed, strict=True)
@@ -33,10 +34,10 @@ def warm_start(state: State, olds: Sequence[State]) -> None:
     state.reserve("workers", state.worker_ids.size)
     state.ledger.n_workers = state.worker_ids.size
     state.workers["listed"] = True
-    carried = state.carried = Carried(state.lengths())
-    carried.n_workers = state.ledger.n_workers
-    _carry_fit(state, carried, shards)
-    _carry_tallies(state, carried, shards)
+    earlier = state.summary(EARLIER_JOB)
+    earlier.n_workers = state.ledger.n_workers
+    _carry_fit(state, earlier, shards)
+    _carry_statistics(state, earlier, shards)
     _carry_bans(state, olds)
     _carry_families(state, *shards[0])
 
@@ -45,17 +46,15 @@ def warm_start(state: State, olds: Sequence[State]) -> None:
 _Shard = tuple[State, np.ndarray, np.ndarray]
 
 
-def _carry_fit(state: State, carried: Carried, shards: list[_Shard]) -> None:
+def _carry_fit(state: State, earlier: Summary, shards: list[_Shard]) -> None:
     fit, first = state.fit, shards[0][0]
     has_slot = np.zeros(state.ledger.n_workers, bool)
     for old, rows, places in shards:
         has_slot[places] |= old.workers["slot"][rows] != POOL
-    fitting.give_slots(state, np.flatnonzero(has_slot))
+    give_slots(state, np.flatnonzero(has_slot))
     in_use = np.arange(fit.n_slots)
     params, counts = fit.params[in_use], np.zeros(fit.counts[in_use].shape)
-    inherited = np.zeros_like(
-        counts
-    )  # what the earlier job was itself given, which each of its shards has whole
+    inherited = np.zeros_like(counts)  # what that job was itself given, which each of its shards has whole
     for old, rows, places in reversed(shards):
         rows, slots = rows[has_slot[places]], state.workers["slot"][places[has_slot[places]]]
         counts[slots] += own_counts(old, rows)
@@ -64,27 +63,28 @@ def _carry_fit(state: State, carried: Carried, shards: list[_Shard]) -> None:
             np.append(POOL, slots[old_slots != POOL]),
             np.append(POOL, old_slots[old_slots != POOL]),
         )
-        params[slots], inherited[slots] = old.fit.params[old_slots], old.carried_counts(old_slots)
+        params[slots], inherited[slots] = old.fit.params[old_slots], old.counts_from(old_slots, EARLIER_JOB)
         counts[POOL] += old.fit.counts[POOL] - inherited[POOL]
     votes = (counts + inherited) / ONE_VOTE
     votes *= MOST_VOTES / np.maximum(votes.sum(axis=(1, 2), keepdims=True), MOST_VOTES)
-    fit.counts[in_use] = carried.counts[in_use] = in_count_units(votes)
+    fit.counts[in_use] = in_count_units(votes)
+    earlier.counts[in_use] = fit.counts[in_use] / ONE_VOTE
     fit.means = first.fit.means.copy()
-    fitting.shift_slots(state, in_use, params - fit.params[in_use])
-    fitting.update_beliefs(state)
+    shift_slots(state.model, fit, in_use, params - fit.params[in_use])
+    update_beliefs(state)
 
 
-def _carry_tallies(state: State, carried: Carried, shards: list[_Shard]) -> None:
+def _carry_statistics(state: State, earlier: Summary, shards: list[_Shard]) -> None:
     first, first_rows, first_places = shards[0]
     turned_at = np.zeros(state.ledger.n_workers, np.int64)
     for old, rows, places in reversed(shards):
-        tallied = tallies.tally_workers(old, rows, tallies.window_among(len(shards)))
-        tallied.tallies[:, HISTORY] += history.of(old, rows)
-        carried.tallies[places] += tallied.tallies
-        turned_at[places] = np.where(tallied.turned_at > 0, tallied.turned_at, turned_at[places])
-    carried.tallies[first_places] += tallies.carried(first, first_rows, carried.tallies[first_places])
-    records = as_records(carried.tallies[: len(turned_at)], state.model.n_levels)
-    carried.declined_at[: len(turned_at)] = turned_at * has_declined(records)
+        summed = sum_workers(old, rows, window_among(len(shards)))
+        summed.statistics[:, HISTORY] += history_of(old, rows)
+        earlier.statistics[places] += summed.statistics
+        turned_at[places] = np.where(summed.turned_at > 0, summed.turned_at, turned_at[places])
+    earlier.statistics[first_places] += from_earlier_job(first, first_rows, earlier.statistics[first_places])
+    records = as_records(earlier.statistics[: len(turned_at)], state.model.n_levels)
+    earlier.declined_at[: len(turned_at)] = turned_at * has_declined(records)
 
 
 def _carry_bans(state: State, olds: Sequence[State]) -> None:
@@ -110,12 +110,4 @@ def _carry_families(state: State, old: State, rows: np.ndarray, places: np.ndarr
     """A small job could not find its copies again. Each family only needs some number of its own here."""
     copied = np.zeros(state.ledger.n_workers, np.int32)
     copied[places] = old.workers["copied"][rows]
-    patterns.keep_families(state, np.where(state.workers["banned"], 0, copied))
-
-
-# OLD
-def carry_workers(earlier: Any, engine: Any) -> None:
-    engine.carry_workers(earlier)
-
-
-# END OLD
+    keep_families(state, np.where(state.workers["banned"], 0, copied))

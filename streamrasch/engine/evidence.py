@@ -1,15 +1,15 @@
-"""One worker's answers beside the consensus, for whoever has to check a verdict.
+"""One worker's answers beside the consensus, for whoever has to confirm a verdict.
 
 Here the consensus is the item's label as last published, so that it is what the item itself shows.
 """
 
 import numpy as np
 
-from streamrasch.engine.comparing import typical_table
-from streamrasch.engine.kernels.evidence import NO_CONSENSUS, ROW_BITS, rank_votes
+from streamrasch.engine.kernels.consensus import NO_CONSENSUS, ROW_BITS, rank_votes
 from streamrasch.engine.labels import GOLD, OFF_SCALE, UNRATED
 from streamrasch.engine.state import State
 from streamrasch.engine.tables import Table
+from streamrasch.engine.tallies import typical_table
 
 
 class WorkerVotes:
@@ -34,7 +34,7 @@ class WorkerVotes:
         if self._typical is None:
             labels = published["label"].astype(np.int8)
             gold = np.flatnonzero(status == GOLD)
-            labels[status == OFF_SCALE] = labels[gold[published["values"][gold, -1] == 1]] = self._scale.size
+            labels[status == OFF_SCALE] = labels[gold[published["figures"][gold, -1] == 1]] = self._scale.size
         else:
             real = model.on_scale > 0
             expected = (np.arange(model.n_levels) @ self._typical)[real]
@@ -42,7 +42,7 @@ class WorkerVotes:
             # Scores are kept in 16 bits, so looking each one up is quicker than a search.
             every_score = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
             at_score = np.searchsorted(cuts.astype(np.float32), every_score).astype(np.int8)
-            labels = at_score[published["values"][:, 0].view(np.uint16)]
+            labels = at_score[published["figures"][:, 0].view(np.uint16)]
         labels[~published["is_listed"] | (status == UNRATED)] = NO_CONSENSUS
         return labels
 
@@ -53,7 +53,7 @@ class WorkerVotes:
         is_gold = self._published["status"][items] == GOLD
         confidence = np.full(len(votes), np.nan)
         if self._model.has_levels:
-            p_off_scale = self._published["values"][items, -1]
+            p_off_scale = self._published["figures"][items, -1]
             confidence[:] = np.where(level == n_levels, p_off_scale, 1 - self._published["doubt"][items])
         confidence[level == NO_CONSENSUS] = np.nan
         can_miss = (answer < n_levels) & (level >= 0) & (level < n_levels)

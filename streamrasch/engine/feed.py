@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrasch.engine.idtable import hash_ids
-from streamrasch.engine.kernels.arrays import CHANGED, CURRENT, MOVED, NO_GOLD
-from streamrasch.engine.labels import Reading, gain_to_finish, item_table, read
-from streamrasch.engine.settling import IsBrief, never
-from streamrasch.engine.state import State
+from streamrasch.engine.kernels.arrays import CHANGED, CURRENT, MOVED
+from streamrasch.engine.labels import item_table, read, stopping_value
+from streamrasch.engine.state import IsBrief, State, never
 from streamrasch.engine.tables import Table
 from streamrasch.ids import Ids
-from streamrasch.model.base import Levels
+from streamrasch.model.base import NO_GOLD
 
 # A published probability may be 0.05 from the state's. It is remembered as float16, which can round 0.004 away.
 MAX_DRIFT = 0.05 - 0.004
@@ -54,11 +53,6 @@ def catalog_of(state: State) -> Catalog:
     return Catalog(state.item_ids.ids(), is_listed, status, columns["doubt"], finished, state.items["gold"])
 
 
-def _watched_values(reading: Reading) -> np.ndarray:
-    values = reading.values
-    return np.column_stack((values.probs, values.p_off_scale) if isinstance(values, Levels) else values)
-
-
 def mark_moved(state: State, rows: np.ndarray, lenient: bool = False) -> bool:
     """Mark those of these items that are too far from what was published. Returns whether it let any be."""
     published, was_lenient = state.published, False
@@ -66,7 +60,9 @@ def mark_moved(state: State, rows: np.ndarray, lenient: bool = False) -> bool:
     for start in range(0, len(rows), _ITEMS_AT_ONCE):
         some = rows[start : start + _ITEMS_AT_ONCE]
         reading = read(state, some)
-        drift = np.abs(_watched_values(reading) - published.values.take(some, axis=0)).max(axis=1)
+        drift = np.abs(state.model.figures(reading.posteriors) - published.figures.take(some, axis=0)).max(
+            axis=1
+        )
         crossed = (reading.label != published.label[some]) | (reading.status != published.status[some])
         crossed |= reading.finished != published.finished[some]
         has_finished = reading.finished > published.finished[some]  # that saves ratings, so it never waits
@@ -101,12 +97,12 @@ class ItemFeed:
     @property
     def _basis(self) -> tuple[int, float]:
         """All that an item's reading depends on, other than its votes and gold."""
-        return self._state.fit.version, gain_to_finish(self._state)
+        return self._state.fit.version, stopping_value(self._state)
 
     @property
     def needs_rescan(self) -> bool:
         published = self._state.published
-        return (published.fit_version, published.gain_to_finish) != self._basis
+        return (published.fit_version, published.stopping_value) != self._basis
 
     @property
     def was_lenient(self) -> bool:
@@ -147,7 +143,7 @@ class ItemFeed:
             if published.cursor == state.ledger.n_items:
                 break
             yield
-        (published.fit_version, published.gain_to_finish), published.was_lenient = basis, was_lenient
+        (published.fit_version, published.stopping_value), published.was_lenient = basis, was_lenient
 
     def pop_due(self, limit: int | None = None, moved_too: bool = True) -> Changes:
         """Up to `limit` of the items that are due. They count as published from now on."""
@@ -161,7 +157,7 @@ class ItemFeed:
         rows, forgotten = rows[listed], rows[~listed]
         reading = read(state, rows)
         for column, values in (
-            (published.values, _watched_values(reading)),
+            (published.figures, state.model.figures(reading.posteriors)),
             (published.label, reading.label),
             (published.status, reading.status),
             (published.doubt, reading.doubt),
@@ -177,18 +173,6 @@ class ItemFeed:
             for _ in self.rescan():
                 pass
         return self.pop_due()
-
-    # OLD
-    take, take_all, needs_check = pop_due, pop_all, needs_rescan
-    _old: Iterator[None] | None = None
-
-    def check(self, limit: int | None = None, lenient: bool = False) -> bool:
-        self._old = self._old or self.rescan(lambda: (limit or 10**9) < 3000, lenient)
-        if done := next(self._old, True):
-            self._old = None
-        return bool(done)
-
-    # END OLD
 
     def republish(self, items: Iterable[str]) -> list[str]:
         """Make these items due. Returns those that the state neither holds nor has frozen."""

@@ -1,15 +1,18 @@
-"""Freezing: old items leave memory, and only their share of the counts and a hash of their id stay."""
+"""Freezing: old items leave memory, and only their part of the sums and a hash of their id stay."""
 
 import numpy as np
 
-from streamrasch.engine import gold, tallies
 from streamrasch.engine.feed import mark_moved
+from streamrasch.engine.fitting import update_responsibilities
+from streamrasch.engine.gold import frozen_cases_after
 from streamrasch.engine.idtable import hash_ids
-from streamrasch.engine.kernels.arrays import CURRENT, ERASED, NO_GOLD, OUT
+from streamrasch.engine.kernels.arrays import CURRENT, ERASED, OUT
 from streamrasch.engine.kernels.refresh import EVERY
 from streamrasch.engine.kernels.votes import link_votes
-from streamrasch.engine.recomputing import refresh
-from streamrasch.engine.state import SWEEPING_ITEMS, Frozen, State
+from streamrasch.engine.parts import FROZEN, SWEEPING_ITEMS, Summary
+from streamrasch.engine.state import State
+from streamrasch.engine.tallies import sum_old_votes
+from streamrasch.model.base import NO_GOLD
 
 _VOTES_AT_ONCE = 65_536
 # Freezing rewrites the whole state, so one with more items than this waits until a 32nd of them are due.
@@ -31,20 +34,24 @@ def freeze(state: State, before_ts: int, heard_before_ts: int) -> int:
     old &= state.marks == CURRENT
     if not old.any():
         return 0
-    frozen = state.frozen = state.frozen or Frozen(state.lengths())
+    ledger, frozen = state.ledger, state.summary(FROZEN)
     uncounted = np.flatnonzero(old & (items["changes"] > 0))
     while len(uncounted):
-        uncounted = uncounted[refresh(state, uncounted, EVERY, _VOTES_AT_ONCE).n_rows :]
-    _keep_tallies(state, frozen, 1 + np.flatnonzero((old[votes["item_row"]] & (votes["answer"] >= 0))[1:]))
-    gold.freeze(state, frozen, old)
+        uncounted = uncounted[update_responsibilities(state, uncounted, EVERY, _VOTES_AT_ONCE).n_rows :]
+    _keep_statistics(state, frozen, 1 + np.flatnonzero((old[votes["item_row"]] & (votes["answer"] >= 0))[1:]))
+    frozen.set_cases(frozen_cases_after(state, old))
     hashes = state.item_ids.hashes(np.flatnonzero(old))
     is_new = ~state.are_frozen(hashes)  # a frozen item that was then forgotten has a row again
-    frozen.n_unlisted += int(np.count_nonzero(is_new & (items["listed"][old] == 0)))
+    ledger.n_frozen_unlisted += int(np.count_nonzero(is_new & (items["listed"][old] == 0)))
     hashes = np.sort(hashes[is_new])
-    frozen.hashes = np.insert(frozen.hashes, np.searchsorted(frozen.hashes, hashes), hashes)
-    frozen.n_items = len(frozen.hashes)
+    ledger.frozen_hashes = np.insert(
+        ledger.frozen_hashes, np.searchsorted(ledger.frozen_hashes, hashes), hashes
+    )
+    ledger.n_frozen = len(ledger.frozen_hashes)
     _keep_only(state, ~old)
     state.registry = state.registry.compacted()
+    state.revision += 1
+    state.numbering += 1
     return len(hashes)
 
 
@@ -56,11 +63,11 @@ def _awaited(state: State, unlisted: np.ndarray) -> np.ndarray:
     return unlisted[np.isin(state.item_ids.hashes(unlisted), hash_ids(state.registry.waiting()))]
 
 
-def _keep_tallies(state: State, frozen: Frozen, votes: np.ndarray) -> None:
+def _keep_statistics(state: State, frozen: Summary, votes: np.ndarray) -> None:
     for start in range(0, len(votes), _VOTES_AT_ONCE):
         rows = votes[start : start + _VOTES_AT_ONCE].astype(np.int32)
         workers = np.unique(state.votes["worker_row"][rows])
-        frozen.tallies[workers] += tallies.tally_votes(state, workers, rows, old=True)
+        frozen.statistics[workers] += sum_old_votes(state, workers, rows)
 
 
 def _keep_only(state: State, keep: np.ndarray) -> None:
@@ -76,7 +83,9 @@ def _keep_only(state: State, keep: np.ndarray) -> None:
     state.item_ids = state.item_ids.keeping(keep)
     ledger.n_votes, ledger.n_items = len(ledger.votes), len(ledger.items)
     ledger.n_listed = int(np.count_nonzero(ledger.items["listed"]))
-    ledger.n_in_force = int(np.count_nonzero(ledger.votes["standing"] != OUT))
+    n_gone = ledger.n_in_force - int(np.count_nonzero(ledger.votes["standing"] != OUT))
+    ledger.n_in_force -= n_gone
+    ledger.n_frozen_votes += n_gone
 
     recent = schedule.recent[: schedule.n_recent]
     recent = new_row[recent[keep[recent]]]

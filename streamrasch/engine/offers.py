@@ -1,4 +1,7 @@
-"""Which items to offer a worker: first those that await a first rating, then where one more is worth most."""
+"""The queue: which items to offer a worker, and about how many more ratings the job needs.
+
+First come the items that await a first rating, and then those where one more is worth most.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -10,14 +13,21 @@ from streamrasch.engine.feed import Catalog, catalog_of
 from streamrasch.engine.idtable import hash_ids
 from streamrasch.engine.kernels.arrays import POOL
 from streamrasch.engine.kernels.votes import list_votes
-from streamrasch.engine.labels import read, readout
-from streamrasch.engine.recomputing import current_evidence
+from streamrasch.engine.labels import read
+from streamrasch.engine.recomputing import evidence_of, posterior
 from streamrasch.engine.state import State
+from streamrasch.events import Sample
 from streamrasch.ids import Ids
-from streamrasch.model.base import Evidence, Levels
+from streamrasch.model.base import NO_GOLD, Evidence
 
 # A cell is an item times an answer times a state. So many are looked into in all, and in one turn.
 _CANDIDATE_CELLS, _CELLS_IN_A_TURN = 400_000, 50_000
+
+_ITEMS_SAMPLED = 3_000
+_MOST_VOTES = 100  # an item with more counts as having this many
+# Until items have shown otherwise, each vote after the first is taken to finish this share of them. The guess
+# weighs as much as so many items.
+_GUESSED_CHANCE, _GUESS_WEIGHT = 0.3, 5
 
 #: Gives the caller the engine to itself for a moment. The long scans are done between turns.
 Turn = Callable[[], AbstractContextManager]
@@ -96,19 +106,56 @@ def _worth(state: State, rows: np.ndarray, slot: int) -> np.ndarray:
 
     That is the expected fall in its Brier score, or in the squared error of its score.
     """
-    model, now = state.model, current_evidence(state, rows)
+    model, now = state.model, evidence_of(state, rows)
     table = state.fit.tables[slot, : len(model.logits.base)]
-    chances = model.posterior(state.fit.beliefs, now) @ np.exp(table).T
+    chances = model.state_probs(state.fit.beliefs, now) @ np.exp(table).T
     after = []
     for answer, loglik in enumerate(table):
         one_more = now.votes + (np.arange(now.votes.shape[1]) == answer)
-        values = readout(state, Evidence(now.loglik + loglik, one_more, now.tilt))
-        if isinstance(values, Levels):
-            after.append(
-                np.column_stack([values.probs * (1 - values.p_off_scale[:, None]), values.p_off_scale])
-            )
-        else:
-            after.append(values.score[:, None])
+        after.append(model.estimand(posterior(state, Evidence(now.loglik + loglik, one_more, now.tilt))))
     outcomes = np.stack(after, axis=1)
     mean = np.einsum("ia,iak->ik", chances, outcomes)
     return np.einsum("ia,iak->i", chances, (outcomes - mean[:, None]) ** 2)
+
+
+class Remaining(NamedTuple):
+    total_items: int  # with the frozen and the registered
+    finished: int  # as last published, with the frozen, since those take no more ratings
+    registered: int  # those that await their first rating
+    ratings_needed: int
+
+
+def remaining(state: State) -> Remaining:
+    n_listed, n_waiting = state.ledger.n_listed, state.registry.n_waiting
+    n_frozen = state.ledger.n_frozen - state.ledger.n_frozen_unlisted
+    n_finished = int(np.count_nonzero(state.published.finished[: state.ledger.n_items]))
+
+    rows = state.spread_rows(_ITEMS_SAMPLED)
+    items = state.items[rows]
+    rows = rows[(items["listed"] != 0) & ((items["gold"] == NO_GOLD) | (items["sample"] == Sample.RANDOM))]
+    n_votes, is_finished = state.ledger.answers[rows].sum(axis=1), state.published.finished[rows]
+    to_come = _votes_to_come(state, n_votes.clip(max=_MOST_VOTES), is_finished)
+    open_votes = n_votes[~is_finished].clip(max=len(to_come) - 1)
+    for_each_open = to_come[open_votes].mean() if len(open_votes) else 1
+    needed = n_waiting * to_come[0] + (n_listed - n_finished) * for_each_open
+    return Remaining(n_listed + n_frozen + n_waiting, n_finished + n_frozen, n_waiting, round(float(needed)))
+
+
+def _votes_to_come(state: State, n_votes: np.ndarray, is_finished: np.ndarray) -> np.ndarray:
+    """For an unfinished item with 0, 1, 2... votes, how many more it can be expected to take.
+
+    This is a life table: the chance that vote k finishes an item is the share of those with at least k that stopped
+    there. So the items that are still open count too, and the easy ones that finish first do not mislead it.
+    """
+    top = min(state.settings.max_ratings, _MOST_VOTES)
+    if not state.model.has_levels:  # only the number of votes finishes an item
+        return state.settings.max_ratings - np.arange(top, dtype=float)
+    n_votes = n_votes.clip(max=top)
+    reached = np.bincount(n_votes, minlength=top + 1)[::-1].cumsum()[::-1]
+    stopped = np.bincount(n_votes[is_finished], minlength=top + 1)
+    guess = _GUESSED_CHANCE * (np.arange(top + 1) > 1)
+    chance = (stopped + _GUESS_WEIGHT * guess) / (reached + _GUESS_WEIGHT)
+    to_come = np.ones(top)
+    for k in reversed(range(top - 1)):
+        to_come[k] += (1 - chance[k + 1]) * to_come[k + 1]
+    return to_come

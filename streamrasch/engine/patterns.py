@@ -1,15 +1,20 @@
-"""Looking through a sample of the items for what would mislead the fit: copies, and a changing mix of levels.
+"""Looking for what would mislead the fit: copies, a changing mix of levels, and workers who share no items.
 
-The methods are in `model/copying.py` and `model/stretches.py`. In a group, each shard looks for itself.
+The methods for the first two are in `model/copying.py` and `model/stretches.py`, and need only a sample of the
+items. In a group, each shard looks for itself.
 """
+
+from collections.abc import Generator
+from typing import NamedTuple
 
 import numpy as np
 
-from streamrasch.engine.kernels.arrays import NO_GOLD, OUT, POOL
+from streamrasch.engine.kernels.arrays import OUT, POOL
+from streamrasch.engine.kernels.consensus import join_workers
 from streamrasch.engine.recomputing import evidence_and_votes
-from streamrasch.engine.state import State
+from streamrasch.engine.state import IsBrief, State
 from streamrasch.model import copying, stretches
-from streamrasch.model.base import rows_to_one
+from streamrasch.model.base import NO_GOLD, rows_to_one
 from streamrasch.model.worker_kernels import ONE_VOTE
 
 _SAMPLE_CELLS = 48_000  # items times states
@@ -22,17 +27,18 @@ _ALIKE = 0.5  # a stretch whose items are discounted by this much holds items th
 # Ratings are taken to be sorted by answer if those this many rows apart differ less than half as often as two
 # on one item. A batch of like items would make them differ just as often.
 _ROWS_APART, _PAIRS, _SORTED_BELOW = 50, 2_000, 0.5
+_SLICE_VOTES, _BRIEF_VOTES = 524_288, 32_768  # of a search for groups
 
 
-def search(state: State, growth: float) -> None:
+def update_patterns(state: State, growth: float) -> None:
     """Do nothing until the changes have grown by this fraction since the last search, or a copy is banned."""
     schedule = state.schedule
     has_grown = schedule.n_changes > max((1 + growth) * schedule.searched_at, _FEWEST_TO_SEARCH)
-    if state.model.adapts and (has_grown or _a_copy_is_banned(state)):
+    if state.model.seeks_patterns and (has_grown or _a_copy_is_banned(state)):
         schedule.searched_at = schedule.n_changes
         rows = _sample(state)
         _find_stretches(state, _without_gold(state, rows))
-        update_tilts(state)
+        state.stretches.tilts[: state.stretches.n_ended] = fit_tilts(state)
         # On items that are all alike, honest workers give the same answers too.
         _find_copies(state, rows[state.stretches.discounts[state.stretches.of(rows)] < _ALIKE])
 
@@ -97,7 +103,7 @@ def _find_stretches(state: State, rows: np.ndarray) -> None:
         high = rows[cut + min(_NEAR_A_CUT, (len(runs[at + 1]) - 1) // 2)]
         stops[at] = low + stretches.exact_cut(state.ledger.answers[low:high, :-1], runs[at], runs[at + 1])
     sizes, variances = np.diff(stops, prepend=0), np.array([stretches.item_variance(run) for run in runs])
-    n_frozen = state.lengths()["frozen"]
+    n_frozen = state.ledger.n_frozen
     usual = stretches.usual_variance(variances, sizes)
     part.usual_variance = max(usual, part.usual_variance if n_frozen else 0)
     weights = stretches.weights(variances, sizes, part.usual_variance, n_frozen)
@@ -116,14 +122,37 @@ def _is_sorted_by_answer(state: State, votes: np.ndarray) -> bool:
     return differ.sum() < _SORTED_BELOW * differ_on_an_item * len(differ)
 
 
-def update_tilts(state: State) -> None:
-    """Estimate each stretch's mix of levels from the shares of its items."""
+def fit_tilts(state: State) -> np.ndarray:
+    """Each stretch's mix of levels, from the responsibilities of its items."""
     part = state.stretches
     if not part.n_ended:
-        return
+        return part.tilts[:0]
     rows = _without_gold(state, _sample(state))
-    shares = state.fit.shares[rows].astype(np.float32)
-    counted = shares.any(axis=1)
+    weights = state.fit.responsibilities[rows].astype(np.float32)
+    counted = weights.any(axis=1)
     is_in = part.of(rows[counted]) == np.arange(part.n_ended)[:, None]
     whole = state.fit.totals.sum(axis=0) / ONE_VOTE
-    part.tilts[: part.n_ended] = state.model.tilts(whole, is_in @ rows_to_one(shares[counted]))
+    return state.model.tilts(whole, is_in @ rows_to_one(weights[counted]))
+
+
+class Groups(NamedTuple):
+    """Of workers who share no items with the other groups, so that their scales cannot be compared."""
+
+    sizes: list[int]  # in workers, largest first
+    votes: list[int]  # how many each of those groups has in force
+
+
+def searching_for_groups(state: State, is_brief: IsBrief) -> Generator[None, None, Groups]:
+    """One pass over the votes that the state has at the first slice. That view outlasts growing and freezing."""
+    left, first_worker = state.votes, np.full(state.ledger.n_items, -1, np.int32)
+    parents, n_votes = np.arange(len(state.workers), dtype=np.int32), np.zeros(len(state.workers), np.int64)
+    while True:
+        votes, left = np.split(left, [_BRIEF_VOTES if is_brief() else _SLICE_VOTES])
+        join_workers(votes, first_worker, parents)
+        np.add.at(n_votes, votes["worker_row"][votes["standing"] != OUT], 1)
+        if not len(left):
+            break
+        yield
+    _, group, sizes = np.unique(parents[n_votes > 0], return_inverse=True, return_counts=True)
+    order, totals = np.argsort(-sizes, kind="stable"), np.bincount(group, n_votes[n_votes > 0])
+    return Groups(sizes[order].tolist(), totals[order].astype(np.int64).tolist())

@@ -4,17 +4,27 @@ A sweep recomputes every item. Between two sweeps, every worker and the crowd's 
 workers are then pushed further the way that they are going, which spares about half of the sweeps.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from streamrasch.engine import fitting, patterns
-from streamrasch.engine.kernels.arrays import NO_GOLD
+from streamrasch.engine.fitting import (
+    MOVED_UNIT,
+    cost_of_a_slot,
+    give_slots,
+    most_changed,
+    shift_slots,
+    step_slots,
+    update_beliefs,
+    update_responsibilities,
+    update_workers,
+)
 from streamrasch.engine.kernels.refresh import EVERY
-from streamrasch.engine.recomputing import MOVED_UNIT, refresh
-from streamrasch.engine.state import NO_SWEEP, PUSHING_WORKERS, SWEEPING_ITEMS, SWEEPING_WORKERS, State
-from streamrasch.model.crowd import step_means
-from streamrasch.model.worker_kernels import ONE_VOTE, CrowdSums
+from streamrasch.engine.parts import NO_SWEEP, PUSHING_WORKERS, SHARDS, SWEEPING_ITEMS, SWEEPING_WORKERS
+from streamrasch.engine.patterns import update_patterns
+from streamrasch.engine.state import IsBrief, State
+from streamrasch.model.base import NO_GOLD
+from streamrasch.model.worker_kernels import ONE_VOTE, CrowdSums, step_means
 
 ITEM_TOLERANCE = 5e-4  # the probability that the last sweep may move in an average item
 PARAM_TOLERANCE = 0.01  # and an average worker's longest step, since workers may move where items cannot
@@ -30,24 +40,15 @@ _PUSHES_FOR_ONE_FIT = 4  # they take about as long
 
 _SEARCH_AFTER = 0.02  # how much the changes must grow before a settling looks for patterns again
 
-# Where workers have few votes each, the fit has several optima, and the order of arrival would choose among them.
+# Where workers have few votes each, a fit may have several optima, and the order of arrival would choose among them.
 # So a small state is fitted afresh from the prior whenever it has doubled. Its first sweeps are gentle, since
 # bold ones can turn the scale round.
-_FEW_VOTES_EACH = 20
 _SWEEPS_WITH_MEANS_HELD, _SWEEPS_WITHOUT_MOMENTUM = 3, 6
 
 # Settling a small change.
 _NEARBY_WORKERS, _NEARBY_VOTES, _NEARBY_STEPS = 256, 10_000, 3
 _NEARBY_CELLS = 300_000
 _WORTH_REFITTING = 0.02  # the change in a worker's counts, as a fraction of them
-
-
-#: Sliced work asks this before each slice. A brief one takes a few milliseconds, and any other some tens.
-IsBrief = Callable[[], bool]
-
-
-def never() -> bool:
-    return False
 
 
 def settling(state: State, is_brief: IsBrief) -> Iterator[None]:
@@ -71,7 +72,7 @@ def settling(state: State, is_brief: IsBrief) -> Iterator[None]:
 
 
 def _slots_in_a_slice(state: State) -> int:
-    return max(_WORKER_SLICE_CELLS // fitting.cost_of_a_slot(state), _FEWEST_SLOTS)
+    return max(_WORKER_SLICE_CELLS // cost_of_a_slot(state.fit), _FEWEST_SLOTS)
 
 
 def _settle_nearby(state: State) -> None:
@@ -81,14 +82,14 @@ def _settle_nearby(state: State) -> None:
     """
     schedule, records, budget = state.schedule, state.workers, _NEARBY_CELLS // state.model.n_states
     changed = np.flatnonzero(state.items["changes"])
-    n_done = refresh(state, changed, EVERY, budget).n_rows
-    workers = np.flatnonzero(records["evidence"] > _WORTH_REFITTING * records["n_votes"])
-    workers = fitting.most_changed(state, workers, min(_NEARBY_WORKERS, _slots_in_a_slice(state)))
+    n_done = update_responsibilities(state, changed, EVERY, budget).n_rows
+    workers = np.flatnonzero(records["unfitted"] > _WORTH_REFITTING * records["n_votes"])
+    workers = most_changed(state, workers, min(_NEARBY_WORKERS, _slots_in_a_slice(state)))
     votes = state.votes_of_workers(workers, max(_NEARBY_VOTES // max(len(workers), 1), 1))
     nearby = np.append(changed[:n_done], np.setdiff1d(state.votes["item_row"][votes], changed))
     for _ in range(_NEARBY_STEPS if len(workers) else 0):
-        fitting.refit(state, workers)
-        refresh(state, nearby, EVERY, budget)
+        update_workers(state, workers)
+        update_responsibilities(state, nearby, EVERY, budget)
     if n_done == len(changed):
         schedule.n_recent, schedule.unsettled = 0, False
 
@@ -97,9 +98,11 @@ def _begin_settling(state: State) -> None:
     schedule = state.schedule
     schedule.n_recent = 0  # the sweep does the next M step's work
     schedule.first_moved = 0.0
-    schedule.is_round = bool(state.outside and schedule.full_settles and not state.items["changes"].any())
+    schedule.is_round = bool(
+        SHARDS in state.elsewhere and schedule.full_settles and not state.items["changes"].any()
+    )
     schedule.params_push[:] = schedule.totals_push[:] = schedule.last_totals[:] = 0
-    patterns.search(state, _SEARCH_AFTER)
+    update_patterns(state, _SEARCH_AFTER)
     schedule.is_restart = _is_due_a_restart(state)
     if schedule.is_restart:
         _restart(state)
@@ -111,9 +114,8 @@ def _begin_settling(state: State) -> None:
 def _is_due_a_restart(state: State) -> bool:
     ledger, schedule = state.ledger, state.schedule
     return (
-        state.model.adapts
-        and not (state.outside or state.frozen or state.carried)  # their counts could not be taken back
-        and ledger.n_votes <= min(_ALWAYS_SWEEP_UP_TO, _FEW_VOTES_EACH * ledger.n_workers)
+        not state.elsewhere  # such counts could not be taken back
+        and ledger.n_votes <= min(_ALWAYS_SWEEP_UP_TO, state.model.votes_for_one_optimum * ledger.n_workers)
         and schedule.n_changes > 2 * schedule.restarted_at
     )
 
@@ -123,7 +125,7 @@ def _restart(state: State) -> None:
     state.schedule.restarted_at = state.schedule.n_changes
     fit.means = model.prior_means.astype(np.float64)
     fit.beliefs = model.first_beliefs().astype(np.float32)
-    fitting.shift_slots(state, np.arange(fit.n_slots), fit.means - fit.params[: fit.n_slots])
+    shift_slots(model, fit, np.arange(fit.n_slots), fit.means - fit.params[: fit.n_slots])
 
 
 def _is_gentle(state: State, n_sweeps: int) -> bool:
@@ -140,11 +142,11 @@ def _begin_sweep(state: State) -> None:
 def _sweep_items(state: State, cells: int) -> None:
     schedule, ledger, budget = state.schedule, state.ledger, cells // state.model.n_states
     items = np.arange(schedule.cursor, min(schedule.cursor + budget, ledger.n_items), dtype=np.int32)
-    refreshed = refresh(state, items, EVERY, budget)
-    schedule.cursor += refreshed.n_rows
+    recomputed = update_responsibilities(state, items, EVERY, budget)
+    schedule.cursor += recomputed.n_rows
     # After the first sweep, what new votes move is no sign that the fit is still on its way. Counting it would
     # keep a settling from ever ending while ratings come.
-    moved = refreshed.moved - (refreshed.moved_by_votes if schedule.sweeps > 1 else 0)
+    moved = recomputed.moved - (recomputed.moved_by_votes if schedule.sweeps > 1 else 0)
     schedule.items_moved += moved / MOVED_UNIT  # the unit is a power of two, so this sum is exact
     if schedule.cursor < ledger.n_items:
         return
@@ -157,10 +159,8 @@ def _sweep_items(state: State, cells: int) -> None:
 
 
 def _has_stopped_moving(state: State) -> bool:
-    schedule, tolerance = (
-        state.schedule,
-        ITEM_TOLERANCE * max(state.ledger.n_listed - state.stretches.items_discounted(), 1),
-    )
+    schedule = state.schedule
+    tolerance = ITEM_TOLERANCE * max(state.ledger.n_listed - state.stretches.items_discounted(), 1)
     # In a group, use a looser tolerance: the other shards' counts will soon arrive and start another round.
     if schedule.is_round and schedule.items_moved < max(schedule.first_moved / 5, 10 * tolerance):
         return True
@@ -179,8 +179,8 @@ def _finish_settling(state: State) -> None:
 
 def _turn_to_workers(state: State) -> None:
     schedule, workers = state.schedule, state.workers
-    fitting.give_slots(state, np.flatnonzero(workers["n_votes"] >= state.model.min_votes))
-    workers["evidence"] = 0
+    give_slots(state, np.flatnonzero(workers["n_votes"] >= state.model.min_votes))
+    workers["unfitted"] = 0
     schedule.phase, schedule.cursor, schedule.params_moved = SWEEPING_WORKERS, 0, 0.0
     schedule.sweep_covariance[:] = schedule.sweep_distance[:] = 0
 
@@ -190,7 +190,7 @@ def _sweep_workers(state: State) -> None:
     sums, start = CrowdSums(schedule.sweep_covariance, schedule.sweep_distance), schedule.cursor
     stop = schedule.cursor = min(start + _slots_in_a_slice(state), fit.n_slots)
     slots, pushes = np.arange(start, stop), schedule.params_push[start:stop]
-    steps = fitting.fit_slots(state, slots, sums)
+    steps = step_slots(state.model, fit, slots, sums)
     schedule.params_moved += np.abs(steps).max(axis=1).sum()
     pushes[:] = 0 if _is_gentle(state, _SWEEPS_WITHOUT_MOMENTUM) else _next_push(steps, pushes)
     if stop == fit.n_slots:
@@ -206,14 +206,16 @@ def _sweep_workers(state: State) -> None:
 def _push_workers(state: State) -> None:
     schedule, fit, start = state.schedule, state.fit, state.schedule.cursor
     stop = schedule.cursor = min(start + _PUSHES_FOR_ONE_FIT * _slots_in_a_slice(state), fit.n_slots)
-    fitting.shift_slots(state, np.arange(start, stop), schedule.params_push[start:stop] + schedule.crowd_push)
+    shift_slots(
+        state.model, fit, np.arange(start, stop), schedule.params_push[start:stop] + schedule.crowd_push
+    )
     if stop == fit.n_slots:
         totals = fit.totals[NO_GOLD] / ONE_VOTE
         if schedule.last_totals.any() and not _is_gentle(state, _SWEEPS_WITHOUT_MOMENTUM):
             step = totals - schedule.last_totals - schedule.totals_push
             schedule.totals_push[:] = _next_push(step, schedule.totals_push)
         schedule.last_totals[:] = totals
-        fitting.update_beliefs(state, schedule.totals_push)
+        update_beliefs(state, schedule.totals_push)
         _begin_sweep(state)
 
 

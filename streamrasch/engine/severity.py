@@ -49,7 +49,7 @@ def _lost_information(state: State) -> np.ndarray:
     model, n_slots, levels = state.model, state.fit.n_slots, np.arange(state.scale.size, dtype=np.float32)
     evidence, votes = evidence_and_votes(state, state.spread_rows(_ITEMS_TO_READ))
     votes = votes[(votes["standing"] != OUT) & (votes["answer"] < state.scale.size)]
-    posterior = model.posterior(state.fit.beliefs, evidence)
+    posterior = model.state_probs(state.fit.beliefs, evidence)
     of_score = posterior @ model.position**2 - (posterior @ model.position) ** 2
     probs, slot, item = _answer_probs(state, slice(n_slots)), votes["slot"], votes["position"]
     of_answer = (levels**2 @ probs - (levels @ probs) ** 2)[slot, posterior.argmax(axis=1)[item]]
@@ -58,7 +58,7 @@ def _lost_information(state: State) -> np.ndarray:
 
 
 def _variances(state: State, slots: np.ndarray, lost: np.ndarray) -> np.ndarray:
-    """The posterior variance of each slot's mean threshold, from the curvature at its likings."""
+    """The posterior variance of each slot's mean threshold, from the curvature at its biases."""
     n_levels, probs = state.scale.size, _answer_probs(state, slots).astype(np.float64)
     expected = probs * state.fit.counts[slots, :-1].sum(axis=1, keepdims=True) / ONE_VOTE
     information = expected.sum(axis=2)[:, :, None] * np.eye(n_levels) - expected @ probs.transpose(0, 2, 1)

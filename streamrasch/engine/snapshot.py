@@ -4,21 +4,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamrasch.engine import fitting, gold
-from streamrasch.engine.idtable import HIDDEN, IdTable
-from streamrasch.engine.kernels.arrays import ERASED, FIRST_GOLD
-from streamrasch.engine.parts import Part
-from streamrasch.engine.registry import Registry
-from streamrasch.engine.state import (
+from streamrasch.engine.idtable import HIDDEN, IdTable, Registry
+from streamrasch.engine.kernels.arrays import ERASED
+from streamrasch.engine.parts import (
     NO_SWEEP,
-    PARTS,
     PUSHING_WORKERS,
+    SHARDS,
+    SOURCES,
     SWEEPING_ITEMS,
     SWEEPING_WORKERS,
-    State,
+    Part,
 )
+from streamrasch.engine.state import PARTS, State
 from streamrasch.errors import InputError
 from streamrasch.events import Sample
+from streamrasch.model.base import FIRST_GOLD
+from streamrasch.model.calibration import are_sound
 from streamrasch.model.worker_kernels import fill_tables
 from streamrasch.settings import Settings
 
@@ -40,10 +41,10 @@ def snapshot_of(state: State, copy: bool) -> Snapshot:
     for prefix, part in state.parts().items():
         for name, array in state.arrays_in_use(part).items():
             if part.ARRAYS[name].saved:
-                assert array.shape == part.ARRAYS[name].shape(lengths), f"{prefix}.{name} could not be loaded"
+                assert array.shape == part.layout(name, lengths)[0], f"{prefix}.{name} could not be loaded"
                 arrays[f"{prefix}.{name}"] = array
     # Counts are most of a worker's bytes, so only this shard's own are kept, and in 32 bits where they fit.
-    own = arrays["fit.counts"] - state.outside_counts(slice(state.fit.n_slots))
+    own = arrays["fit.counts"] - state.counts_from(slice(state.fit.n_slots), SHARDS)
     arrays["fit.counts"] = own.astype(np.uint32) if own.max() < 2**32 else own
     for prefix, ids in (("item_ids", state.item_ids), ("worker_ids", state.worker_ids)):
         arrays[f"{prefix}.text"], arrays[f"{prefix}.offsets"] = ids.ids().data, ids.offsets[: ids.size + 1]
@@ -65,55 +66,56 @@ def state_of(snapshot: Snapshot) -> State:
     meta, unread = snapshot.meta, dict(snapshot.arrays)
     try:
         state = State(Settings.from_saved(meta))
-        _take_numbers(state, meta["parts"])  # before the arrays, since they give their lengths
+        _load_numbers(state, meta["parts"])  # before the arrays, since they give their lengths
     except (KeyError, TypeError, AttributeError, OverflowError) as error:
         raise InputError(f"the saved state's settings are not usable: {error}") from None
     _require(min(state.lengths().values()) >= 0, "lengths")
-    if needs_beliefs := meta.get("needs_beliefs"):  # a migration's word that the model has changed
-        unread["fit.beliefs"] = state.fit.beliefs
     for prefix, part in state.parts().items():
-        _take_arrays(unread, prefix, part, state.lengths())
-    state.item_ids = _take_ids(unread, "item_ids", state.ledger.n_items)
-    state.worker_ids = _take_ids(unread, "worker_ids", state.ledger.n_workers)
+        _load_arrays(unread, prefix, part, state.lengths())
+    state.item_ids = _load_ids(unread, "item_ids", state.ledger.n_items)
+    state.worker_ids = _load_ids(unread, "worker_ids", state.ledger.n_workers)
     if "registry.ts" in unread:
         size = unread["registry.ts"].size
-        ts = _take(unread, "registry.ts", np.dtype(np.int64), (size,))
-        source = _take(unread, "registry.source", np.dtype(np.int32), (size,))
-        state.registry = Registry(_take_ids(unread, "registry", size), ts, source)
+        ts = _load(unread, "registry.ts", np.dtype(np.int64), (size,))
+        source = _load(unread, "registry.source", np.dtype(np.int32), (size,))
+        state.registry = Registry(_load_ids(unread, "registry", size), ts, source)
     _refuse_unknown(set(unread))
-    _check_rows(state)
-    _check_gold(state)
+    _validate_rows(state)
+    _validate_gold(state)
 
     fit = state.fit
-    fit.counts += state.outside_counts(slice(None))
+    fit.counts += state.counts_from(slice(None), SHARDS)
     fill_tables(state.model.logits, fit.params, np.arange(fit.n_slots), fit.tables)
     state.rebuild_lookup()
-    if needs_beliefs:
-        fitting.update_beliefs(state)
     return state
 
 
-def _take_numbers(state: State, saved: dict[str, dict[str, float]]) -> None:
+def _load_numbers(state: State, saved: dict[str, dict[str, float]]) -> None:
     """A part or a number that was not saved keeps its initial value."""
-    _refuse_unknown(saved.keys() - PARTS.keys())
+    _refuse_unknown(saved.keys() - {*PARTS, *SOURCES})
     for prefix in saved:
-        setattr(state, prefix, getattr(state, prefix) or PARTS[prefix](state.lengths()))
+        if prefix in SOURCES:
+            state.summary(prefix)
+        else:
+            setattr(state, prefix, getattr(state, prefix) or PARTS[prefix](state.lengths()))
     for prefix, numbers in saved.items():
-        part = getattr(state, prefix)
+        part = state.parts()[prefix]
         _refuse_unknown({f"{prefix}.{name}" for name in numbers if name not in part.NUMBERS})
         for name, value in numbers.items():
             setattr(part, name, value)
 
 
-def _take_arrays(unread: dict[str, np.ndarray], prefix: str, part: Part, lengths: dict[str, int]) -> None:
+def _load_arrays(unread: dict[str, np.ndarray], prefix: str, part: Part, lengths: dict[str, int]) -> None:
     for name, field in part.ARRAYS.items():
-        if field.saved:
-            setattr(part, name, _take(unread, f"{prefix}.{name}", field.dtype, field.shape(lengths)))
-        else:
-            setattr(part, name, field.zeros(lengths))
+        shape, dtype = part.layout(name, lengths)
+        setattr(
+            part,
+            name,
+            _load(unread, f"{prefix}.{name}", dtype, shape) if field.saved else np.zeros(shape, dtype),
+        )
 
 
-def _take(unread: dict[str, np.ndarray], name: str, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+def _load(unread: dict[str, np.ndarray], name: str, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
     _require(name in unread and unread[name].shape == shape, name)
     saved = unread.pop(name)
     _refuse_unknown({f"{name}.{field}" for field in set(saved.dtype.names or ()) - set(dtype.names or ())})
@@ -121,14 +123,14 @@ def _take(unread: dict[str, np.ndarray], name: str, dtype: np.dtype, shape: tupl
     return np.require(saved, dtype, ["C", "W", "A"])
 
 
-def _take_ids(unread: dict[str, np.ndarray], prefix: str, size: int) -> IdTable:
-    offsets = _take(unread, f"{prefix}.offsets", np.dtype(np.int64), (size + 1,))
+def _load_ids(unread: dict[str, np.ndarray], prefix: str, size: int) -> IdTable:
+    offsets = _load(unread, f"{prefix}.offsets", np.dtype(np.int64), (size + 1,))
     _require(offsets[0] == 0 and (np.diff(offsets) > 0).all(), f"{prefix}.offsets")
     hidden = unread.pop(f"{prefix}.hidden", np.zeros(0, HIDDEN))
     _require(
         hidden.dtype == HIDDEN and hidden.ndim == 1 and _within(hidden["row"], 0, size), f"{prefix}.hidden"
     )
-    return IdTable(_take(unread, f"{prefix}.text", np.dtype(np.uint8), (offsets[-1],)), offsets, hidden)
+    return IdTable(_load(unread, f"{prefix}.text", np.dtype(np.uint8), (offsets[-1],)), offsets, hidden)
 
 
 def _require(holds: object, name: str) -> None:
@@ -148,17 +150,16 @@ def _within(values: np.ndarray, low: int, high: int | np.ndarray) -> bool:
     return bool(((values >= low) & (values < high)).all())
 
 
-def _check_rows(state: State) -> None:
-    """Kernels check no bounds, so every stored row number is checked here."""
+def _validate_rows(state: State) -> None:
+    """Kernels check no bounds, so every stored row number is validated here."""
     ledger, schedule, n_slots = state.ledger, state.schedule, state.fit.n_slots
     _require(ledger.n_votes and n_slots, "rows")
     votes, n_answers = ledger.votes[1:], ledger.answers.shape[1]
     own_rows = np.arange(1, ledger.n_votes, dtype=np.int32)
     for link in ("next_of_item", "next_of_worker"):  # a list that only runs to older rows must end
         _require(_within(votes[link], 0, own_rows), "lists")
-    lowest = np.where(votes["answer"] == ERASED, -1, 0).astype(
-        np.int32
-    )  # an erased vote has no item or worker
+    # An erased vote has no item or worker.
+    lowest = np.where(votes["answer"] == ERASED, -1, 0).astype(np.int32)
     _require(_within(votes["item_row"] - lowest, 0, ledger.n_items - lowest), "votes")
     _require(_within(votes["worker_row"] - lowest, 0, ledger.n_workers - lowest), "votes")
     _require(_within(votes["answer"], ERASED, n_answers), "answers")
@@ -185,9 +186,8 @@ def _check_rows(state: State) -> None:
     _require((np.diff(edges) >= 0).all(), "stretches")
 
 
-def _check_gold(state: State) -> None:
+def _validate_gold(state: State) -> None:
     """One bad case or weight would spoil the probabilities of every item."""
     _require(np.isfinite(state.fit.calibration).all(), "fit.calibration")
-    for prefix, part in (("outside", state.outside), ("frozen", state.frozen)):
-        if part:
-            _require(gold.are_sound(state, gold.unpacked(state, part.cases)), f"{prefix}.cases")
+    for source, summary in state.elsewhere.items():
+        _require(are_sound(summary.cases), f"{source}.cases")

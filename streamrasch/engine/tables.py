@@ -47,3 +47,7 @@ def _ranks(scores: np.ndarray) -> Table:
     below = (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")) / 2
     percentile = 100 * below / max(len(scores), 1)
     return {"percentile": percentile, "decile": (percentile // 10).astype(np.int64) + 1}
+
+
+def names_of(names: tuple[str | None, ...], codes: np.ndarray) -> list:
+    return np.array(names, object)[codes].tolist()

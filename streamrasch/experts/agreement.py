@@ -8,8 +8,8 @@ import numpy as np
 
 from streamrasch.engine import Engine
 from streamrasch.errors import InputError, quote
-from streamrasch.experts.intervals import student_t
 from streamrasch.experts.items import n_frozen
+from streamrasch.experts.sampling import student_t
 
 METRICS = ("ordinal", "interval", "nominal")
 _LEAST_ITEMS_FOR_AN_INTERVAL = 5
@@ -32,7 +32,7 @@ def alpha(engines: Sequence[Engine], metric: str = "ordinal") -> Alpha:
     """Over the votes in force. "Don't know" counts as a missing rating."""
     if metric not in METRICS:
         raise InputError(f"the metric {quote(metric)} is not one of {', '.join(METRICS)}")
-    answers = np.concatenate([e.state.ledger.answers[: e.state.ledger.n_items, :-1] for e in engines])
+    answers = np.concatenate([engine.answer_counts(engine.item_rows())[:, :-1] for engine in engines])
     answers = answers[answers.sum(axis=1) > 1]
     totals, sizes, n_items = answers.sum(axis=0, dtype=np.float64), answers.sum(axis=1), len(answers)
     if np.count_nonzero(totals) < 2 or n_frozen(engines):

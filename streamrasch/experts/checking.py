@@ -1,35 +1,33 @@
 """How often the labels are right, as random gold shows it."""
 
 import math
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
-from streamrasch.engine import Engine, gold
-from streamrasch.engine.state import State
+from streamrasch.engine import Engine, Turn
 from streamrasch.engine.tables import Table
 from streamrasch.events import Sample
-from streamrasch.experts.holding_out import cross_calibrate, held_out_views
-from streamrasch.experts.intervals import Z, wilson
 from streamrasch.experts.items import Items
 from streamrasch.experts.sampling import (
     TAKEN_AS_RANDOM,
-    cases_of,
+    Z,
     is_in_proportion,
     is_rated_alike,
     random_gold,
+    wilson,
 )
-from streamrasch.model.base import ANY_GOLD
-from streamrasch.model.calibration import typicality
-from streamrasch.model.worker_kernels import ONE_VOTE
+from streamrasch.model.calibration import cross_calibrate, typicality
 
 _BANDS = np.array([0, 0.5, 0.6, 0.7, 0.8, 0.9, 1])  # of confidence
-_GROWTH_TO_CHECK_AGAIN = 1.05
+_VOTES_IN_A_TURN = 400  # each may have a worker to refit
 _UNCHECKED = "No random gold has checked the probabilities; `streamrasch review` lists items for an expert."
 
 
-class Check(NamedTuple):
+class Accuracy(NamedTuple):
     """The labels of the random gold items, each made without its own gold. "Off the scale" counts as a label.
 
     `low` and `high` bound the accuracy, and `confidence` is what the labels claimed on average. Without such gold
@@ -43,7 +41,7 @@ class Check(NamedTuple):
     high: float
     confidence: float
     calibration: Table
-    has_labels: bool = True  # `rasch` has none to check
+    has_labels: bool = True  # scores have none
     has_unmarked: bool = False  # whether some gold counts only because it looks random
     n_frozen: int = 0  # of `n_gold`; these are held out of the calibration only
     baseline: float = math.nan  # the accuracy of always giving the gold's commonest answer
@@ -64,13 +62,13 @@ class Check(NamedTuple):
         ) + f" {TAKEN_AS_RANDOM}" * self.has_unmarked
 
 
-def check(engines: Sequence[Engine]) -> Check:
-    """It passes over all items, and refits the calibration ten times. A caller that polls wants a `Checker`."""
-    return check_of(Items(engines), frozen_cases(engines))
+def accuracy(engines: Sequence[Engine]) -> Accuracy:
+    """It passes over all items, and refits the calibration ten times. A caller that polls wants `LiveAccuracy`."""
+    return _measure(Items(engines), _frozen_cases(engines))
 
 
-def check_of(items: Items, frozen: np.ndarray) -> Check:
-    """The check on these items' random gold, and on the `frozen_cases`."""
+def _measure(items: Items, frozen: np.ndarray) -> Accuracy:
+    """On these items' random gold, and on the `_frozen_cases`."""
     confidence, is_right = np.zeros((2, 0))
     has_unmarked, baseline, obstacle = False, math.nan, ""
     if (
@@ -85,12 +83,12 @@ def check_of(items: Items, frozen: np.ndarray) -> Check:
     bands, band = np.unique(np.digitize(confidence, _BANDS[1:-1]), return_inverse=True)
     table = {"from": _BANDS[bands], "to": _BANDS[bands + 1], **_scores(band, confidence, is_right)}
     whole = _scores(np.zeros_like(band), confidence, is_right)
-    accuracy, low, high, claimed = (
+    right, low, high, claimed = (
         float(whole[name][0]) if len(band) else math.nan for name in ("accuracy", "low", "high", "confidence")
     )
-    return Check(
+    return Accuracy(
         len(band),
-        accuracy,
+        right,
         low,
         high,
         claimed,
@@ -110,7 +108,7 @@ def _obstacle(items: Items, sample: np.ndarray, n_frozen_gold: int) -> str:
             f"The job has {items.n_frozen:,} frozen items and {len(items):,} others, with {n_frozen_gold:,} and "
             f"{len(sample):,} random gold items. That is no sample of them all, so it cannot check their labels."
         )
-    if not is_rated_alike(n_votes := items.n_votes(), sample):
+    if not is_rated_alike(n_votes := items.n_votes, sample):
         return (
             f"The random gold items have {n_votes[sample].mean():.1f} votes each and the others "
             f"{np.delete(n_votes, sample).mean():.1f}, so they cannot check the others' labels. "
@@ -121,51 +119,93 @@ def _obstacle(items: Items, sample: np.ndarray, n_frozen_gold: int) -> str:
 
 def _held_out_labels(items: Items, sample: np.ndarray, frozen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each label's confidence, and whether it is right."""
-    views = held_out_views(items, sample)
-    cases = np.concatenate([cases_of(views, items.truth[sample]), frozen])
+    crowd = items.held_out(sample)
+    cases = np.append(items.cases(sample, crowd), frozen)
     cases["sample"] = Sample.RANDOM
-    probs = cross_calibrate(items.states[0], cases)[1] if items.model.adapts else cases["probs"]
-    off_scale = np.append(1 - views["on_scale"], np.zeros(len(frozen)))
+    probs = (
+        cross_calibrate(cases, items.engines[0].calibration)[1]
+        if items.model.is_calibrated
+        else cases["probs"]
+    )
+    off_scale = np.append(1 - crowd["on_scale"], np.zeros(len(frozen)))
     labels = np.where(off_scale > 0.5, items.scale.size, probs.argmax(axis=1))
     return np.where(off_scale > 0.5, off_scale, probs.max(axis=1)), labels == cases["truth"]
 
 
-def frozen_cases(engines: Sequence[Engine]) -> np.ndarray:
+def _frozen_cases(engines: Sequence[Engine]) -> np.ndarray:
     """Their votes are gone, so these can be held out of the calibration, but not out of the workers' fit."""
-    states = [engine.state for engine in engines]
-    parts = [gold.unpacked(s, s.frozen.cases if s.frozen else np.zeros(0, np.uint8)) for s in states]
+    parts = [engine.frozen_cases() for engine in engines]
     return np.concatenate([cases[typicality(cases) == 1] for cases in parts])
 
 
 def _scores(band: np.ndarray, confidence: np.ndarray, is_right: np.ndarray) -> Table:
     n = np.bincount(band)
-    claimed, accuracy = np.bincount(band, confidence) / n, np.bincount(band, is_right) / n
-    low, high = wilson(accuracy, Z**2 / n)
-    return {"n_gold": n, "confidence": claimed, "accuracy": accuracy, "low": low, "high": high}
+    claimed, right = np.bincount(band, confidence) / n, np.bincount(band, is_right) / n
+    low, high = wilson(right, Z**2 / n)
+    return {"n_gold": n, "confidence": claimed, "accuracy": right, "low": low, "high": high}
 
 
-class Checker:
-    """Keeps one job's `Check` up to date. A call that finds it current costs the same for a job of any size.
+class LiveAccuracy:
+    """Keeps the `Accuracy` of a job that another thread is changing, and measures it anew when the gold may say more.
 
-    It checks again when gold has come or gone, after a whole settling, and when the job has grown by 5%.
+    It reads the engines in brief turns, and fits between them. Threads may share it: while one of them measures,
+    the others get the last result. A call that finds that current costs the same for a job of any size.
     """
 
     def __init__(self) -> None:
-        self._last: tuple[list[tuple], Check] | None = None
+        self._last: Accuracy | None = None
+        self._stamps: list[tuple] = []
+        self._measuring = threading.Lock()
 
-    def check(self, engines: Sequence[Engine]) -> Check:
-        stamps = [stamp(engine.state) for engine in engines]
-        if self._last is None or self._last[0] != stamps:
-            self._last = stamps, check(engines)
-        return self._last[1]
+    def latest(self, engines: Sequence[Engine], turn: Turn = nullcontext) -> Accuracy | None:
+        """None until the first measurement is done."""
+        if self._measuring.acquire(blocking=False):
+            try:
+                with turn():
+                    stamps = [engine.gold_stamp() for engine in engines]
+                if stamps != self._stamps and (found := _measure_in_turns(engines, turn)) is not None:
+                    self._stamps, self._last = stamps, found
+            finally:
+                self._measuring.release()
+        return self._last
 
 
-def stamp(state: State) -> tuple:
-    """It changes when the job should be checked again."""
-    schedule = state.schedule
-    gold_by_level = np.rint(state.fit.totals[ANY_GOLD].sum(axis=1) / ONE_VOTE).tolist()
-    if not (any(gold_by_level) or schedule.has_new_gold):
-        return ()
-    size = int(math.log(schedule.n_changes + 1, _GROWTH_TO_CHECK_AGAIN))
-    # Gold that is only marked anew leaves the totals as they are, but always sets off a whole settling.
-    return gold_by_level, bool(schedule.has_new_gold), schedule.full_settles, size
+class _RenumberedError(Exception):
+    """Freezing has numbered the items anew."""
+
+
+class _ItemsInTurns(Items):
+    """Only the kernels need a turn. The passes over all items are numpy's, and a late value does them no harm."""
+
+    def __init__(self, engines: Sequence[Engine], turn: Turn, is_renumbered: Callable[[], bool]) -> None:
+        super().__init__(engines)
+        self._turn, self._is_renumbered = turn, is_renumbered
+
+    def posteriors(
+        self, places: np.ndarray, calibration: np.ndarray | None = None, held_out: bool = False
+    ) -> np.ndarray:
+        turns = np.cumsum(self.n_votes[places]) // _VOTES_IN_A_TURN
+        parts = []
+        for part in np.split(places, np.flatnonzero(np.diff(turns)) + 1):
+            with self._turn():
+                if self._is_renumbered():
+                    raise _RenumberedError
+                parts.append(super().posteriors(part, calibration, held_out))
+        return np.concatenate(parts)
+
+
+def _measure_in_turns(engines: Sequence[Engine], turn: Turn) -> Accuracy | None:
+    """None if freezing got in the way."""
+    with turn():
+        numberings, frozen = [engine.numbering for engine in engines], _frozen_cases(engines)
+
+    def is_renumbered() -> bool:
+        return numberings != [engine.numbering for engine in engines]
+
+    try:
+        return _measure(_ItemsInTurns(engines, turn, is_renumbered), frozen)
+    except (_RenumberedError, IndexError):  # a pass between turns may run off the shortened arrays
+        with turn():
+            if is_renumbered():
+                return None
+        raise

@@ -30,11 +30,11 @@ def review(
     items = Items(engines, among)
     candidates = np.flatnonzero(~items.has_gold)
     n = min(n, len(candidates))
-    drawn = items.lowest_lots(candidates, _n_random(items, n, kind))
+    drawn = items.first_drawn(candidates, _n_random(items, n, kind))
     picked = _most_doubtful(items, np.setdiff1d(candidates, drawn, assume_unique=True), n - len(drawn))
     chosen = np.append(drawn, picked)
-    # The lots' low bits mix the two kinds, so that an item's place in the list tells the expert nothing.
-    order = np.argsort(items.lots[chosen].astype(np.uint32), kind="stable")
+    # The sampling keys' low bits mix the two kinds, so that an item's place in the list tells the expert nothing.
+    order = np.argsort(items.keys[chosen].astype(np.uint32), kind="stable")
     kinds = ["random" if at < len(drawn) else "picked" for at in order]
     return {"item": items.ids(chosen[order]), "label": [None] * n, "sample": kinds}
 
@@ -52,8 +52,8 @@ def _n_random(items: Items, n: int, kind: Sample) -> int:
 def _most_doubtful(items: Items, among: np.ndarray, n: int) -> np.ndarray:
     if not n:
         return among[:0]
-    views = items.views(among)
-    confidence = items.published_probs(among, views).max(axis=1) * views["on_scale"]
-    if items.model.adapts:  # an item may also be rightly taken as off the scale
-        confidence = np.maximum(confidence, 1 - views["on_scale"])
-    return among[np.lexsort((items.lots[among], confidence))[:n]]
+    believed = items.posteriors(among)
+    confidence = believed["probs"].max(axis=1) * believed["on_scale"]
+    if items.model.has_off_scale:  # an item may also be rightly taken as off the scale
+        confidence = np.maximum(confidence, 1 - believed["on_scale"])
+    return among[np.lexsort((items.keys[among], confidence))[:n]]

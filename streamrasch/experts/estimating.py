@@ -11,15 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamrasch.engine import Engine
-from streamrasch.engine.tables import Table
+from streamrasch.engine.tables import Table, take
 from streamrasch.events import Sample
 from streamrasch.experts.averaging import average_answers
-from streamrasch.experts.holding_out import cross_calibrate, held_out_views
-from streamrasch.experts.intervals import student_t, wilson
 from streamrasch.experts.items import Items
-from streamrasch.experts.sampling import cases_of, is_in_proportion, is_rated_alike, random_gold
+from streamrasch.experts.sampling import is_in_proportion, is_rated_alike, random_gold, student_t, wilson
 from streamrasch.ids import Ids, clean_id
-from streamrasch.model.calibration import calibrated
+from streamrasch.model.calibration import cross_calibrate
 
 _LEAST_GOLD_IN_A_GROUP, _LEAST_FREEDOM = 2, 4
 _POOLED_ITEMS = 10  # a group's variance is drawn toward that of all groups, which counts for this many items
@@ -82,20 +80,25 @@ def overall_estimate(engines: Sequence[Engine], by: Mapping[Any, Any] | None) ->
     return _estimate(items, names, whole, drawn[:0], [note]), False
 
 
+def ranked(estimates: Table) -> Table:
+    """The highest mean comes first, and a group with no mean last."""
+    return take(estimates, np.argsort(-estimates["mean"], kind="stable").tolist())
+
+
 def _estimate(
     items: Items, names: list[str], groups: _Groups, sample: np.ndarray, notes: list[str]
 ) -> Estimate:
     everything = np.arange(len(items))
-    views, scale = items.views(everything), items.scale
+    scale = items.scale
     lowest, span = scale.values.min(), np.ptp(scale.values)
     to_figures = np.column_stack([(scale.values - lowest) / span, np.eye(scale.size)])
 
-    figures = _figures(groups.sums(everything, _uncorrected(items, views)), to_figures)
+    figures = _figures(groups.sums(everything, _uncorrected(items)), to_figures)
     low, high = np.full((2, *figures.shape), np.nan)
     if len(sample):
-        corrected, errors, n_on_scale = _corrected(items, views, sample, groups, to_figures)
-        reach = _reach(groups, sample, corrected, errors, n_on_scale, to_figures)
-        low, high = _ends(corrected, reach, groups.counts(sample))
+        corrected, errors, n_on_scale = _corrected(items, sample, groups, to_figures)
+        half_width = _half_widths(groups, sample, corrected, errors, n_on_scale, to_figures)
+        low, high = _ends(corrected, half_width, groups.counts(sample))
         figures = np.where(np.isnan(low), figures, corrected)
     least, most = _possible(items, groups, to_figures)
     low, high = (np.where(least == most, least, end) for end in (low, high))  # every item has gold
@@ -130,11 +133,15 @@ def _known(items: Items, places: np.ndarray) -> np.ndarray:
     return np.eye(items.scale.size + 1, items.scale.size)[items.truth[places]]
 
 
-def _uncorrected(items: Items, views: np.ndarray) -> np.ndarray:
+def _on_scale(believed: np.ndarray) -> np.ndarray:
+    return believed["probs"] * believed["on_scale"][:, None]
+
+
+def _uncorrected(items: Items) -> np.ndarray:
     """What stands for each item in a group that has no random sample to correct it."""
     n_teaching = np.sum(items.has_gold & (items.marks != Sample.PICKED))
-    if items.states[0].fit.calibration.any() and n_teaching >= _GOLD_TO_MEND_THE_READOUT:
-        probs = items.published_probs(np.arange(len(items)), views) * views["on_scale"][:, None]
+    if items.engines[0].calibration.any() and n_teaching >= _GOLD_TO_MEND_THE_READOUT:
+        probs = _on_scale(items.posteriors(np.arange(len(items))))
     else:
         probs = average_answers(items)
     probs[items.has_gold] = _known(items, np.flatnonzero(items.has_gold))
@@ -158,34 +165,33 @@ def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
 
 
 def _corrected(
-    items: Items, views: np.ndarray, sample: np.ndarray, groups: _Groups, to_figures: np.ndarray
+    items: Items, sample: np.ndarray, groups: _Groups, to_figures: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each group's figures, the predictions' errors on the sample, and each group's number of items on the scale.
 
     Gold outside the sample is predicted like any other item. Putting in its truth would count its corrections
     twice, as the sample's errors already stand for them.
     """
-    everything, predicted = np.arange(len(items)), _predicted(items, views, sample)
+    everything, predicted = np.arange(len(items)), _predicted(items, sample)
     errors = _known(items, sample) - predicted[sample]
     n_items, n = groups.counts(everything), groups.counts(sample)
     totals = groups.sums(everything, predicted) + n_items * _ratio(groups.sums(sample, errors), n)
     return _figures(totals, to_figures), errors, totals.sum(axis=1, keepdims=True)
 
 
-def _predicted(items: Items, views: np.ndarray, sample: np.ndarray) -> np.ndarray:
+def _predicted(items: Items, sample: np.ndarray) -> np.ndarray:
     """Predictions [items, K] that err on the sample as they do elsewhere."""
-    if not is_rated_alike(items.n_votes(), sample):
-        return average_answers(
-            items
-        )  # a posterior's error depends on the number of votes, and an average's not
-    unseen = held_out_views(items, sample)
-    weights, unseen_probs = cross_calibrate(items.states[0], cases_of(unseen, items.truth[sample]))
-    predicted = calibrated(weights, views["probs"], views["votes"]) * views["on_scale"][:, None]
+    # A posterior's error depends on the number of votes, and an average's does not.
+    if not is_rated_alike(items.n_votes, sample):
+        return average_answers(items)
+    unseen = items.held_out(sample)
+    weights, unseen_probs = cross_calibrate(items.cases(sample, unseen), items.engines[0].calibration)
+    predicted = _on_scale(items.posteriors(np.arange(len(items)), weights)).astype(np.float64)
     predicted[sample] = unseen_probs * unseen["on_scale"][:, None]
     return predicted
 
 
-def _reach(
+def _half_widths(
     groups: _Groups,
     sample: np.ndarray,
     figures: np.ndarray,
@@ -193,7 +199,7 @@ def _reach(
     n_on_scale: np.ndarray,
     to_figures: np.ndarray,
 ) -> np.ndarray:
-    """Half the width of each figure's symmetric interval. It is NaN where gold is too scarce."""
+    """The half width of each figure's symmetric interval. It is NaN where gold is too scarce."""
     n_items, n, n_levels = groups.counts(np.arange(len(groups.of))), groups.counts(sample), len(to_figures)
     # A figure is a ratio to the number of items on the scale, which is itself estimated.
     of_group = np.vstack([figures, np.zeros(figures.shape[1])])[groups.of[sample]]
@@ -205,12 +211,12 @@ def _reach(
     return student_t(freedom) * np.sqrt(variance) * _ratio(n_items, n_on_scale)
 
 
-def _ends(figures: np.ndarray, reach: np.ndarray, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Wilson's interval, for as many trials as would give this reach. It leans away from the ends of the scale."""
+def _ends(figures: np.ndarray, half_width: np.ndarray, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Wilson's interval, for as many trials as would give this half width. It leans away from the ends of the scale."""
     smoothed = (figures * n + 1) / (n + 2)
-    low, high = wilson(figures, reach**2 / (smoothed * (1 - smoothed)))
+    low, high = wilson(figures, half_width**2 / (smoothed * (1 - smoothed)))
     # It never reaches an end, though a whole group may well lie there.
-    return np.where(figures < reach, 0, low), np.where(figures + reach > 1, 1, high)
+    return np.where(figures < half_width, 0, low), np.where(figures + half_width > 1, 1, high)
 
 
 def _variances(groups: _Groups, sample: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -250,7 +256,7 @@ def _notes(items: Items, groups: _Groups, sample: np.ndarray, is_empty: np.ndarr
         where = f" in {is_empty.sum():,} of {groups.size:,} groups" if groups.size > 1 else ""
         source = (
             "come from the ratings and the gold that there is, and may be biased"
-            if items.has_gold.any() or items.states[0].fit.calibration.any()
+            if items.has_gold.any() or items.engines[0].calibration.any()
             else "are the raters' own, with any bias that they share"
         )
         notes.append(

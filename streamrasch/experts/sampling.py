@@ -1,13 +1,15 @@
-"""Which gold can be taken as a random sample of the job's items."""
+"""Which gold can be taken as a random sample of the job's items, and the 95% intervals that a sample gives."""
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from streamrasch.engine.gold import ranks_among
 from streamrasch.events import Sample
 from streamrasch.experts.items import Items
-from streamrasch.model import calibration
+from streamrasch.model.calibration import UNCALIBRATED, rank_cases, ranks_among, typicality
+
+Z = 1.959964  # the normal curve's 97.5% point
 
 _ITEMS_TO_RANK_AMONG = 2_000
 # Weights cannot make picked gold random, so unmarked gold counts either whole or not at all.
@@ -24,7 +26,7 @@ TAKEN_AS_RANDOM = (
 
 
 class RandomGold(NamedTuple):
-    places: np.ndarray  # in order of their lots
+    places: np.ndarray  # in order of their keys
     has_unmarked: bool = False  # whether some of it counts only because it looks random
     is_cut: bool = False  # whether some gold was left out for not spanning the job
 
@@ -52,7 +54,7 @@ def random_gold(items: Items, groups: np.ndarray | None = None) -> RandomGold:
     elif _looks_random(items, unmarked):
         has_unmarked = not is_random[unmarked].all()
         is_random[unmarked] = True
-    return RandomGold(items.lowest_lots(np.flatnonzero(is_random), len(items)), has_unmarked, is_cut)
+    return RandomGold(items.first_drawn(np.flatnonzero(is_random), len(items)), has_unmarked, is_cut)
 
 
 def _is_even(fractions: np.ndarray) -> bool:
@@ -83,8 +85,8 @@ def is_in_proportion(n_gold: np.ndarray, n_items: np.ndarray) -> bool:
 
 
 def _unbroken_run(items: Items) -> np.ndarray:
-    """The lowest lots, up to the first without gold. They are a fair sample of today's items, whenever it came."""
-    order = items.lowest_lots(np.arange(len(items)), int(items.has_gold.sum()))
+    """The lowest sampling keys, up to the first without gold. They are a fair sample, whenever it came."""
+    order = items.first_drawn(np.arange(len(items)), int(items.has_gold.sum()))
     return order[np.logical_and.accumulate(items.has_gold[order])]
 
 
@@ -92,28 +94,26 @@ def _passed_over(items: Items, is_random: np.ndarray) -> np.ndarray:
     """The gold items that `review` would have drawn by chance, had they not had gold already.
 
     They belong to the sample, which would otherwise be short of the doubtful items that were picked first.
-    `review` draws in order of the lots, and is taken to have come as far as random gold most outnumbers items
+    `review` draws in order of the keys, and is taken to have come as far as random gold most outnumbers items
     without gold. That allows for rows left blank, and comes to next to nothing for a sample drawn some other way.
     """
-    order = items.lowest_lots(np.arange(len(items)), 2 * int(items.has_gold.sum()))
+    order = items.first_drawn(np.arange(len(items)), 2 * int(items.has_gold.sum()))
     lead = np.cumsum(np.append(0, is_random[order].astype(np.intp) - ~items.has_gold[order]))
     reached = order[: lead.argmax()]
     return reached[items.has_gold[reached]]
 
 
 def _looks_random(items: Items, places: np.ndarray) -> bool:
-    places = items.lowest_lots(places[items.truth[places] < items.scale.size], len(places))
+    places = items.first_drawn(places[items.truth[places] < items.scale.size], len(places))
     if not len(places):
         return False
-    usual = items.views(items.lowest_lots(np.arange(len(items)), _ITEMS_TO_RANK_AMONG))["probs"]
-    cases, levels = cases_of(items.views(places), items.truth[places]), np.arange(items.scale.size)
-    cases["sample"] = Sample.UNMARKED
-    cases["rank"] = ranks_among(cases["probs"].max(axis=1), usual.max(axis=1))
-    cases["height"] = ranks_among(cases["probs"] @ levels, usual @ levels)
+    usual = items.first_drawn(np.arange(len(items)), _ITEMS_TO_RANK_AMONG)
+    cases = items.cases(places, items.posteriors(places, UNCALIBRATED), Sample.UNMARKED)
+    rank_cases(cases, items.posteriors(usual, UNCALIBRATED)["probs"])
     if _is_even(cases["rank"]) and _is_even(cases["height"]):
         # The calibration discounts bunches that chance often makes in a small sample, so those are evened out.
         cases["rank"] = cases["height"] = (np.arange(len(cases)) + 0.5) / len(cases)
-    return bool(calibration.typicality(cases).mean() >= _LEAST_TYPICALITY) and not _are_confirmations(cases)
+    return bool(typicality(cases).mean() >= _LEAST_TYPICALITY) and not _are_confirmations(cases)
 
 
 def _are_confirmations(cases: np.ndarray) -> bool:
@@ -127,9 +127,15 @@ def _are_confirmations(cases: np.ndarray) -> bool:
     return bool(chernoff < np.log(_TOO_UNLIKELY))
 
 
-def cases_of(views: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Random gold, in the form that the calibration takes."""
-    cases = np.zeros(len(views), calibration.case_type(views["probs"].shape[1]))
-    cases["probs"], cases["votes"] = views["probs"], views["votes"]
-    cases["truth"], cases["sample"] = truth, Sample.RANDOM
-    return cases
+def student_t(freedom: ArrayLike) -> np.ndarray:
+    """Student's 97.5% point, by Fisher's series. It is right to 0.01 from four degrees of freedom on."""
+    terms = [Z, (Z**3 + Z) / 4, (5 * Z**5 + 16 * Z**3 + 3 * Z) / 96]
+    terms.append((3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / 384)
+    return np.polyval(terms[::-1], 1 / np.asarray(freedom, np.float64))
+
+
+def wilson(fraction: np.ndarray, looseness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Wilson's interval (1927), which stays within 0 and 1. For n trials, `looseness` is Z² / n."""
+    half_width = np.sqrt(looseness * fraction * (1 - fraction) + looseness**2 / 4)
+    centre = fraction + looseness / 2
+    return (centre - half_width) / (1 + looseness), (centre + half_width) / (1 + looseness)

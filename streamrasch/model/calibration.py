@@ -8,9 +8,10 @@ zero, and change nothing. The form is a conditional logit; docs/model.md has its
 import functools
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamrasch.events import Sample
-from streamrasch.model.base import levels_in_a_unit, softmax
+from streamrasch.model.base import LEAST_PROBABILITY, levels_in_a_unit, softmax
 
 # How far each weight may be from zero, as a standard deviation. The order is that of `_inputs`.
 _SPREAD_OF_SLOPE, _SPREAD_OF_CURVE, _SPREAD_OF_KNOT = 2.1, 0.7, 0.7
@@ -27,11 +28,61 @@ _HARMLESS_GAP = 0.1  # from an even spread, however much gold shows it
 _TOO_UNLIKELY = 0.05
 _MOST_STEPS, _SMALL_STEP = 30, 0.005
 
+_MOST_CASES, _MOST_CELLS = 1_000, 20_000  # a cell is a case times a level; more gold would add little
+_MOST_VOTES = 2**31  # no state holds more
+_TIE = 3  # values are tied if they are the same to this many decimal places
+_FOLDS = 10
+
+#: In place of weights, for the crowd's own view.
+UNCALIBRATED = np.zeros(0)
+
 
 def case_type(n_levels: int) -> np.dtype:
     """`rank` is the fraction of the job's items that the crowd is less sure of, and `height` that it rates lower."""
     by_level = [("probs", "<f4", n_levels), ("votes", "<f4", n_levels)]
     return np.dtype([*by_level, ("rank", "<f4"), ("height", "<f4"), ("truth", "u1"), ("sample", "u1")])
+
+
+def new_cases(probs: np.ndarray, votes: np.ndarray, truth: np.ndarray, sample: ArrayLike) -> np.ndarray:
+    cases = np.zeros(len(probs), case_type(probs.shape[1]))
+    cases["probs"], cases["votes"], cases["truth"], cases["sample"] = probs, votes, truth, sample
+    return cases
+
+
+def rank_cases(cases: np.ndarray, usual: np.ndarray) -> None:
+    """Set their `rank` and `height`, among the probabilities of some of the job's `usual` items."""
+    own, levels = cases["probs"], np.arange(usual.shape[1])
+    cases["rank"] = ranks_among(own.max(axis=1), usual.max(axis=1))
+    cases["height"] = ranks_among(own @ levels, usual @ levels)
+
+
+def ranks_among(values: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """For each value, the fraction of the `usual` ones that are lower."""
+    values, usual = (some.astype(np.float32).round(_TIE) for some in (values, np.sort(usual)))
+    low, high = (np.searchsorted(usual, values, side) for side in ("left", "right"))
+    # Many items may tie, as the unanimous ones of a panel do. The golden ratio spreads those evenly.
+    return (low + (high - low) * (np.arange(len(values)) * 0.618034 % 1)) / len(usual)
+
+
+def are_sound(cases: np.ndarray) -> bool:
+    """Whether cases from a file or a topic can be fitted. A NaN fails every comparison, and so is refused too."""
+    return bool(
+        ((cases["probs"] > 0) & (cases["probs"] <= 1)).all()
+        and ((cases["votes"] >= 0) & (cases["votes"] <= _MOST_VOTES)).all()
+        and all(((cases[name] >= 0) & (cases[name] <= 1)).all() for name in ("rank", "height"))
+        and (cases["truth"] < cases["probs"].shape[1]).all()
+        and (cases["sample"] < len(Sample)).all()
+    )
+
+
+def most_cases(n_levels: int) -> int:
+    return min(_MOST_CASES, _MOST_CELLS // n_levels)
+
+
+def thinned(many: np.ndarray, n_levels: int) -> np.ndarray:
+    """As many as are worth fitting, evenly spread."""
+    most = most_cases(n_levels)
+    return many if len(many) <= most else many[np.arange(most) * len(many) // most]
 
 
 @functools.cache
@@ -54,7 +105,7 @@ def _inputs_by_item(probs: np.ndarray, votes: np.ndarray) -> list[np.ndarray]:
     mean_vote = position @ votes / np.maximum(votes.sum(axis=0), 1)
     padded = np.pad(probs, [(1, 1), (0, 0)])
     return [
-        np.log(probs),
+        np.log(np.maximum(probs, LEAST_PROBABILITY)),
         np.log(votes + 0.5),
         -((position[:, None] - mean_vote) ** 2) / 2,
         padded[:-2],  # the probability of the level below,
@@ -161,3 +212,20 @@ def fit_weights(cases: np.ndarray, start: np.ndarray) -> np.ndarray:
             break
         probs, fit = probs_and_fit(weights)
     return weights
+
+
+def folds(n: int) -> list[np.ndarray]:
+    return [np.arange(first, n, _FOLDS) for first in range(min(n, _FOLDS))]
+
+
+def cross_calibrate(cases: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights from all the cases, and each case's probabilities from the other folds alone."""
+    n_levels, probs = cases["probs"].shape[1], np.empty(cases["probs"].shape)
+    on_scale = cases["truth"] < n_levels
+    weights = fit_weights(thinned(cases[on_scale], n_levels), start)
+    for fold in folds(len(cases)):
+        others, own = on_scale.copy(), cases[fold]
+        others[fold] = False
+        held_out = fit_weights(thinned(cases[others], n_levels), weights)
+        probs[fold] = calibrated(held_out, own["probs"], own["votes"])
+    return weights, probs

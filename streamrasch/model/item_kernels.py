@@ -1,4 +1,4 @@
-"""An item's share: what each of its votes adds to its worker's expected counts.
+"""An item's responsibilities: what each of its votes adds to its worker's expected counts.
 
 `base.py` defines the words.
 """
@@ -15,7 +15,7 @@ _LEAST_SUPPORT = 0.01  # in votes, for a level that nobody gave
 
 
 @helper
-def posterior(loglik: np.ndarray, log_prior: np.ndarray, out: np.ndarray) -> None:
+def state_probs(loglik: np.ndarray, log_prior: np.ndarray, out: np.ndarray) -> None:
     """softmax(loglik + log_prior), for one item. `out` may be `loglik`."""
     top = splat(IMPOSSIBLE)
     for s in range(0, len(out), WIDTH):
@@ -64,7 +64,7 @@ def _weigh_by_votes(support: np.ndarray, answers: np.ndarray, out: np.ndarray) -
 
 
 @helper
-def item_share(
+def item_responsibilities(
     targets: Targets,
     log_prior: np.ndarray,
     loglik: np.ndarray,
@@ -73,12 +73,12 @@ def item_share(
     out: np.ndarray,
     scratch: np.ndarray,
 ) -> None:
-    """Write to `out` the share of one item that has votes or gold. `gold` is its gold code.
+    """Write to `out` the responsibilities of one item that has votes or gold. `gold` is its gold code.
 
-    With gold, the share is the posterior without the states that gold rules out. Otherwise the anchor draws
-    it toward the votes, as `Targets` says.
+    With gold, they are the posterior without the states that gold rules out. Otherwise the anchor draws
+    them toward the votes, as `Targets` says.
 
-    Where votes are mixed in, the share is zero unless the item has two votes, or one vote and gold: a lone vote
+    Where votes are mixed in, they are zero unless the item has two votes, or one vote and gold: a lone vote
     always agrees with itself, so it says nothing about its worker. `scratch` is `answers`' length, padded.
     """
     weight, n_votes = targets.anchor_weight, np.float32(0)
@@ -88,7 +88,7 @@ def item_share(
         store(out, s, load(loglik, s) + load(targets.gold, (gold, s)))
     if weight > 0 and gold == NO_GOLD and not answers[-1]:  # only "don't know" can put an item off the scale
         out[targets.anchor[-1]] = IMPOSSIBLE
-    posterior(out, log_prior, out)
+    state_probs(out, log_prior, out)
     if len(targets.support):
         _weigh_by_votes(targets.support, answers, out)
     if weight > 0 and n_votes + (gold != NO_GOLD) < 1.5:  # the votes of copies are fractions

@@ -5,14 +5,15 @@ import numpy as np
 from streamrasch.model.base import (
     GOLD_LEVELS,
     IMPOSSIBLE,
+    LEAST_PROBABILITY,
     Crowd,
     Evidence,
-    Levels,
     Logits,
     Model,
-    Scores,
+    Posteriors,
     Targets,
     pad,
+    rows_to_one,
     upholding,
 )
 
@@ -26,7 +27,7 @@ class _PartialCredit(Model):
     """P(l | state) is proportional to exp(sum_{k <= l} alpha (position - tau_k)).
 
     `tau` is the worker's thresholds, and `alpha` is the state's clarity. The parameters that are kept are
-    likings: that for answer l is minus the sum of the worker's first l thresholds.
+    biases: that for answer l is minus the sum of the worker's first l thresholds.
     """
 
     def __init__(self, position: np.ndarray, alpha: np.ndarray, prior_thresholds: np.ndarray) -> None:
@@ -36,7 +37,7 @@ class _PartialCredit(Model):
         self.logits = Logits(base, np.zeros((0, *base.shape), np.float32), pad(alpha))
         gold = np.zeros((k + 2, self.n_states), np.float32)
         self.targets = Targets(gold, np.zeros(k + 1, np.int32), 0.0, gold[:0])
-        # Thresholds are differences of likings. Each has a prior variance of 1, and so has the first liking.
+        # Thresholds are differences of biases. Each has a prior variance of 1, and so has the first bias.
         differences = np.eye(k) - np.eye(k, k=-1)
         self.precision = self.means_precision = differences.T @ differences
         self.prior_means = -np.cumsum([0, *prior_thresholds])
@@ -91,12 +92,12 @@ class Ordinal(_PartialCredit):
         prior = np.outer(levels / levels.sum(), self._clarity_prior(kappa))
         return np.append(pad(np.log(prior).ravel(), IMPOSSIBLE), [kappa, crowd.is_known])
 
-    def readout(self, beliefs: np.ndarray, evidence: Evidence) -> Levels:
-        joint = self._grid(self.posterior(beliefs, evidence))
+    def readout(self, beliefs: np.ndarray, evidence: Evidence) -> Posteriors:
+        joint = self._grid(self.state_probs(beliefs, evidence))
         typical = self._clarity_prior(self.kappa(beliefs)) @ self.LOG_ALPHA
         probs = upholding(joint.sum(axis=2, dtype=np.float64).T, evidence.votes[:, :-1].T, beliefs[-1]).T
         difficulty = typical - joint.sum(axis=1) @ self.LOG_ALPHA
-        return Levels(probs, np.zeros(len(joint)), difficulty, 1 - probs.max(axis=1))
+        return Posteriors(probs, np.zeros(len(joint)), difficulty, 1 - probs.max(axis=1))
 
 
 class Rasch(_PartialCredit):
@@ -120,8 +121,8 @@ class Rasch(_PartialCredit):
         variance = (counts @ self.SCORES**2 + 1) / (counts.sum() + 1)
         return -(self.SCORES**2) / (2 * variance)
 
-    def readout(self, beliefs: np.ndarray, evidence: Evidence) -> Scores:
-        weights = self.posterior(beliefs, evidence)
+    def readout(self, beliefs: np.ndarray, evidence: Evidence) -> Posteriors:
+        weights = self.state_probs(beliefs, evidence)
         score = weights @ self.SCORES
         variance = weights @ self.SCORES**2 - score**2
 
@@ -137,4 +138,11 @@ class Rasch(_PartialCredit):
         curvature = np.maximum(2 * at - below - above, 1)
         score[narrow] = self.SCORES[top] + spacing * np.clip((above - below) / (2 * curvature), -1, 1)
         variance[narrow] = spacing**2 / curvature
-        return Scores(score, np.sqrt(variance))
+        mix, nothing = rows_to_one(evidence.votes[:, :-1] + LEAST_PROBABILITY), np.zeros(len(score))
+        return Posteriors(mix, nothing, nothing, nothing, score, np.sqrt(variance))
+
+    def figures(self, posteriors: Posteriors) -> np.ndarray:
+        return np.column_stack([posteriors.score, posteriors.se])
+
+    def estimand(self, posteriors: Posteriors) -> np.ndarray:
+        return posteriors.score[:, None]

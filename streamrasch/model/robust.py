@@ -14,9 +14,9 @@ from streamrasch.model.base import (
     IMPOSSIBLE,
     Crowd,
     Evidence,
-    Levels,
     Logits,
     Model,
+    Posteriors,
     Targets,
     levels_in_a_unit,
     pad,
@@ -34,9 +34,9 @@ DISCRIMINATION = 0  # a: how fast an answer gets less likely with its distance f
 EXACT_LEVEL = 1  # d: a bonus for answering exactly the item's level
 AT_ENDS = 2  # e: how much the discrimination differs at the ends of the scale
 OFF_SCALE = 3  # o: how much more readily they say "don't know" of an item off the scale
-N_FEATURES = 4  # the parameters above are weights of features; the rest are likings (b)
-LEVEL_LIKINGS = slice(N_FEATURES, -1)
-DONT_KNOW_LIKING = -1
+N_FEATURES = 4  # the parameters above are weights of features; the rest are biases (b)
+LEVEL_BIASES = slice(N_FEATURES, -1)
+DONT_KNOW_BIAS = -1
 
 
 class _Prior(NamedTuple):
@@ -54,10 +54,10 @@ _FEATURE_PRIORS = {
     AT_ENDS: _Prior(0, 0.3, 0.15),
     OFF_SCALE: _Prior(4, 3, 1.5),
 }
-_LEVEL_LIKING_PRIOR = _Prior(0, 0.15, 0.6)  # a tight mean, or the states would slide away from the answers
+_LEVEL_BIAS_PRIOR = _Prior(0, 0.15, 0.6)  # a tight mean, or the states would slide away from the answers
 _DONT_KNOW_PRIOR = _Prior(-3, 3, 1.3)
 _SKILL_CORRELATION = 0.6  # between DISCRIMINATION and EXACT_LEVEL, since a skilled worker has more of both
-_TILT_SD = 0.35  # a harsh or lenient worker's likings fall or rise by about this much from level to level
+_TILT_SD = 0.35  # a harsh or lenient worker's biases fall or rise by about this much from level to level
 _WIDEST_TILT = 4  # on a scale with more steps than this, the tilt for each step is made smaller
 _ODDS_WHEN_OFF_SD = 0.5  # of the crowd's mean log odds of "don't know" on an item off the scale
 _LEAST_DISCRIMINATION = 0.05  # a worker at or under this does not follow the scale, and has no thresholds
@@ -68,7 +68,7 @@ _MOST_POINTS = 21
 _CLARITY = np.array([1, 0.75, 1])  # alpha, by kind: it multiplies a worker's skill
 _HARD_FRACTION = 0.25  # of the items that lie on a level
 _HARD_DONT_KNOW = 0.25  # how much a hard item raises the log odds of "don't know"
-_ANCHOR = 0.07  # the weight of the vote shares in an item's share
+_ANCHOR = 0.07  # the weight of the votes in an item's responsibilities
 
 # How common each state is.
 _ADDED_TO_EACH_LEVEL = 3  # imagined items, so that a level that has not been seen yet stays possible
@@ -140,7 +140,8 @@ class Robust(Model):
         "a model of each rater's thresholds and skill and of each item's difficulty, which extends that of "
         "Mineiro (2011) to raters who do not follow the scale"
     )
-    adapts = True
+    is_calibrated = seeks_patterns = True
+    votes_for_one_optimum = 20
     min_votes = 2
     weights = Weights()
 
@@ -194,20 +195,20 @@ class Robust(Model):
     def _set_priors(self) -> None:
         k = self.n_levels
         priors = [_FEATURE_PRIORS[feature] for feature in range(N_FEATURES)]
-        priors += [_LEVEL_LIKING_PRIOR] * k + [_DONT_KNOW_PRIOR]
+        priors += [_LEVEL_BIAS_PRIOR] * k + [_DONT_KNOW_PRIOR]
         self.prior_means, mean_sd, worker_sd = np.array(priors).T
 
         covariance = np.diag(worker_sd**2)
         skill = _SKILL_CORRELATION * worker_sd[DISCRIMINATION] * worker_sd[EXACT_LEVEL]
         covariance[DISCRIMINATION, EXACT_LEVEL] = covariance[EXACT_LEVEL, DISCRIMINATION] = skill
         tilt = _TILT_SD * (np.arange(k) - (k - 1) / 2) * np.sqrt(min(_WIDEST_TILT / (k - 1), 1) / self._unit)
-        covariance[LEVEL_LIKINGS, LEVEL_LIKINGS] += np.outer(tilt, tilt)
+        covariance[LEVEL_BIASES, LEVEL_BIASES] += np.outer(tilt, tilt)
         self.precision = np.linalg.inv(covariance)
 
         # An item off the scale draws "don't know", however rare that answer is elsewhere. Its log odds there
         # are the sum of two parameters, so that sum gets a tight prior of its own.
         in_sum = np.zeros(len(priors))
-        in_sum[[OFF_SCALE, DONT_KNOW_LIKING]] = 1
+        in_sum[[OFF_SCALE, DONT_KNOW_BIAS]] = 1
         self.means_precision = np.diag(mean_sd**-2) + np.outer(in_sum, in_sum) / _ODDS_WHEN_OFF_SD**2
 
     def beliefs(self, totals: np.ndarray, crowd: Crowd) -> np.ndarray:
@@ -257,7 +258,7 @@ class Robust(Model):
         return softmax(popularity * answered - steps / np.exp(log_width))
 
     def _fraction_between(self, counts: np.ndarray) -> float:
-        """The fraction of the items on the scale that lie between levels, from their summed shares.
+        """The fraction of the items on the scale that lie between levels, from their summed responsibilities.
 
         Ratings say little about it, so plain EM would take very many steps to settle it. A prior that grows
         with the number of items makes it converge in a large job too.
@@ -282,7 +283,7 @@ class Robust(Model):
         tilts[:, : self._off] = np.log(own @ self._member.T / (self._member @ overall))
         return tilts
 
-    def readout(self, beliefs: np.ndarray, evidence: Evidence) -> Levels:
+    def readout(self, beliefs: np.ndarray, evidence: Evidence) -> Posteriors:
         k, off = self.n_levels, self._off
         believed = Beliefs.from_vector(beliefs, self.n_states, off)
         log_prior = believed.log_prior[: off + 1]  # without the padding
@@ -305,7 +306,8 @@ class Robust(Model):
         # 2. From states to true levels.
         probs = (believed.truth_given_state.T @ weights).astype(np.float64)
         # On a long scale this is the chance of a label within the right step, since no one level is likely.
-        to_gain = self._step * (believed.truth_given_state.max(axis=1) @ weights - probs.max(axis=0))
+        if_state_were_known = believed.truth_given_state.max(axis=1) @ weights
+        value_of_information = self._step * (if_state_were_known - probs.max(axis=0))
 
         # 3. The votes decide between the levels of one state, and clear ones are not overruled.
         if self._step > 1:
@@ -326,7 +328,7 @@ class Robust(Model):
 
         usual = self._hardness @ believed.published_prior
         difficulty = (self._hardness @ weights - usual) * (n_rated + n_dont_know > 0)
-        return Levels(probs.T, p_off_scale, difficulty, to_gain)
+        return Posteriors(probs.T, p_off_scale, difficulty, value_of_information)
 
     def _within_a_step(self, votes: np.ndarray, exactness: float) -> np.ndarray:
         """A factor for each level [K, n]. It is sharp only where several votes lie closer together than the states.
@@ -341,4 +343,4 @@ class Robust(Model):
     def thresholds(self, params: np.ndarray) -> np.ndarray:
         discrimination = params[:, [DISCRIMINATION]]
         slope = np.where(discrimination > _LEAST_DISCRIMINATION, discrimination, np.nan) / self._unit**2
-        return np.arange(1, self.n_levels) - 0.5 - np.diff(params[:, LEVEL_LIKINGS], axis=1) / slope
+        return np.arange(1, self.n_levels) - 0.5 - np.diff(params[:, LEVEL_BIASES], axis=1) / slope

@@ -1,4 +1,4 @@
-"""The workers' half of the M step: one damped Newton step from expected counts, and the tables that follow."""
+"""The M step's arithmetic: a damped Newton step for each worker and the crowd's means, and the tables that follow."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from streamrasch.jit import helper, kernel, subroutine
 from streamrasch.jit.lanes import WIDTH, add_to, exp, load, maximum, splat, store, total
-from streamrasch.model.base import IMPOSSIBLE, Logits
+from streamrasch.model.base import IMPOSSIBLE, Logits, Model
 
-ONE_VOTE = 2**15  # shares and counts are integers in this unit, so that taking one back is exact
+ONE_VOTE = 2**15  # responsibilities and counts are integers in this unit, so that taking one back is exact
 MAX_STEP = 1.0
 _MOST_TRIES = 6
 _RIDGE = 1e-6  # covers float32's rounding, so that the curvature stays positive
@@ -99,8 +99,8 @@ def _sum_over_answers(logits: Logits, table: np.ndarray, counts: np.ndarray, wor
 
 
 @helper
-def _couple_likings(a: int, weights: np.ndarray, probs: np.ndarray, n_dense: int, curve: np.ndarray) -> None:
-    """The curvature between the liking for answer `a` and each earlier one.
+def _couple_biases(a: int, weights: np.ndarray, probs: np.ndarray, n_dense: int, curve: np.ndarray) -> None:
+    """The curvature between the bias for answer `a` and each earlier one.
 
     On a long scale this is most of the work, and four sums at once keep the CPU from waiting on each.
     """
@@ -129,7 +129,7 @@ def _derivatives(
 ) -> None:
     """The gradient of sum(counts * table), and the lower triangle of minus its Hessian.
 
-    Adding one number to every liking changes nothing. Building the likings' diagonal from the rest, and centring
+    Adding one number to every bias changes nothing. Building the biases' diagonal from the rest, and centring
     their slope, keeps that exactly true, where rounding would swamp the prior of a very busy worker.
     """
     n_dense, n_answers, n_states = logits.features.shape
@@ -157,7 +157,7 @@ def _derivatives(
         mean_slope += slope[n_dense + a] / n_answers
         for s in range(0, n_states, WIDTH):
             store(expected, s, load(expected, s) * load(gain, s) * load(gain, s))
-        _couple_likings(a, expected, work.probs, n_dense, curve)
+        _couple_biases(a, expected, work.probs, n_dense, curve)
     for a in range(n_answers):
         slope[n_dense + a] -= mean_slope
 
@@ -257,3 +257,20 @@ def fit_workers(
             ):
                 break
             length, taken = length / 2, length
+
+
+def step_means(
+    model: Model, means: np.ndarray, sums: CrowdSums, n_fitted: int, n_held: int, held_total: np.ndarray
+) -> np.ndarray:
+    """The crowd's means after one Newton step taken jointly with the workers just fitted.
+
+    Those workers will follow the means, so their curvature enters as a Schur complement; stepping workers and
+    means in turn would crawl. `sums` is from `fit_workers`. The other workers, whose parameters add up to
+    `held_total`, are held where they are.
+    """
+    precision = model.precision
+    slope = precision @ (sums.distance + held_total - n_held * means)
+    slope -= model.means_precision @ (means - model.prior_means)
+    curve = (n_fitted + n_held) * precision - precision @ sums.covariance @ precision + model.means_precision
+    step = np.linalg.solve(curve, slope)
+    return means + step * (MAX_STEP / max(MAX_STEP, np.abs(step).max()))

@@ -1,4 +1,4 @@
-"""One checkpoint file: settings as JSON, and named arrays. docs/state.md gives the format."""
+"""One checkpoint file: settings as JSON, and named arrays. docs/architecture.md gives the format."""
 
 import json
 import math

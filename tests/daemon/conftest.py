@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from streamrasch.engine.warm_up import warm_up
+from streamrasch.engine import warm_up
 from tests.daemon.site import Site
 from tests.daemon.support import crowd, log_of, quick_job, run_until_idle
 

@@ -127,12 +127,12 @@ def test_items_that_nothing_moves_are_not_published_again(tmp_path):
 def test_an_item_is_up_to_date_when_it_freezes():
     events, gold, truth = rated_too_high(1000)
     engine = fit([event | {"ts": T0} for event in events])
-    topic = dict(zip(*map(engine.item_feed.take_all().table.get, ("item", "label")), strict=True))
+    topic = dict(zip(*map(engine.item_feed.pop_all().table.get, ("item", "label")), strict=True))
     engine.apply(events_of(event | {"ts": T0 + 10} for event in gold))
     engine.settle()
     for n_frozen in (0, 800):  # the first time they are only found to be out of date
         assert engine.freeze(T0 + 1) == n_frozen
-        topic |= zip(*map(engine.item_feed.take().table.get, ("item", "label")), strict=True)
+        topic |= zip(*map(engine.item_feed.pop_due().table.get, ("item", "label")), strict=True)
     assert topic == truth
 
 
@@ -152,7 +152,7 @@ def test_gold_that_comes_just_before_the_last_sweep_is_still_settled():
     engine, states = fit(events, settle=False), []
     while not engine.settled:
         states.append(engine.snapshot())
-        engine.settle_slice()
+        next(engine.settling(), None)
     engine = Engine.restore(states[-2])  # among the workers, for the last time
     engine.apply(events_of(gold))
     engine.settle()

@@ -75,5 +75,5 @@ def digest(engine):
 
 
 def counts_of(engine):
-    fit = engine.state.fit
+    fit = engine._state.fit
     return fit.counts[: fit.n_slots]

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from streamrasch.engine import Engine
-from streamrasch.engine.carrying import carry_workers
 from streamrasch.events import Event, Events, Op
 from streamrasch.ids import Ids
 from tests.engine.crowds import SCALE, column, counts_of, crowd, digest, fitted, noisy, rate, ratings, send
@@ -14,8 +13,8 @@ from tests.support import read_rows, shared
 
 
 def after(*earlier, events=None):
-    engine = Engine(SCALE, earlier[0].model_name)
-    carry_workers(earlier, engine)
+    engine = Engine(SCALE, earlier[0].model.name)
+    engine.carry_workers(earlier)
     engine.apply(events or Events.of([]))
     engine.settle()
     return engine
@@ -54,7 +53,7 @@ def test_the_reports_carry_over_again_and_again_and_no_item_does(model):
     old = fitted(ratings(*one_turns_random(), 1 + np.arange(2000)), model)
     send(old, Event(Op.GOLD, "i7", answer=1), rate("i7", "once", 2))
     new = Engine.restore(after(after(old)).snapshot())
-    assert (new.n_items, new.n_ratings, new.state.item_ids.size, new.size().frozen_items) == (0, 0, 0, 0)
+    assert (new.n_items, new.n_ratings, new._state.item_ids.size, new.size().frozen_items) == (0, 0, 0, 0)
     theirs, ours = (
         engine.worker_feed.pop_due() and engine.worker_feed.dated_table(engine.worker_rows())
         for engine in (old, new)

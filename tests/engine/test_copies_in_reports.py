@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamrasch.engine import patterns
+from streamrasch.engine.patterns import update_patterns
 from streamrasch.events import Event, Events, Op
 from tests.engine.crowds import column, fitted, noisy, ratings
 
@@ -42,13 +42,13 @@ def test_a_banned_worker_leaves_their_family():
     assert named(engine) == {"w6": "w5"}
 
 
-def test_only_a_change_of_families_asks_for_a_check():
-    state = panel_with_copies().state
+def test_only_a_change_of_families_moves_the_fit():
+    state = panel_with_copies()._state
 
     def search_asks():
-        state.published.fit_has_moved, state.schedule.searched_at = False, 0
-        patterns.search(state, 0)
-        return state.published.fit_has_moved
+        before, state.schedule.searched_at = state.fit.version, 0
+        update_patterns(state, 0)
+        return state.fit.version > before
 
     assert not search_asks()
     state.workers["copied"] = 0

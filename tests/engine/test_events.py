@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamrasch.engine import MODELS, Engine
+from streamrasch.engine.fitting import CrowdOf
 from streamrasch.engine.kernels import ingest, refresh
 from streamrasch.engine.kernels.arrays import COUNTED
 from streamrasch.events import Event, Events, Op, Outcome
@@ -49,12 +50,12 @@ def surviving(events):
 
 
 def assert_counts_are_the_sum_of_shares(engine):
-    state, fit = engine.state, engine.state.fit
+    state, fit = engine._state, engine._state.fit
     votes = state.votes[state.votes["standing"] == COUNTED]
     counts, totals = np.zeros_like(counts_of(engine)), np.zeros_like(fit.totals)
     cells = state.workers["slot"][votes["worker_row"]], votes["answer"]
-    np.add.at(counts, cells, fit.shares[votes["item_row"]])
-    np.add.at(totals, state.items["gold"], fit.shares[: len(state.items)])
+    np.add.at(counts, cells, fit.responsibilities[votes["item_row"]])
+    np.add.at(totals, state.items["gold"], fit.responsibilities[: len(state.items)])
     assert (counts == counts_of(engine)).all()
     assert (totals == fit.totals).all()
 
@@ -77,7 +78,7 @@ def test_the_votes_in_force_follow_the_rules(shape):
                 found[item, worker] = SCALE.code(label)
     assert found == votes
     assert engine.n_ratings == len(votes) == table["n_ratings"].sum() + table["n_dont_know"].sum()
-    assert engine.state.workers["n_ratings"].sum() == table["n_ratings"].sum()
+    assert engine._state.workers["n_ratings"].sum() == table["n_ratings"].sum()
     labels, status = column(table, "label"), column(table, "status")
     assert {item: int(labels[item]) for item in labels if status[item] == "gold"} == gold
     assert engine.n_items == len(labels)
@@ -103,7 +104,7 @@ def test_batching_never_changes_a_state_that_outgrows_the_m_steps_budget():
     for start in range(0, len(events), 7_001):
         pieces.apply(events.take(slice(start, start + 7_001)))
     for _ in range(3):
-        pieces.settle_slice()
+        next(pieces.settling(), None)
     pieces = Engine.restore(pieces.snapshot())
     pieces.settle()
     assert digest(pieces) == digest(whole)
@@ -112,15 +113,13 @@ def test_batching_never_changes_a_state_that_outgrows_the_m_steps_budget():
 
 def test_neither_threads_nor_the_length_of_slices_change_the_state(monkeypatch):
     events = crowd(n_items=10_000, n_workers=100)
-    monkeypatch.setattr("streamrasch.engine.recomputing.CELLS_WORTH_A_THREAD", 0)
     monkeypatch.setattr("streamrasch.engine.fitting.CELLS_WORTH_A_THREAD", 0)
     threaded = fitted(events)
-    monkeypatch.setattr("streamrasch.engine.recomputing.CELLS_WORTH_A_THREAD", 10**12)
     monkeypatch.setattr("streamrasch.engine.fitting.CELLS_WORTH_A_THREAD", 10**12)
     plain = Engine(SCALE)
     plain.apply(events)
-    while not plain.settle_slice(brief=True):
-        pass
+    while not plain.settled:
+        list(plain.settling(lambda: True))
     assert digest(plain) == digest(threaded)
 
 
@@ -129,8 +128,8 @@ def test_a_settling_ends_while_ratings_keep_coming():
     engine.apply(events.take(slice(14_000)))
     for start in range(14_000, 14_300):
         engine.apply(events.take(slice(start, start + 1)))
-        engine.settle_slice(brief=True)
-    assert engine.state.schedule.full_settles >= 2
+        next(engine.settling(lambda: True), None)
+    assert engine._state.schedule.full_settles >= 2
 
 
 def test_the_kernels_are_compiled_without_python_objects():
@@ -138,7 +137,7 @@ def test_the_kernels_are_compiled_without_python_objects():
     for kernel in (
         ingest.apply_events,
         refresh.recompute_items,
-        refresh.replace_shares,
+        refresh.replace_counts,
         worker_kernels.fit_workers,
     ):
         assert len(kernel.nopython_signatures) == len(kernel.signatures) == 1
@@ -189,3 +188,23 @@ def test_counts_past_32_bits_are_saved_whole():
     engine.settle()
     assert counts_of(engine).max() >= 2**32
     assert (counts_of(Engine.restore(engine.snapshot())) == counts_of(engine)).all()
+
+
+@pytest.mark.parametrize("n_lone", [2_000, 4_000])
+def test_a_sample_of_the_workers_tells_whether_most_votes_are_from_known_ones(monkeypatch, n_lone):
+    engine = fitted(crowd())
+    engine.item_feed.pop_all()
+    assert engine.freeze(10**6) == 600  # their 3,000 votes still count
+    engine.apply(ratings(1000 + np.arange(n_lone) // 4, 100 + np.arange(n_lone), np.arange(n_lone) % 5))
+    assert CrowdOf(engine._state).is_known == (n_lone < 3_000)
+    monkeypatch.setattr("streamrasch.engine.fitting._WORKERS_SAMPLED", 100)
+    assert CrowdOf(engine._state).is_known == (n_lone < 3_000)
+
+
+def test_a_busy_item_is_explained_by_its_newest_votes():
+    engine = fitted(ratings([0] * 1_200, range(1_200), np.arange(1_200) % 2, np.arange(1_200)))
+    why = engine.explain("i0")
+    assert why["worker"] == [f"w{n}" for n in range(200, 1_200)] and why["ts"].tolist() == [
+        *range(200, 1_200)
+    ]
+    assert why["label"] == ["0", "1"] * 500

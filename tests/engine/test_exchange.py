@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from streamrasch.engine import Engine, gold
+from streamrasch.engine import Engine
 from streamrasch.events import Event, Op, Sample
+from streamrasch.model.calibration import case_type
 from tests.engine.crowds import SCALE, agreement, column, crowd, fitted, send
 
 
@@ -64,7 +65,7 @@ def test_gold_that_changes_only_its_sample_recalibrates():
     engine = fitted(crowd(5_000))  # large enough for a small change to be settled without a sweep
     for sample in (Sample.PICKED, Sample.RANDOM, Sample.PICKED):
         give_gold(engine, sample)
-        assert engine.state.fit.calibration.any() == (sample == Sample.RANDOM)
+        assert engine._state.fit.calibration.any() == (sample == Sample.RANDOM)
         assert bool(engine.exchange.own_cases()) == (sample == Sample.RANDOM)
 
 
@@ -105,7 +106,7 @@ def test_outside_cases_calibrate_at_once_and_make_no_news(told):
 )
 def test_what_is_not_cases_is_left_out(told, field, value):
     engine = fitted(crowd(20, 6))
-    bad = gold.unpacked(engine.state, np.frombuffer(told, np.uint8).copy())
+    bad = np.frombuffer(told, case_type(SCALE.size)).copy()
     bad[field][-1] = value
     assert engine.exchange.set_outside_cases({1: bad.tobytes(), 2: told, 3: told[:-1]}) == [1, 3]
-    assert engine.state.outside.cases.tobytes() == told
+    assert engine._state.elsewhere["shards"].cases.tobytes() == told

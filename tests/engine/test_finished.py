@@ -5,7 +5,7 @@ import pytest
 
 from streamrasch import experts
 from streamrasch.analysis.simulate import Panel
-from streamrasch.engine import Engine, Stopping
+from streamrasch.engine import Engine
 from streamrasch.events import Event, Events, Op, Sample
 from streamrasch.ids import Ids
 from tests.engine.crowds import SCALE, agreement, column, crowd, digest, fitted, rate, ratings, send
@@ -15,7 +15,7 @@ N_ITEMS = 300
 
 def half_done():
     engine = fitted(crowd(N_ITEMS, per_item=5))
-    engine.stopping = Stopping(target=float(np.median(engine.item_table()["confidence"])))
+    engine.set_limits(float(np.median(engine.item_table()["confidence"])), engine.settings.max_ratings)
     return engine
 
 
@@ -90,7 +90,9 @@ def test_a_ban_and_an_unban_leave_a_complete_job_complete(job):
 
 def test_an_item_that_only_just_reaches_the_target_is_finished_again_after_an_unban():
     complete = fitted(crowd(N_ITEMS, per_item=3))
-    complete.stopping = Stopping(target=float(complete.item_table()["confidence"].min()) - 1e-6)
+    complete.set_limits(
+        float(complete.item_table()["confidence"].min()) - 1e-6, complete.settings.max_ratings
+    )
     n_short = 0
     for worker in (f"w{n}" for n in range(10)):
         engine = Engine.restore(complete.snapshot())
@@ -99,7 +101,7 @@ def test_an_item_that_only_just_reaches_the_target_is_finished_again_after_an_un
             engine.settle()
         table = engine.item_table()
         assert table["finished"].all()
-        n_short += table["confidence"].min() < engine.stopping.target
+        n_short += table["confidence"].min() < engine.settings.target
     assert n_short  # the fit does not come back exactly
 
 
@@ -115,7 +117,7 @@ def test_early_random_gold_is_rated_as_the_rest_and_checks_the_final_labels():
     gaps = []
     for seed in range(16):
         job = QueuedJob(bad_share=0.3, n_gold=100, n_items=900, seed=seed)
-        table, check = job.engine.item_table(), experts.check([job.engine])
+        table, check = job.engine.item_table(), experts.accuracy([job.engine])
         is_gold, truth = (
             np.array(table["status"]) == "gold",
             job.panel.truth[job.panel.rows_of(table["item"])],
@@ -154,9 +156,9 @@ def test_reading_and_publishing_change_nothing():
 
 def test_open_means_not_finished_and_the_rest_under_the_target_need_an_expert():
     engine = fitted(crowd(N_ITEMS, per_item=7))
-    engine.stopping = Stopping(target=float(np.quantile(engine.item_table()["confidence"], 0.9)))
+    engine.set_limits(float(np.quantile(engine.item_table()["confidence"], 0.9)), engine.settings.max_ratings)
     table = engine.item_table()
-    is_sure = table["confidence"] >= engine.stopping.target
+    is_sure = table["confidence"] >= engine.settings.target
     assert set(zip(table["status"], table["finished"], is_sure, strict=True)) == {
         ("done", True, True),
         ("needs_expert", True, False),
@@ -186,7 +188,7 @@ def test_an_item_is_not_offered_once_it_is_finished_even_before_that_is_publishe
 def test_items_that_a_new_limit_finishes_are_published_again():
     engine = fitted(crowd(N_ITEMS), "rasch")
     assert not engine.item_feed.pop_all().table["finished"].any()
-    engine.stopping = Stopping(max_ratings=5)
+    engine.set_limits(engine.settings.target, 5)
     assert engine.item_feed.pop_all().table["finished"].tolist() == [True] * N_ITEMS
 
 

@@ -78,7 +78,7 @@ def test_frozen_cases_hold_no_ids():
         engine.settle()
         engine.item_feed.pop_all()
         engine.freeze(10**6)
-        return engine.state.frozen.cases
+        return engine._state.elsewhere["frozen"].cases
 
     cases = frozen_cases("")
     assert len(cases) == 30

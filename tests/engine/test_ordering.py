@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from streamrasch.engine import Engine
-from streamrasch.engine.overlap import Search
 from streamrasch.errors import InputError
 from streamrasch.events import ARRIVAL, Event, Events, Op, Outcome
 from tests.engine.crowds import SCALE, crowd, digest, fitted, rate, ratings, send
@@ -109,7 +108,7 @@ def test_a_snapshot_has_no_trace_of_the_item_even_before_its_tombstone_is_out():
     for engine in forgotten_and_restored():
         arrays = engine.snapshot().arrays
         assert not any(b"alice" in array.tobytes() for array in arrays.values())
-        assert not arrays["published.values"][-2].any()
+        assert not arrays["published.figures"][-2].any()
 
 
 @pytest.mark.parametrize("freeze_before", [0, 2600])
@@ -137,12 +136,16 @@ def test_a_hidden_row_that_does_not_exist_is_refused():
         Engine.restore(saved)
 
 
-def test_a_search_for_groups_outlasts_growth_and_freezing():
+def test_a_search_for_groups_outlasts_growth_and_freezing(monkeypatch):
+    monkeypatch.setattr("streamrasch.engine.patterns._SLICE_VOTES", 1000)
     engine = fitted(crowd())
     engine.apply(ratings([900, 900, 901], [90, 91, 92], [1, 1, 1]))
     engine.item_feed.pop_all()
-    search = Search(engine.state)
-    assert not search.advance(1000)
+    search = engine.searching_for_groups()
+    next(search)
     engine.apply(ratings(range(1000, 9000), range(1000, 9000), [1] * 8000))
     assert engine.freeze(2600)
-    assert search.finish() == ([30, 2, 1], [3000, 2, 1])
+    with pytest.raises(StopIteration) as end:
+        while True:
+            next(search)
+    assert end.value.value == ([30, 2, 1], [3000, 2, 1])

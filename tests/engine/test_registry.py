@@ -17,7 +17,7 @@ def register(item, ts=NO_TS):
 
 
 def waiting(engine):
-    return engine.state.registry.waiting().texts()
+    return engine.registered().texts()
 
 
 def test_registering_changes_neither_the_fit_nor_the_topic():

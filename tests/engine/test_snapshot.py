@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.recfunctions import append_fields, drop_fields
 
-from streamrasch.engine import Engine, gold, state
+from streamrasch.engine import Engine, state
 from streamrasch.engine.parts import Part, array, number
 from streamrasch.errors import InputError
 from streamrasch.events import Event, Op
@@ -19,7 +19,7 @@ from tests.engine.crowds import crowd, fitted, rate, send
         ("ledger.items", "newest_vote"),
         ("ledger.workers", "newest_vote"),
         ("ledger.workers", "slot"),
-        *(("ledger", field) for field in ("n_votes", "n_items", "n_workers")),
+        *(("ledger", field) for field in ("n_votes", "n_items", "n_workers", "n_frozen")),
         ("fit", "n_slots"),
         *(("schedule", field) for field in ("n_recent", "period", "cursor", "phase")),
         ("stretches", "n_ended"),
@@ -48,20 +48,20 @@ def test_stretches_must_lie_in_order_among_the_items(stops):
         restore(stops)
 
 
-@pytest.mark.parametrize("name", ["frozen.cases", "outside.cases", "fit.calibration"])
+@pytest.mark.parametrize("name", ["frozen.cases", "shards.cases", "fit.calibration"])
 def test_gold_that_cannot_be_fitted_is_refused(name):
     engine = fitted(crowd(20, 6))
     send(engine, Event(Op.GOLD, "i1", answer=1, ts=0))
     engine.exchange.set_outside_cases({1: engine.exchange.own_cases()})
     engine.item_feed.pop_all()
     engine.freeze(10**6)
-    assert Engine.restore(engine.snapshot()).state.frozen.n_cases == 1
+    assert Engine.restore(engine.snapshot())._state.elsewhere["frozen"].n_cases == 1
 
     saved = engine.snapshot()
     if name == "fit.calibration":
         saved.arrays[name][0] = np.nan
     else:
-        gold.unpacked(engine.state, saved.arrays[name])["truth"] = 5
+        saved.arrays[name]["truth"] = 5
     with pytest.raises(InputError, match=name):
         Engine.restore(saved)
 
@@ -81,12 +81,12 @@ def test_a_declared_field_is_grown_frozen_and_saved(monkeypatch):
     monkeypatch.setattr(state, "Published", wider)
 
     engine = fitted(crowd(20, 6))
-    assert (engine.state.published.n_sent, engine.state.published.times[:20].tolist()) == (7, [0] * 20)
+    assert (engine._state.published.n_sent, engine._state.published.times[:20].tolist()) == (7, [0] * 20)
     send(engine, rate("new", "w1", 1, ts=10**6))
-    engine.state.published.times[20] = 3
+    engine._state.published.times[20] = 3
     engine.item_feed.pop_all()
     engine.freeze(10**6)
-    assert Engine.restore(engine.snapshot()).state.published.times.tolist() == [3]
+    assert Engine.restore(engine.snapshot())._state.published.times.tolist() == [3]
 
 
 def test_a_record_that_lacks_a_column_is_refused():

@@ -86,5 +86,5 @@ def test_forgetting_erases_the_votes_and_gives_a_tombstone():
         engine.explain("secret")
     arrays = engine.snapshot().arrays
     assert secret_ts not in arrays["ledger.votes"]["ts"]
-    traces = ("fit.loglik", "fit.shares", "ledger.answers", "published.values", "published.doubt")
+    traces = ("fit.loglik", "fit.responsibilities", "ledger.answers", "published.figures", "published.doubt")
     assert not any(arrays[name][-1].any() for name in traces)

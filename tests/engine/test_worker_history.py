@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from streamrasch import Labeler
-from streamrasch.engine import Engine, history
+from streamrasch.engine import Engine
+from streamrasch.engine.tallies import history_of
 from streamrasch.events import Event, Op
 from streamrasch.messages.sending import with_times
 from streamrasch.storage.migrations.to_3 import count_history
@@ -46,9 +47,9 @@ def test_the_history_equals_a_recount_after_any_events():
             "" if op in (Op.GOLD, Op.FORGET) else f"w{worker}",
         )
         send(engine, Event(Op(op), item, worker, answer))
-    kept, saved = history.of(engine.state, slice(None)), engine.snapshot()
+    kept, saved = history_of(engine._state, slice(None)), engine.snapshot()
     count_history(saved.arrays, SCALE.size)
-    assert kept.any(axis=0).all() and (kept == history.of(Engine.restore(saved).state, slice(None))).all()
+    assert kept.any(axis=0).all() and (kept == history_of(Engine.restore(saved)._state, slice(None))).all()
 
 
 def test_a_group_adds_up_its_shards_histories():
@@ -127,14 +128,15 @@ def guessers(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_workers_who_often_guess_are_noisy_also_when_reported_in_slices(seed):
+def test_workers_who_often_guess_are_noisy_also_when_reported_in_slices(seed, monkeypatch):
+    monkeypatch.setattr("streamrasch.engine.reports._SLICE_VOTES", 300)
     engine, published = fitted(guessers(seed)), {}
-    while not published or engine.worker_feed.under_way:
-        published |= column(engine.worker_feed.take(most_votes=300), "verdict")
+    for table in engine.worker_feed.due_reports():
+        published |= column(table, "verdict")
     assert published == column(engine.worker_table(), "verdict")
     assert [published.pop("w0"), published.pop("w1")] == ["noisy"] * 2
     assert published.pop("w2") in ("noisy", "random")
-    assert set(published.values()) == {"ok"}
+    assert set(published.figures()) == {"ok"}
 
 
 def test_nobody_is_noisy_where_all_are_poor():

@@ -4,7 +4,7 @@ import numpy as np
 
 from bench.crowds.experiments import predict
 from bench.crowds.recipes import rounded
-from streamrasch.experts import check, estimate, review
+from streamrasch.experts import accuracy, estimate, review
 from streamrasch.experts.sampling import TAKEN_AS_RANDOM
 from streamrasch.report import findings
 from tests.experts.jobs import LENIENT, TRUTH, drawn, engine_of, freeze_all, give, job
@@ -24,7 +24,7 @@ def test_a_sample_that_the_job_has_outgrown_is_cut_and_refilled():
     engine.apply(IN_ORDER.take(IN_ORDER.item >= 125).events())
     engine.settle()
     table, notes = estimate([engine])
-    assert np.isnan(table["low"][0]) and "has grown" in notes[0] and check([engine]).n_gold < 5
+    assert np.isnan(table["low"][0]) and "has grown" in notes[0] and accuracy([engine]).n_gold < 5
     more = review([engine], 50)
     assert more["sample"].count("random") > 45
     table = estimate([give(engine, more["item"], more["sample"])]).table
@@ -38,23 +38,23 @@ def test_unmarked_gold_on_the_first_rows_is_refused():
 
 def test_every_output_says_that_unmarked_gold_only_looks_random():
     engine = give(job(), drawn(80), "")
-    for text in (estimate([engine]).notes, check([engine]).summary(), opening(findings("", [engine]))):
+    for text in (estimate([engine]).notes, accuracy([engine]).summary(), opening(findings("", [engine]))):
         assert TAKEN_AS_RANDOM in text
-    assert TAKEN_AS_RANDOM not in check([give(job(), drawn(80))]).summary()
+    assert TAKEN_AS_RANDOM not in accuracy([give(job(), drawn(80))]).summary()
 
 
 def test_unmarked_gold_that_only_confirms_labels_is_refused():
     data = rounded(TRUTH, noise=0.8)
     engine, places = engine_of(data), drawn(150)
     labels = predict(data, engine).probs.argmax(axis=1)
-    assert check([give(engine, places, "", truth=labels)]).n_gold < 5
+    assert accuracy([give(engine, places, "", truth=labels)]).n_gold < 5
 
 
 def test_an_item_off_the_scale_is_right_only_if_the_crowd_has_it_so():
     truth = np.where(TRUTH == 0, 5, TRUTH)
     noticed = replace(LENIENT, answer=np.where(truth[LENIENT.item] == 5, 5, LENIENT.answer))
     missed, found, imagined = (
-        check([give(engine_of(data), drawn(150), truth=gold)])
+        accuracy([give(engine_of(data), drawn(150), truth=gold)])
         for data, gold in [(LENIENT, truth), (noticed, truth), (noticed, TRUTH)]
     )
     assert missed.n_gold == found.n_gold == 150
@@ -78,7 +78,7 @@ def test_a_group_that_fools_the_raters_keeps_its_own_variance_and_thin_groups_ar
 
 
 def test_frozen_gold_is_not_said_to_be_held_out():
-    assert "40 frozen" in check([freeze_all(give(job(), drawn(40)))]).summary()
+    assert "40 frozen" in accuracy([freeze_all(give(job(), drawn(40)))]).summary()
 
 
 def test_the_report_gives_a_baseline_and_spares_a_worker_whom_gold_bears_out():

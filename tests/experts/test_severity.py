@@ -5,7 +5,6 @@ from bench.crowds.datasets import Dataset
 from bench.crowds.recipes import assign
 from streamrasch.errors import InputError
 from streamrasch.events import Event, Events, Op
-from streamrasch.experts import severities
 from streamrasch.model.base import softmax
 from tests.experts.jobs import engine_of, job
 
@@ -18,7 +17,7 @@ def test_the_errors_are_as_large_as_stated(n_levels, per_item):
     steps = random.normal(0, 1.5, n_items)[item, None] - thresholds[worker]
     probs = softmax(np.pad(steps.cumsum(axis=1), [(0, 0), (1, 0)]))
     answer = (random.random((len(item), 1)) > probs.cumsum(axis=1)).sum(axis=1)
-    table = severities([engine_of(Dataset(n_levels, item, worker, answer, np.zeros(n_items)), model="rasch")])
+    table = engine_of(Dataset(n_levels, item, worker, answer, np.zeros(n_items)), model="rasch").severities()
     truth = (thresholds.mean(axis=1) - thresholds.mean())[np.array(table["worker"], int)]
     assert np.corrcoef(truth, table["severity"])[0, 1] > 0.85
     assert 0.8 < np.std((table["severity"] - truth) / table["severity_se"]) < 1.2
@@ -28,11 +27,11 @@ def test_a_worker_with_no_ratings_has_none():
     engine = job("rasch")
     engine.apply(Events.of([Event(Op.RATE, "0", "unsure", 5)]))
     engine.settle()
-    table = severities([engine])
+    table = engine.severities()
     assert table["worker"] == engine.worker_table()["worker"]
     assert np.isnan(table["severity_se"]).tolist() == [name == "unsure" for name in table["worker"]]
 
 
 def test_other_models_have_none():
     with pytest.raises(InputError, match="gives scores"):
-        severities([job()])
+        job().severities()

@@ -199,18 +199,18 @@ def test_ten_ratings_more_are_no_full_refit(tmp_path):
         (tmp_path / "ratings.csv").write_text(text)
         for events in read_events([tmp_path / "ratings.csv"], engine.scale):
             engine.apply(events)
-        slices = 1
-        while not engine.settle_slice():
-            slices += 1
+        slices = 0
+        while not engine.settled:
+            slices += 1 + len(list(engine.settling()))
         return slices
 
     item, worker = np.repeat(np.arange(200_000), 5), np.arange(1_000_000) % 1999
     level = (item % 5 + np.random.default_rng(0).normal(1, 0.6, len(item))).round().clip(1, 5).astype(int)
     engine = Engine(Scale("1..5"))
     full = feed(table(zip(item.tolist(), worker.tolist(), level.tolist(), strict=True)))
-    steps = engine.state.schedule.m_steps
+    steps = engine._state.schedule.m_steps
     assert feed(table([("new", worker, 3) for worker in range(10)])) * 10 < full
-    assert engine.state.schedule.m_steps - steps <= 1
+    assert engine._state.schedule.m_steps - steps <= 1
     assert engine.item_table([engine.item_row("new")])["label"] == ["3"]
 
 

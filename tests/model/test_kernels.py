@@ -9,14 +9,14 @@ import pytest
 
 from bench.crowds.experiments import fit
 from bench.crowds.recipes import Recipe
+from streamrasch.engine.fitting import update_responsibilities
 from streamrasch.engine.kernels.arrays import POOL
 from streamrasch.engine.kernels.refresh import EVERY
-from streamrasch.engine.recomputing import current_evidence, refresh
+from streamrasch.engine.recomputing import evidence_of
 from streamrasch.jit import lanes
 from streamrasch.model import MODELS
-from streamrasch.model.crowd import step_means
 from streamrasch.model.partial_credit import Ordinal, Rasch
-from streamrasch.model.worker_kernels import ONE_VOTE, CrowdSums, fill_tables, fit_workers
+from streamrasch.model.worker_kernels import ONE_VOTE, CrowdSums, fill_tables, fit_workers, step_means
 
 each_model = pytest.mark.parametrize("name", MODELS)
 
@@ -153,7 +153,7 @@ def test_the_means_take_their_part_of_a_joint_newton_step(name):
     assert step == pytest.approx(newton_step(joint, np.append(means, params))[:size], abs=2e-3)
 
 
-def plain_share(model, log_prior, loglik, votes, gold):
+def plain_responsibilities(model, log_prior, loglik, votes, gold):
     """What `item_share` should give. `votes` counts each answer, in fractions where workers copy each other."""
     targets = model.targets
     logits = loglik + log_prior + targets.gold[gold]
@@ -174,7 +174,7 @@ def plain_share(model, log_prior, loglik, votes, gold):
 
 def assert_sums_follow_the_votes(engine, crowd):
     """Work out from the crowd's votes all that recomputing the items stores, and compare."""
-    state, n = engine.state, engine.n_items
+    state, n = engine._state, engine.n_items
     model, stretches = state.model, state.stretches
     rows = np.array([engine.item_row(str(item)) for item in crowd.item])
     workers = state.workers[[engine.worker_row(str(worker)) for worker in crowd.worker]]
@@ -189,22 +189,24 @@ def assert_sums_follow_the_votes(engine, crowd):
     assert state.fit.loglik[:n] == pytest.approx(loglik, rel=1e-5, abs=1e-4)
 
     stretch = (np.arange(n)[:, None] >= stretches.stops[: stretches.n_ended]).sum(axis=1)
-    evidence = current_evidence(state, np.arange(n))
+    evidence = evidence_of(state, np.arange(n))
     assert evidence.loglik == pytest.approx(loglik, rel=1e-5, abs=1e-4)
     assert evidence.votes == pytest.approx(votes, abs=1e-5)
     assert np.all(evidence.tilt == stretches.tilts[stretch])
 
     gold = state.items["gold"][:n]
     log_priors = state.fit.beliefs[: model.n_states] + stretches.tilts[stretch]
-    shares = [plain_share(model, *item) for item in zip(log_priors, loglik, votes, gold, strict=True)]
+    expected = [
+        plain_responsibilities(model, *item) for item in zip(log_priors, loglik, votes, gold, strict=True)
+    ]
     weights = np.where(gold, 1, 1 - stretches.discounts[stretch])
     if model.targets.anchor_weight:  # an item counts for at most 50 votes in the pool
         weights *= 50 / np.maximum(np.bincount(rows, slots == POOL), 50)
-    assert state.fit.shares[:n] / ONE_VOTE == pytest.approx(weights[:, None] * shares, abs=2e-4)
+    assert state.fit.responsibilities[:n] / ONE_VOTE == pytest.approx(weights[:, None] * expected, abs=2e-4)
 
     counts, totals = np.zeros_like(state.fit.counts), np.zeros_like(state.fit.totals)
-    np.add.at(counts, (slots, crowd.answer), state.fit.shares[rows])
-    np.add.at(totals, gold, state.fit.shares[:n])
+    np.add.at(counts, (slots, crowd.answer), state.fit.responsibilities[rows])
+    np.add.at(totals, gold, state.fit.responsibilities[:n])
     assert np.array_equal(counts, state.fit.counts)
     assert np.array_equal(totals, state.fit.totals)
 
@@ -225,11 +227,11 @@ def test_a_sweep_leaves_the_sums_that_the_votes_give(name):
 def test_copies_have_fractions_of_a_vote_and_each_stretch_has_its_own_prior_and_weight():
     crowd = small_crowd()
     engine = fit(crowd, gold=range(10))
-    state, stretches = engine.state, engine.state.stretches
+    state, stretches = engine._state, engine._state.stretches
     state.workers["copied"] = [1, 1, 1, 0, 5, 5, 0, 0]
     stretches.n_ended, stretches.stops[:2], stretches.discounts[:3] = 2, [20, 45], [0.25, 0.9, 0]
     stretches.tilts[:2] = np.random.default_rng(0).normal(size=(2, state.model.n_states))
-    assert refresh(state, np.arange(60), EVERY, budget=10_000).n_rows == 60
+    assert update_responsibilities(state, np.arange(60), EVERY, budget=10_000).n_rows == 60
     assert_sums_follow_the_votes(engine, crowd)
 
 
@@ -242,7 +244,7 @@ def test_an_item_that_many_newcomers_rate_has_a_bounded_weight_in_the_pool():
         answer=np.append(crowd.answer, newcomers % 2),
     )
     engine = fit(crowd)
-    assert engine.state.fit.shares[engine.item_row("30")].sum() < ONE_VOTE / 2
+    assert engine._state.fit.responsibilities[engine.item_row("30")].sum() < ONE_VOTE / 2
     assert_sums_follow_the_votes(engine, crowd)
 
 

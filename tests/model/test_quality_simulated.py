@@ -23,7 +23,6 @@ from streamrasch import Labeler
 from streamrasch.analysis import baselines
 from streamrasch.analysis.scores import ECE, ERROR, LOG_LOSS, MAE
 from streamrasch.engine import Engine, fitting
-from streamrasch.engine.carrying import carry_workers
 from streamrasch.events import Event, Events, Op
 from streamrasch.model.partial_credit import Ordinal
 from streamrasch.scale import Scale
@@ -51,7 +50,7 @@ def test_ordinal_recovers_its_own_parameters(kappa):
     engine = fit(crowd, "ordinal")
     table = engine.worker_table()
     assert np.sqrt(np.mean((table["thresholds"] - thresholds[np.array(table["worker"], int)]) ** 2)) < 0.2
-    assert Ordinal(5).kappa(engine.state.fit.beliefs) == pytest.approx(kappa, abs=0.1)
+    assert Ordinal(5).kappa(engine._state.fit.beliefs) == pytest.approx(kappa, abs=0.1)
     assert error(crowd, engine) < crowd.scores(baselines.majority(crowd.votes()))[ERROR] - 0.1
 
 
@@ -131,7 +130,7 @@ def test_in_a_skewed_file_the_threes_have_it(arguments, items):
 
 def test_workers_who_were_carried_over_do_not_make_unnamed_raters_known():
     earlier, engine = fit(Recipe().draw(300)), Engine(Scale(range(5)))
-    carry_workers([earlier], engine)
+    engine.carry_workers([earlier])
     crowd = Recipe((3, 1, 1, 1, 1), noise=2).draw(200).unnamed()
     engine.apply(replace(crowd, worker=crowd.worker + 1000).events())
     engine.settle()
@@ -151,10 +150,10 @@ def test_a_rare_level_keeps_its_unanimous_items(model):
 def test_the_mix_of_answers_in_a_large_crowd_counts_its_busiest_worker_once(monkeypatch):
     light = rounded(np.arange(600) % 3, n_workers=300, per_item=3)
     judge = replace(light, item=np.arange(600), worker=np.full(600, 300), answer=np.full(600, 4))
-    state = fit(light.followed_by(judge).shuffled()).state
-    exact = fitting.crowd_of(state).answers
+    state = fit(light.followed_by(judge).shuffled())._state
+    exact = fitting.CrowdOf(state).answers
     monkeypatch.setattr(fitting, "_COUNTS_SUMMED", 100 * state.fit.counts[0].size)
-    assert fitting.crowd_of(state).answers == pytest.approx(exact, rel=0.15, abs=30)
+    assert fitting.CrowdOf(state).answers == pytest.approx(exact, rel=0.15, abs=30)
 
 
 def test_a_long_scale_takes_little_memory_for_each_worker():

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streamrasch import experts
 from streamrasch.engine import Engine
 from streamrasch.events import Events
 from streamrasch.ids import MAX_ID_BYTES, Ids
@@ -95,7 +94,7 @@ def test_rasch_gives_each_severity_with_its_error(opened):
     assert "Calibration" not in headings(page)
     rows = page.locator("section", has=page.get_by_role("heading", name="Severity")).locator("tbody tr")
     shown = {cells[0]: cells[-2:] for cells in map(str.split, rows.all_inner_texts())}
-    for worker, severity, error in list(zip(*experts.severities(engines).values(), strict=True)):
+    for worker, severity, error in list(zip(*engines[0].severities().values(), strict=True)):
         if worker in shown:
             found = [float(cell.replace("\N{MINUS SIGN}", "-")) for cell in shown[worker]]
             assert found == pytest.approx([severity, error], abs=0.006)

@@ -3,8 +3,7 @@ from contextlib import contextmanager, nullcontext
 import pytest
 
 from streamrasch import experts
-from streamrasch.experts import checking
-from streamrasch.experts.live_checking import LiveChecker
+from streamrasch.experts import LiveAccuracy, checking
 from tests.experts import jobs
 from tests.web.site import serving
 
@@ -13,7 +12,7 @@ def test_the_status_has_the_checked_accuracy_once_there_is_gold():
     with serving([engine := jobs.job()]) as site:
         none = site.get("status")["checked"]
         assert (none["n_gold"], none["accuracy"]) == (0, None) and "No random gold" in none["text"]
-        check = experts.check([jobs.give(engine, jobs.drawn(60))])
+        check = experts.accuracy([jobs.give(engine, jobs.drawn(60))])
         figures = {name: pytest.approx(getattr(check, name)) for name in ("accuracy", "low", "high")}
         assert site.get("status")["checked"] == {"n_gold": 60, "text": check.summary()} | figures
 
@@ -32,7 +31,7 @@ def test_the_loop_does_not_wait_for_the_calibration_nor_does_it_run_twice(monkey
 
 
 def test_a_check_that_freezing_interrupts_starts_afresh():
-    engine, checker, turns = jobs.give(jobs.job(), jobs.drawn(30)), LiveChecker(), []
+    engine, checker, turns = jobs.give(jobs.job(), jobs.drawn(30)), LiveAccuracy(), []
 
     @contextmanager
     def turn():

@@ -13,7 +13,7 @@ def test_a_workers_votes_come_once_each_and_worst_first(model, partitions):
             site.get("worker-votes", id="worker-01", offset=offset, limit=25) for offset in range(0, 125, 25)
         ]
         votes = [vote for page in pages for vote in page["votes"]]
-        given = sum(int(e.state.workers["n_votes"][e.worker_row("worker-01")]) for e in engines)
+        given = sum(int(e._state.workers["n_votes"][e.worker_row("worker-01")]) for e in engines)
         assert len({vote["item"] for vote in votes}) == len(votes) == pages[0]["total"] == given
         misses = [vote["miss"] for vote in votes]
         assert misses == sorted(misses, reverse=True) and misses[0] > 0 == misses[-1]

@@ -48,7 +48,6 @@ ITEM = np.dtype(
         ("register_source", "<i4"),
     ]
 )
-NO_GOLD, FIRST_GOLD = 0, 1
 
 WORKER = np.dtype(
     [
@@ -59,7 +58,7 @@ WORKER = np.dtype(
         ("touched_at", "<i8"),  # the last of `Schedule.passes` that listed them
         ("newest_vote", "<i4"),
         ("slot", "<i4"),  # their row of `tables`, `counts` and `params`
-        ("evidence", "<f4"),  # the change in their counts since they were last fitted, in votes
+        ("unfitted", "<f4"),  # the change in their counts since they were last fitted, in votes
         ("unshared", "<f4"),  # the same, since other shards were last told
         ("changes", "<u4"),  # to their votes, ever
         ("banned", "<i2"),
@@ -79,7 +78,7 @@ CURRENT, CHANGED, MOVED = range(3)
 
 
 class Store(NamedTuple):
-    """What kernels see of the state, which `engine/state.py` describes field by field.
+    """What kernels see of the state, which `engine/state/parts.py` describes field by field.
 
     `ledger`, `fit` and `schedule` each hold one record, with the numbers of that part.
     """
@@ -93,7 +92,7 @@ class Store(NamedTuple):
     lookup_entries: np.ndarray
     fit: np.ndarray
     loglik: np.ndarray
-    shares: np.ndarray
+    responsibilities: np.ndarray
     counts: np.ndarray
     tables: np.ndarray
     totals: np.ndarray

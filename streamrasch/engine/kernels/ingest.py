@@ -1,20 +1,10 @@
-"""The E update: each event changes its own item, at a cost that does not depend on history."""
+"""The E step: each event changes its own item, at a cost that does not depend on history."""
 
 from typing import Any
 
 import numpy as np
 
-from streamrasch.engine.kernels.arrays import (
-    CHANGED,
-    COUNTED,
-    ERASED,
-    FIRST_GOLD,
-    IN_FORCE,
-    NO_GOLD,
-    OUT,
-    RETRACTED,
-    Store,
-)
+from streamrasch.engine.kernels.arrays import CHANGED, COUNTED, ERASED, IN_FORCE, OUT, RETRACTED, Store
 from streamrasch.engine.kernels.ordering import (
     is_shut_out,
     last_spared_ts,
@@ -26,6 +16,7 @@ from streamrasch.engine.kernels.votes import find_vote, lookup_is_full, new_vote
 from streamrasch.events import NO_TS, Op, Outcome, Sample
 from streamrasch.jit import helper, kernel, subroutine
 from streamrasch.jit.lanes import WIDTH, add_to, load, prefetch
+from streamrasch.model.base import FIRST_GOLD, NO_GOLD
 
 _RATE, _RETRACT, _GOLD, _BAN, _UNBAN, _FORGET, _ = map(int, Op)  # a registration never comes here
 _APPLIED, _REPLACED, _DUPLICATE, _STALE, _FROZEN, _OUTLIVED = map(int, Outcome)
@@ -102,8 +93,8 @@ def _withdraw(st: Store, row: int) -> None:
     item, worker = vote.item_row, st.workers[vote.worker_row]
     if vote.standing == COUNTED:
         for s in range(0, st.loglik.shape[1], WIDTH):
-            add_to(st.counts, (worker.slot, vote.answer, s), load(st.shares, (item, s)) * -1)
-        worker.evidence += 1
+            add_to(st.counts, (worker.slot, vote.answer, s), load(st.responsibilities, (item, s)) * -1)
+        worker.unfitted += 1
         worker.unshared += 1
     if vote.standing != OUT:
         vote.standing = OUT
@@ -154,9 +145,9 @@ def _vote(st: Store, item: int, worker: int, answer: int, ts: int, arrival: Any)
 
 @subroutine
 def _set_gold(st: Store, item: int, gold: int, sample: int) -> None:
-    for s in range(st.shares.shape[1]):
-        st.totals[st.items[item].gold, s] -= st.shares[item, s]
-        st.totals[gold, s] += st.shares[item, s]
+    for s in range(st.responsibilities.shape[1]):
+        st.totals[st.items[item].gold, s] -= st.responsibilities[item, s]
+        st.totals[gold, s] += st.responsibilities[item, s]
     _record_votes_on(st, item, -1)
     st.items[item].gold, st.items[item].sample = gold, sample
     _record_votes_on(st, item, 1)
@@ -215,9 +206,9 @@ def _forget(st: Store, row_of_item: int, ts: int, last_spared: int) -> int:
         row = following
     sum_votes(st, row_of_item, 0, st.loglik[row_of_item])
     if not item.length:
-        for s in range(st.shares.shape[1]):
-            st.totals[item.gold, s] -= st.shares[row_of_item, s]
-            st.shares[row_of_item, s] = 0
+        for s in range(st.responsibilities.shape[1]):
+            st.totals[item.gold, s] -= st.responsibilities[row_of_item, s]
+            st.responsibilities[row_of_item, s] = 0
     _set_listed(st, row_of_item, listed)
     _note_change(st, row_of_item)
     if latest_erased > ts:

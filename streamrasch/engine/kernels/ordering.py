@@ -1,4 +1,4 @@
-"""Which of two events on an item counts as the later. docs/messages.md gives these rules in words.
+"""Which of two events on an item counts as the later. docs/reference.md gives these rules in words.
 
 Mostly their `ts` decides. But a `ts` may be ahead of the true time, and an *untimed* event, which has no `ts` of its
 own, means "now". So each item also remembers how its events arrived: within a partition their order is known, and

@@ -1,7 +1,7 @@
-"""The items' half of the fit: recompute items, and replace their shares of the workers' counts.
+"""The items' half of the fit: recompute items, and replace their part of the workers' counts.
 
 It has three stages, so that two threads can divide the last two between them and never write to one place:
-`choose_items`, then `recompute_items` divided by item, then `replace_shares` divided by worker.
+`choose_items`, then `recompute_items` divided by item, then `replace_counts` divided by worker.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from streamrasch.engine.kernels.arrays import COUNTED, OUT, POOL, Store
 from streamrasch.jit import helper, kernel, subroutine
 from streamrasch.jit.lanes import WIDTH, add_to, load, maximum, prefetch, splat, store, total
 from streamrasch.model.base import Targets
-from streamrasch.model.item_kernels import item_share
+from streamrasch.model.item_kernels import item_responsibilities
 from streamrasch.model.worker_kernels import ONE_VOTE
 
 # Which of the given items to recompute. AFFORDABLE leaves out an item with a lone vote, and a busy one until a
@@ -32,7 +32,10 @@ VOTE_COPY = np.dtype(
         ("slot", "<i4"),
         ("answer", "i1"),
         ("standing", "u1"),
-        ("in_family", "<i2"),  # its worker is one of a family of copies
+        (
+            "family_size",
+            "<i2",
+        ),  # how many votes on the item count as one with it; 0 outside a family of copies
     ]
 )
 
@@ -42,7 +45,7 @@ class Priors(NamedTuple):
 
     stops: np.ndarray  # int32 [n - 1]: the row after each stretch
     log_priors: np.ndarray  # float32 [n, S]
-    weights: np.ndarray  # float32 [n]: what its items' shares are multiplied by
+    weights: np.ndarray  # float32 [n]: what its items' responsibilities are multiplied by
 
 
 class Chosen(NamedTuple):
@@ -51,7 +54,7 @@ class Chosen(NamedTuple):
     items: np.ndarray  # int32 [n]
     starts: np.ndarray  # int64 [n + 1]: where each item's votes begin in `votes`
     votes: np.ndarray  # VOTE_COPY
-    change: np.ndarray  # float32 [n, S]: its new share less its old one
+    change: np.ndarray  # float32 [n, S]: its new responsibilities less its old ones
     moved: np.ndarray  # int32 [n]: the sum of that change's sizes
 
 
@@ -105,7 +108,7 @@ def _copy_votes(st: Store, chosen: Chosen, first: int, stop: int, cursors: np.nd
                 prefetch(st.votes, vote.next_of_item)
                 copy.position, copy.worker, copy.answer = i, vote.worker_row, vote.answer
                 copy.slot, copy.standing = st.workers[vote.worker_row].slot, vote.standing
-                copy.in_family = st.workers[vote.worker_row].copied != 0
+                copy.family_size = st.workers[vote.worker_row].copied != 0
                 if count and vote.standing != OUT and vote.standing != COUNTED:
                     vote.standing = COUNTED
                 for s in range(0, min(st.tables.shape[2], 4 * WIDTH), WIDTH):
@@ -117,11 +120,12 @@ def _discount_families(st: Store, votes: np.ndarray, loglik: np.ndarray, answers
     """Take away so much of one item's votes that each family of copies is left with one between them."""
     for at in range(len(votes)):
         vote = votes[at]
-        if vote.in_family and vote.standing != OUT:
+        if vote.family_size and vote.standing != OUT:
             family, size = st.workers[vote.worker].copied, 0
             for other in range(len(votes)):
-                if votes[other].in_family and votes[other].standing != OUT:
+                if votes[other].family_size and votes[other].standing != OUT:
                     size += st.workers[votes[other].worker].copied == family
+            vote.family_size = size
             answers[vote.answer] += 1 / size - 1
             for s in range(0, len(loglik), WIDTH):
                 add_to(loglik, s, load(st.tables, (vote.slot, vote.answer, s)) * (1 / size - 1))
@@ -143,11 +147,11 @@ def _sum_copies(st: Store, chosen: Chosen, position: int, loglik: np.ndarray, an
         store(loglik, s, sums)
     for answer in range(len(answers)):
         answers[answer] = st.answers[chosen.items[position], answer]
-    n_in_family = n_in_pool = 0
+    n_copies = n_in_pool = 0
     for at in range(first, stop):
-        n_in_family += chosen.votes[at].in_family
+        n_copies += chosen.votes[at].family_size
         n_in_pool += chosen.votes[at].slot == POOL
-    if n_in_family > 1:
+    if n_copies > 1:
         _discount_families(st, chosen.votes[first:stop], loglik, answers)
     return n_in_pool
 
@@ -166,9 +170,9 @@ def sum_items(st: Store, chosen: Chosen, loglik: np.ndarray, answers: np.ndarray
 def recompute_items(
     st: Store, targets: Targets, priors: Priors, n_answers: int, chosen: Chosen, first: int, stop: int
 ) -> None:
-    """Store the new log-likelihood and share of the chosen items from `first` to `stop`."""
+    """Store the new log-likelihood and responsibilities of the chosen items from `first` to `stop`."""
     n_states = st.loglik.shape[1]
-    share, scratch = np.empty(n_states, np.float32), np.zeros(st.answers.shape[1] + WIDTH, np.float32)
+    new, scratch = np.empty(n_states, np.float32), np.zeros(st.answers.shape[1] + WIDTH, np.float32)
     answers, cursors = np.empty(st.answers.shape[1], np.float32), np.empty(_BLOCK, np.int32)
     for i in range(first, stop):
         if (i - first) % _BLOCK == 0:
@@ -177,37 +181,39 @@ def recompute_items(
         prefetch(st.answers, (later, 0))
         for s in range(0, n_states, 2 * WIDTH):
             prefetch(st.loglik, (later, s))
-            prefetch(st.shares, (later, s))
+            prefetch(st.responsibilities, (later, s))
 
         n_in_pool = _sum_copies(st, chosen, i, st.loglik[item], answers)
-        gold = evidence = st.items[item].gold
+        gold = n_known = st.items[item].gold
         for answer in range(n_answers):
-            evidence += st.answers[item, answer]
+            n_known += st.answers[item, answer]
         stretch = 0
         while stretch < len(priors.stops) and item >= priors.stops[stretch]:
             stretch += 1
         weight = 1.0 if gold else priors.weights[stretch]
         if targets.anchor_weight > 0 and n_in_pool > _MOST_IN_POOL:
             weight *= _MOST_IN_POOL / n_in_pool
-        if evidence:
-            item_share(targets, priors.log_priors[stretch], st.loglik[item], answers, gold, share, scratch)
+        if n_known:
+            item_responsibilities(
+                targets, priors.log_priors[stretch], st.loglik[item], answers, gold, new, scratch
+            )
         else:
             for s in range(0, n_states, WIDTH):
-                store(share, s, 0)
+                store(new, s, 0)
 
         moved = splat(0)
         for s in range(0, n_states, WIDTH):
-            old = load(st.shares, (item, s))
-            store(st.shares, (item, s), load(share, s) * (weight * ONE_VOTE) + 0.5)
-            change = load(st.shares, (item, s)) - old
+            old = load(st.responsibilities, (item, s))
+            store(st.responsibilities, (item, s), load(new, s) * (weight * ONE_VOTE) + 0.5)
+            change = load(st.responsibilities, (item, s)) - old
             store(chosen.change, (i, s), change)
             moved += maximum(change, change * -1)
         chosen.moved[i] = total(moved)
 
 
 @kernel
-def replace_shares(st: Store, chosen: Chosen, half: int, mine: np.ndarray) -> None:
-    """Bring the counts of one half of the workers in line with the new shares. `mine` is room for the votes.
+def replace_counts(st: Store, chosen: Chosen, half: int, mine: np.ndarray) -> None:
+    """Bring the counts of one half of the workers in line with the items. `mine` is room for the votes.
 
     Half 0 has the pool, and also keeps the totals. The rest go by runs of 16 rows, because two threads that
     wrote to neighbouring rows would keep taking one cache line from each other.
@@ -229,9 +235,11 @@ def replace_shares(st: Store, chosen: Chosen, half: int, mine: np.ndarray) -> No
             moved = 1.0
             for s in range(0, n_states, WIDTH):
                 add_to(
-                    st.counts, (vote.slot, vote.answer, s), load(st.shares, (chosen.items[vote.position], s))
+                    st.counts,
+                    (vote.slot, vote.answer, s),
+                    load(st.responsibilities, (chosen.items[vote.position], s)),
                 )
-        st.workers[vote.worker].evidence += moved
+        st.workers[vote.worker].unfitted += moved
         st.workers[vote.worker].unshared += moved
     for i in range(len(chosen.items) if half == 0 else 0):
         for s in range(0, n_states, WIDTH):
@@ -262,8 +270,8 @@ def leave_pool(st: Store, workers: np.ndarray) -> None:
         while row:
             vote = st.votes[row]
             if vote.standing == COUNTED:
-                for s in range(0, st.shares.shape[1], WIDTH):
-                    share = load(st.shares, (vote.item_row, s))
-                    add_to(st.counts, (worker.slot, vote.answer, s), share)
-                    add_to(st.counts, (POOL, vote.answer, s), share * -1)
+                for s in range(0, st.responsibilities.shape[1], WIDTH):
+                    moving = load(st.responsibilities, (vote.item_row, s))
+                    add_to(st.counts, (worker.slot, vote.answer, s), moving)
+                    add_to(st.counts, (POOL, vote.answer, s), moving * -1)
             row = vote.next_of_worker

@@ -19,7 +19,6 @@ from streamrasch.model.worker_kernels import ONE_VOTE, fill_tables
 # states at its true level. It describes saved states, and so must not follow the model's anchor.
 _AS_VOTED = 0.07
 _MOST_VOTES = 50  # on a made-up item
-_MOST_CELLS, _MOST_CASES = 20_000, 1_000
 
 
 def add_cases(parts: dict[str, Any], arrays: dict[str, np.ndarray], n_levels: int) -> None:
@@ -50,7 +49,7 @@ def _as_voted(model: Robust, totals: np.ndarray) -> np.ndarray:
 def _made_up_cases(model: Robust, arrays: dict[str, np.ndarray], totals: np.ndarray) -> np.ndarray:
     """One for each gold item in these totals. They count as random gold, as the release that saved them assumed."""
     counts = _as_voted(model, totals)
-    n = min(round(counts.sum()), _MOST_CASES, _MOST_CELLS // model.n_levels)
+    n = min(round(counts.sum()), calibration.most_cases(model.n_levels))
     cases = np.zeros(n, calibration.case_type(model.n_levels))
     if n:
         cells = np.searchsorted(counts.cumsum(), (np.arange(n) + 0.5) * counts.sum() / n)

@@ -8,7 +8,7 @@ Meta = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
 
-def _renamed(records: np.ndarray, old: str, new: str) -> np.ndarray:
+def renamed(records: np.ndarray, old: str, new: str) -> np.ndarray:
     fields = records.dtype.descr
     return records.view([(new if name == old else name, *rest) for name, *rest in fields])
 
@@ -40,8 +40,8 @@ def migrate(meta: Meta, old: Arrays) -> tuple[Meta, Arrays]:
 
     new = {
         "ledger.votes": old["votes"],
-        "ledger.items": _renamed(old["items"], "head", "newest_vote"),
-        "ledger.workers": _renamed(old["workers"], "head", "newest_vote"),
+        "ledger.items": renamed(old["items"], "head", "newest_vote"),
+        "ledger.workers": renamed(old["workers"], "head", "newest_vote"),
         "ledger.answers": old["answers"],
         **{f"fit.{name}": old[name] for name in ("loglik", "shares", "counts", "params", "totals")},
         **{f"fit.{name}": old[name] for name in ("means", "params_total", "beliefs")},

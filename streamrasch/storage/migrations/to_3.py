@@ -1,6 +1,7 @@
 """Format 2 kept times in the unit that they were sent in, and had another readout and finer long scales.
 
-It also let a checkpoint lack fields, as all that come from format 1 do.
+It also let a checkpoint lack fields, as all that come from format 1 do, and had a part of its own kind for each
+source of counts from elsewhere.
 """
 
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamrasch.storage.migrations.old_gold import add_cases
+from streamrasch.storage.migrations.to_2 import renamed
 
 Meta = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -35,11 +37,11 @@ def migrate(meta: Meta, arrays: Arrays) -> tuple[Meta, Arrays]:
     engine = meta["engine"]
     parts, n_levels = engine["parts"], len(engine["levels"])
     meta.get("stream", {}).pop("partial_for", None)
-    for name in ("fit_has_moved", "next_to_check"):  # without them, every item is compared with the topic
+    for name in ("fit_has_moved", "next_to_check", "gain_to_finish"):  # so every item is rescanned
         parts["published"].pop(name, None)
     has_cases = "fit.calibration" in arrays
     _add_missing_fields(parts, arrays, n_levels)
-    _times_in_milliseconds(parts, arrays)
+    times_in_milliseconds(parts, arrays)
     _enforce_bans(parts, arrays, n_levels)
     if engine["model"] == "robust":
         if n_levels > _MOST_POINTS:
@@ -47,8 +49,9 @@ def migrate(meta: Meta, arrays: Arrays) -> tuple[Meta, Arrays]:
         if not has_cases:
             add_cases(parts, arrays, n_levels)
     if engine["model"] != "rasch":  # the model has changed
-        engine["needs_beliefs"] = True
         _unsettle(parts)
+    _one_kind_of_summary(parts, arrays, n_levels)
+    _rename(parts, arrays)
     return meta, arrays
 
 
@@ -117,7 +120,7 @@ def _milliseconds(times: np.ndarray) -> np.ndarray:
     return np.select(sizes, [times // 10**6, times // 10**3, times, times * 10**3], times)
 
 
-def _times_in_milliseconds(parts: Meta, arrays: Arrays) -> None:
+def times_in_milliseconds(parts: Meta, arrays: Arrays) -> None:
     for name, columns in _TIMES.items():
         for column in columns:
             arrays[name][column] = _milliseconds(arrays[name][column])
@@ -189,3 +192,38 @@ def _merge_states(arrays: Arrays, n_levels: int) -> None:
         arrays["outside.counts"] = merged(flat.reshape(len(flat), -1, n_old)).reshape(len(flat), -1)
     for name in ("fit.loglik", "stretches.tilts"):
         arrays[name] = np.pad(arrays[name][:, gaps.argmin(axis=0)], [(0, 0), (0, n_new - gaps.shape[1])])
+
+
+def _one_kind_of_summary(parts: Meta, arrays: Arrays, n_levels: int) -> None:
+    ledger, workers, shape = parts["ledger"], arrays["ledger.workers"], arrays["fit.counts"].shape
+    arrays["ledger.frozen_hashes"] = arrays.pop("frozen.hashes", np.zeros(0, np.uint64))
+    ledger["n_frozen"] = parts.get("frozen", {}).pop("n_items", 0)
+    ledger["n_frozen_unlisted"] = parts.get("frozen", {}).pop("n_unlisted", 0)
+    ledger["n_frozen_votes"] = int(workers["n_votes"].sum()) - ledger["n_in_force"]
+    if "outside" in parts:
+        arrays["outside.counts"] = arrays["outside.counts"].reshape(shape)
+        arrays["outside.tallies"] = arrays["outside.tallies"][workers["slot"]]
+    if "carried" in parts:
+        arrays["carried.counts"] = (arrays["carried.counts"] / 2**15).astype(np.float32)
+
+    by_level = [("probs", "<f4", n_levels), ("votes", "<f4", n_levels)]
+    case = np.dtype([*by_level, ("rank", "<f4"), ("height", "<f4"), ("truth", "u1"), ("sample", "u1")])
+    for old, new in {"outside": "shards", "frozen": "frozen", "carried": "earlier_job"}.items():
+        if old in parts:
+            parts[new] = parts.pop(old)
+            summary = {
+                "counts": arrays.pop(f"{old}.counts", np.zeros((shape[0], 0, shape[2]), np.float32)),
+                "totals": arrays.pop(f"{old}.totals", np.zeros_like(arrays["fit.totals"])),
+                "statistics": arrays.pop(f"{old}.tallies").astype(np.float64),
+                "declined_at": arrays.pop(f"{old}.declined_at", np.zeros(len(workers), np.int64)),
+                "cases": arrays.pop(f"{old}.cases", np.zeros(0, np.uint8)).reshape(-1).view(case),
+            }
+            arrays |= {f"{new}.{name}": array for name, array in summary.items()}
+
+
+def _rename(parts: Meta, arrays: Arrays) -> None:
+    arrays["fit.responsibilities"] = arrays.pop("fit.shares")
+    arrays["published.figures"] = arrays.pop("published.values")
+    arrays["ledger.workers"] = renamed(arrays["ledger.workers"], "evidence", "unfitted")
+    if "calls" in parts:
+        parts["vote_order"], arrays["vote_order.call"] = parts.pop("calls"), arrays.pop("calls.of_vote")
