@@ -1,0 +1,5 @@
+"""It has moved."""
+
+from streamrasch.engine.idtable import Registry
+
+__all__ = ["Registry"]
