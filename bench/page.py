@@ -8,8 +8,7 @@ import urllib.request
 
 from bench.harness import LEVELS, spread, standard_crowd
 from streamrasch import web
-from streamrasch.daemon.engines import Engines
-from streamrasch.daemon.status import Status
+from streamrasch.daemon.status import Engines, Status
 from streamrasch.engine import Engine
 from streamrasch.engine.registry import Registry
 from streamrasch.events import Event, Events, Op

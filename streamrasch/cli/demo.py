@@ -19,9 +19,10 @@ from streamrasch import defaults, experts
 from streamrasch.analysis.simulate import Panel
 from streamrasch.cli import options
 from streamrasch.cli.demo_view import Board, showing
-from streamrasch.daemon.handout import Handout
+from streamrasch.daemon.assigner import Assigner
 from streamrasch.daemon.loop import Loop
-from streamrasch.daemon.read_back import ensure_outputs
+from streamrasch.daemon.status import Busy
+from streamrasch.daemon.topics import ensure_outputs
 from streamrasch.engine import warm_up
 from streamrasch.events import Event, Events, Op, Sample
 from streamrasch.ids import Ids
@@ -49,7 +50,7 @@ class _Run:
     def __init__(self, loop: Loop, running: Future, producer: EventProducer, panel: Panel) -> None:
         self._loop, self._running, self._producer, self._panel = loop, running, producer, panel
         self.board = Board(panel, SCALE)
-        self._handout, self._turns = Handout(loop.status, defaults.LEASE_S), cycle(panel.workers)
+        self._assigner, self._turns = Assigner(loop.status, defaults.LEASE_S), cycle(panel.workers)
         self._readers = [
             (loop.cluster.source(loop.settings.posteriors), self.board.see_item),
             (loop.cluster.source(loop.settings.workers), self.board.see_worker),
@@ -65,7 +66,11 @@ class _Run:
             board.total = board.sent + sum(engine.remaining().ratings_needed for engine in engines)
         due, before = math.ceil(fraction * board.total), board.sent
         for worker in islice(self._turns, len(self._panel.workers)):
-            if items := self._handout.assign(min(max(due - board.sent, 0), BATCH), worker):
+            try:
+                items = self._assigner.assign(min(max(due - board.sent, 0), BATCH), worker)
+            except Busy:
+                break
+            if items:
                 answers = self._panel.answers(worker, items, board.sent / board.total)
                 self._producer.post(Events.ratings(Ids.of(items), Ids.of([worker] * len(items)), answers))
                 board.see_ratings(items, answers)

@@ -9,7 +9,8 @@ import click
 
 from streamrasch.cli import logs, options
 from streamrasch.cli.run import gold_option, questions_of, saying_when_compiling
-from streamrasch.daemon.replay import Bound, replay_range
+from streamrasch.daemon.loop import Loop
+from streamrasch.daemon.ranges import Bound, Range
 from streamrasch.daemon.status import Status
 from streamrasch.engine import Engine
 from streamrasch.errors import InputError, Rejected, quote
@@ -109,9 +110,9 @@ def replay(
     with saying_when_compiling(), closing(connect(kafka)) as cluster:
         for name, own in questions.items():
             with logs.about(name), progress(f"replaying {own.topic}") as show:
-                status = Status()
-                job[name] = [replay_range(cluster, own, start, stop, status, not no_settle, show)]
-                _log_totals(status, *job[name])
+                loop = Loop(cluster, own, Range(start, stop, not no_settle, show))
+                job[name] = loop.run()
+                _log_totals(loop.status, *job[name])
     if workers_out:
         write_table(job.worker_table(), workers_out)
     if out:

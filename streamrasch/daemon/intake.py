@@ -1,4 +1,4 @@
-"""Records into the engine: each one becomes an event or a reject."""
+"""Records into the engine, where each becomes an event or a reject; and old items out of it, past the horizon."""
 
 import logging
 from dataclasses import replace
@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamrasch import checks
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.replacements import Replacements
+from streamrasch.daemon.offsets import Offsets
 from streamrasch.engine import Engine
 from streamrasch.errors import Rejected, quote
 from streamrasch.events import ARRIVAL, NO_TS, Events, Op, Outcome
@@ -16,28 +17,36 @@ from streamrasch.messages.decoding import MAX_FUTURE_MS, Decoder
 
 log = logging.getLogger(__name__)
 
+FREEZING_WAITS_FOR_GOLD_S = 15.0  # and no longer, since gold may keep coming
+
 
 class Taken(NamedTuple):
     events: Events
-    partitions: np.ndarray  # of each event
     rejects: list[tuple[Record, Rejected]]
     bans: Events | None  # in a group they are not applied here, but passed round
-    arrivals: np.ndarray  # an `ARRIVAL` for each event
 
 
 class Intake:
-    """A daemon's is `live`, and knows that no record was sent later than it is read. A replay's leaves the clock
-    out of that, so that it gives the same each time."""
-
-    def __init__(self, context: Context, engine: Engine, live: bool = False) -> None:
-        self._most_ahead_ms = 0 if live else MAX_FUTURE_MS
+    def __init__(self, context: Context, engine: Engine, offsets: Offsets) -> None:
         settings = self._settings = context.settings
-        self._engine, self._status, self._clock = engine, context.status, context.clock
+        self._engine, self._offsets, self._status, self._clock = (
+            engine,
+            offsets,
+            context.status,
+            context.clock,
+        )
+        # A daemon knows that no record was sent later than it is read. A replay leaves the clock out of that.
+        self._most_ahead_ms = 0 if context.is_live else MAX_FUTURE_MS
+        self._horizon_ms = settings.horizon_ms if context.is_live else None
         self._decoder = Decoder(settings.scale, settings.format, keyed=settings.group is not None)
-        self._replacements = Replacements(context.status.notices)
+        self._replacements = checks.RecentReplacements()
+        # Of each partition's last batch. They are medians, so that one odd time cannot freeze other items.
+        self._event_times: dict[int, int] = {}
+        self._sent_times: dict[int, int] = {}
+        self._gold_since: float | None = None
 
     def take(self, records: Records) -> Taken:
-        now_ms = self._clock.since_1970_ms()
+        status, now_ms = self._status, self._clock.since_1970_ms()
         events, rows, errors = self._decoder.decode(records, now_ms)
         timestamps, arrivals = records.timestamp[rows], np.zeros(len(rows), ARRIVAL)
         arrivals["sent_ts"] = timestamps.clip(0, now_ms + self._most_ahead_ms)
@@ -48,21 +57,26 @@ class Intake:
         if self._settings.group and (is_ban := (events.op == Op.BAN) | (events.op == Op.UNBAN)).any():
             bans, events, rows = events.take(is_ban), events.take(~is_ban), rows[~is_ban]
             arrivals = arrivals[~is_ban]
-        with self._status.engines.lock:
-            outcomes = self._engine.apply(events, self._status.time_m_step, arrivals)
+        with status.engines.lock:
+            outcomes = self._engine.apply(events, status.time_m_step, arrivals)
+        status.leases.end_answered(events)
+        status.records += len(records)
+
         self._count_stale(events.op[(outcomes == Outcome.STALE) | (outcomes == Outcome.OUTLIVED)])
+        if self._replacements.watch(events, outcomes):
+            status.notices.put("replaced_votes", self._replacements.warning)
+        if self._horizon_ms:
+            self._note_times(records.partition[rows], events.ts, arrivals["sent_ts"])
         if len(late := np.flatnonzero(outcomes == Outcome.FROZEN)):
             for row, item in zip(rows[late].tolist(), events.item.take(late).texts(), strict=True):
                 errors.append((row, Rejected("frozen", f"the item {quote(item)} is past the horizon")))
             errors.sort(key=lambda error: error[0])
-        self._replacements.watch(events, outcomes)
-        self._status.records += len(records)
         rejects: list[tuple[Record, Rejected]] = []
         if errors:
             bad_rows, reasons = zip(*errors, strict=True)
             rejects = list(zip(records.take(list(bad_rows)), reasons, strict=True))
-            self._status.count_rejects(rejects)
-        return Taken(events, records.partition[rows], rejects, bans, arrivals)
+            status.count_rejects(rejects)
+        return Taken(events, rejects, bans)
 
     def _count_stale(self, ops: np.ndarray) -> None:
         for op in np.unique(ops).tolist():
@@ -74,3 +88,30 @@ class Intake:
                     level, "a %s event lost to a later ts; streamrasch_stale_events_total counts these", name
                 )
             self._status.stale = counts | {name: counts[name] + int(np.count_nonzero(ops == op))}
+
+    # The horizon
+
+    def _note_times(self, partitions: np.ndarray, event_times: np.ndarray, sent_times: np.ndarray) -> None:
+        for partition in np.unique(partitions).tolist():
+            self._event_times[partition] = int(np.median(event_times[partitions == partition]))
+            self._sent_times[partition] = int(np.median(sent_times[partitions == partition]))
+
+    def freeze_old_items(self) -> None:
+        """An item freezes once its events are old, and also arrived long ago."""
+        if not self._horizon_ms or self._awaits_gold() or self._engine.is_restarting:
+            return
+        # A partition that lags may still bring ratings for items that look old from the others.
+        now_ms, lagging = self._clock.since_1970_ms(), [p for p, lag in self._offsets.lag.items() if lag]
+        event_time = min([now_ms, self._engine.latest_ts, *(self._event_times.get(p, 0) for p in lagging)])
+        sent_times = [self._sent_times.get(p, 0) for p in lagging] + self._offsets.sent_times_elsewhere()
+        if event_time > self._horizon_ms:
+            self._engine.freeze(event_time - self._horizon_ms, min([now_ms, *sent_times]) - self._horizon_ms)
+
+    def _awaits_gold(self) -> bool:
+        """A frozen label is final, so it should have had the benefit of gold that has already come."""
+        now = self._clock.now()
+        if not self._engine.has_new_gold:
+            self._gold_since = None
+        elif self._gold_since is None:
+            self._gold_since = now
+        return self._gold_since is not None and now - self._gold_since < FREEZING_WAITS_FOR_GOLD_S

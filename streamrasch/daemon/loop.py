@@ -1,34 +1,32 @@
-"""The daemon's loop. It has one way to recover from anything: start again from the last checkpoint."""
+"""The one loop, of a daemon and of a replay. A daemon recovers from anything by starting again from its checkpoint."""
 
 import logging
+import math
 import os
 import sys
 import threading
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
 
+from streamrasch.daemon.assignment import Assignment, Reassigned, WholeTopic
 from streamrasch.daemon.clock import Clock
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.coverage import Coverage
 from streamrasch.daemon.group.member import Member
-from streamrasch.daemon.overwriting import Superseded
-from streamrasch.daemon.segment_closer import SegmentCloser
-from streamrasch.daemon.shard import Shard
-from streamrasch.daemon.single import Single
+from streamrasch.daemon.outputs import Superseded
+from streamrasch.daemon.ranges import Range, Replay, stop_if_stalled
 from streamrasch.daemon.status import Status
-from streamrasch.daemon.survey import Survey, describe_ratings, output_ends, survey
-from streamrasch.daemon.topic_checks import Setups, check_topics, inspect_topics, stop_if_forbidden
-from streamrasch.daemon.waiter import Waiter
+from streamrasch.daemon.topics import check_topics, fetch_metadata, inspect_topics, stop_if_forbidden
+from streamrasch.engine import Engine
 from streamrasch.kafka.batch import Records
-from streamrasch.kafka.ports import Cluster, DeliveryFailed, Offsets, OffsetsLost, Topic, Unavailable
+from streamrasch.kafka.ports import Cluster, DeliveryFailed, OffsetsLost, Unavailable
 from streamrasch.settings import Settings
 
 log = logging.getLogger(__name__)
 
-LONGEST_POLL_S = 0.2  # so that a signal to stop, a survey or a written checkpoint is soon noticed
+LONGEST_POLL_S = 0.2  # so that a signal to stop or a written checkpoint is soon noticed
 QUIET_POLL_EVERY_S = 0.05
-SURVEY_POLL_S = 0.05  # while its answer is awaited
+METADATA_POLL_S = 0.05  # while that is awaited
 FIRST_BACKOFF_S, MAX_BACKOFF_S = 0.1, 5.0
 PATIENCE_S = 2.5  # after a longer wait for the broker the daemon is not ready, and gives up if told to stop
 
@@ -37,246 +35,151 @@ class _GaveUp(Exception):
     """The daemon was told to stop while it waited for the broker."""
 
 
-class _Milestone(NamedTuple):
-    """Whatever was on the topic at this time lies before these ends."""
-
-    time: float
-    ends: Offsets
-
-
-def _give_way() -> None:
-    """Lower this thread's priority, so that ratings do not wait for a core. Only Linux has one for each thread."""
+def _lower_priority() -> None:
+    """So that ratings do not wait for a core. Only Linux has a priority for each thread."""
     if sys.platform == "linux":
         with suppress(OSError):
             os.nice(10)
 
 
 class Loop:
-    """`background` runs the surveys and the writing of checkpoints. By default each has a thread of its own."""
+    """Serves one question: as a daemon, or else by taking the range `replay` into a new state.
+
+    `background` fetches the topics' metadata and writes checkpoints. By default each has a thread of its own.
+    """
 
     def __init__(
         self,
         cluster: Cluster,
         settings: Settings,
+        replay: Range | None = None,
         background: Executor | None = None,
         clock: Clock | None = None,
     ) -> None:
         self.cluster, self.settings, self._clock = cluster, settings, clock or Clock()
         self.status = Status(clock=self._clock, topic=settings.topic, group=settings.group)
-        waiter = Waiter(self._clock, self._while_waiting)
-        self._surveyor = background or ThreadPoolExecutor(1, "survey")
-        self._writer = background or ThreadPoolExecutor(1, "checkpoint", _give_way)
-        context = Context(settings, cluster, self.status, self._clock, waiter, self._writer)
-        self.coverage: Coverage = Member(context) if settings.group else Single(context)
-        self._segments = SegmentCloser(context)
+        self._fetcher = background or ThreadPoolExecutor(1, "metadata")
+        writer = background or ThreadPoolExecutor(1, "checkpoint", _lower_priority)
+        on_wait = stop_if_stalled if replay else self._while_waiting
+        context = self._context = Context(settings, cluster, self.status, writer, on_wait, is_live=not replay)
+        self.assignment: Assignment = (
+            Replay(context, replay) if replay else Member(context) if settings.group else WholeTopic(context)
+        )
 
-    def run(self, stop: threading.Event) -> None:
-        """Until `stop` is set. Raises where only an operator can help."""
-        self._stop, self._backoff_s = stop, FIRST_BACKOFF_S
-        with self.coverage.running(), self._writer, self._surveyor:
-            while not stop.is_set():
+    def run(self, stop: threading.Event | None = None) -> list[Engine]:
+        """Until `stop` is set or the replay is done. Returns the engines that it then saved.
+
+        A daemon raises only where an operator must help.
+        """
+        self._stop, backoff_s = stop or threading.Event(), FIRST_BACKOFF_S
+        with self.assignment.running(), self._context.writer, self._fetcher:
+            while not self._stop.is_set():
+                n_checkpoints = self.status.checkpoints
                 try:
-                    self._run_from_checkpoint()
-                except (Unavailable, DeliveryFailed, OffsetsLost) as error:
-                    if isinstance(error, DeliveryFailed):
-                        stop_if_forbidden(self.cluster, self.settings, error)
-                    log.warning("%s; starting again from the last checkpoint", error)
-                    self._back_off()
+                    return self._run_from_checkpoint()
+                except Reassigned:
+                    continue
                 except _GaveUp:
                     log.warning(
                         "stopping without the broker; the next start goes on from the last checkpoint"
                     )
+                    continue
+                except (Unavailable, DeliveryFailed, OffsetsLost) as error:
+                    if isinstance(error, DeliveryFailed):
+                        stop_if_forbidden(self.cluster, self.settings, error)
+                    if not self._context.is_live:
+                        raise
+                    next_step = (
+                        "waiting"
+                        if isinstance(error, Unavailable)
+                        else "starting again from the last checkpoint"
+                    )
+                    log.warning("%s; %s", error, next_step)
+                # Only a checkpoint resets the backoff, so a fault that strikes before one waits longer each time.
+                backoff_s = FIRST_BACKOFF_S if self.status.checkpoints > n_checkpoints else backoff_s
+                self.status.last_tick = self._clock.now()
+                self._clock.wait(self._stop, backoff_s)
+                backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
+        return []
 
-    def _run_from_checkpoint(self) -> None:
+    def _run_from_checkpoint(self) -> list[Engine]:
         with ExitStack() as cleanup:
-            cleanup.callback(self._drop_shards)
-            self.coverage.prepare()
-            self._topic = self._await_topic()
-            self._source = self.coverage.open(self._topic, cleanup)
-            setups = inspect_topics(self.cluster, self.settings)
+            cleanup.callback(self.assignment.close)
+            self.assignment.open(cleanup)
+            setups = self._context.retry(lambda: inspect_topics(self._context))
             if hidden := [topic for topic, setup in setups.items() if not setup.configs]:
                 log.info("cannot check the settings of %s without DescribeConfigs", ", ".join(hidden))
-            self._check_topics(setups)
-            self._next_survey = self._last_poll = self._last_record = self._clock.now()
-            self._survey: Future[Survey] | None = None
-            self._asked_at = self._assigned_at = self._next_survey
-            self._milestone: _Milestone | None = None
-            self._wait_s = 0.0  # how long the next poll may wait, before there is other work to do
+            check_topics(self.settings, setups, self.status.notices)
+            self._last_poll = self._last_record = self._clock.now()
+            following, wait_s = self._following_topics(), 0.0
             try:
-                while not self._stop.is_set():
-                    self._step()
-            except (OffsetsLost, Superseded):
-                self._save_all()  # the leases cannot be read again, nor can what was read before a loss
+                while not (self.assignment.is_finished or self._stop.is_set()):
+                    wait_s = self._step(following, wait_s)
+            except (OffsetsLost, Reassigned, Superseded) as error:
+                # The leases cannot be read again, nor can what was read before a loss.
+                self.assignment.save(is_superseded=isinstance(error, Superseded))
                 raise
-            self._save_all()
-            self._commit_saved_offsets()
+            self.assignment.save()
+            return list(self.status.engines.by_partition.values())
 
-    def _step(self) -> None:
-        coverage, status, clock = self.coverage, self.status, self._clock
-        # 1. In a group, take over or give up partitions.
-        if coverage.before_step():
-            self._wait_s = 0
+    def _step(self, following: Iterator[float], wait_s: float) -> float:
+        """`wait_s` is how long the poll may wait before there is other work to do. Returns that for the next step."""
+        assignment, status, clock = self.assignment, self.status, self._clock
+        # 1. In a group, take over or give up partitions, and read what the other members have sent.
+        if assignment.before_step():
+            wait_s = 0
         began = clock.now()
-        if status.engines.by_partition != {key: shard.engine for key, shard in coverage.shards.items()}:
-            self._assign()
-            self._next_survey = began
-        # 2. Now and then ask the broker about the topics, and begin the checkpoints that are due.
-        self._survey_and_save(began)
+        # 2. Now and then ask the broker about the topics. Checkpoints begin when it answers.
+        wait_s = min(wait_s, next(following))
         # 3. Read records, and feed them to the engines.
         polling = clock.now()
-        records = self._poll()
-        waited_s = clock.now() - polling if self._wait_s else 0
-        if records:
-            coverage.consume(records)
-        # A fetch's ends may count an open transaction, so once records stop, the survey's ends stand.
-        offsets, ends = self._source.positions(), self._source.ends() if records else {}
-        for shard in coverage.shards.values():
-            shard.place.move(offsets, ends)
-        # 4. Publish, and do chores, as each shard's pacer says.
-        self._wait_s = min(coverage.work(), LONGEST_POLL_S)
-        self._end_waiting()
-        self._pass_milestone()
+        records = self._read(wait_s)
+        waited_s = clock.now() - polling if wait_s else 0
+        assignment.submit(records)
+        # 4. Publish, and do tasks, as each shard's scheduler says.
+        wait_s = min(assignment.poll(), LONGEST_POLL_S)
 
-        status.lag = {p: lag for shard in coverage.shards.values() for p, lag in shard.place.lag.items()}
-        failures = (shard.checkpointer.failure for shard in coverage.shards.values())
-        status.notices.put("checkpoint_failing", next(filter(None, failures), None))
-        status.checked_at = min(
-            (shard.chores.checked_at for shard in coverage.shards.values()), default=began
-        )
-        status.idle, status.last_tick = coverage.idle, clock.now()
+        status.last_tick = clock.now()
         status.longest_step_s = max(status.longest_step_s, status.last_tick - began - waited_s)
+        return wait_s
 
-    def _poll(self) -> Records:
+    def _read(self, wait_s: float) -> Records:
         now = self._clock.now()
         # A poll costs CPU, so between slices of work a quiet topic is looked at only now and then.
         quiet = now - self._last_record > self.settings.quiet_after_s > 0
-        too_soon = not self._wait_s and quiet and now - self._last_poll < QUIET_POLL_EVERY_S
-        if too_soon or not all(shard.takes_input for shard in self.coverage.shards.values()):
+        too_soon = not wait_s and quiet and now - self._last_poll < QUIET_POLL_EVERY_S
+        if too_soon or not self.assignment.takes_input:
             return Records.of([])
-        records = self._source.poll(self._wait_s, self.settings.batch)
+        records = self.assignment.read(wait_s)
         self._last_poll = self._clock.now()
         if records:
             self._last_record = self._last_poll
         return records
 
-    def _end_waiting(self) -> None:
-        """Shards begin to publish together, since one that falls short stops them all."""
-        waiting = [shard for shard in self.coverage.shards.values() if shard.publisher.guard.is_waiting]
-        if all(shard.may_take_over for shard in waiting):
-            for shard in waiting:
-                shard.publisher.guard.is_waiting, self._wait_s = False, 0
-
-    def _pass_milestone(self) -> None:
-        """Leases depend on how far the reading has come in time, which a lag cannot tell while records keep coming."""
-        shards = self.coverage.shards.values()
-        if self._milestone and all(shard.place.has_reached(self._milestone.ends) for shard in shards):
-            self.status.leases.end_abandoned(self._milestone.time)
-            self.status.has_caught_up |= self._milestone.time >= self._assigned_at
-            self._milestone = None
-
-    def _assign(self) -> None:
-        """Point the source at the shards' offsets. Only between steps are those all that it has given out."""
-        shards = self.coverage.shards
-        self.status.has_caught_up, self._assigned_at = False, self._clock.now()
-        self._source.assign({p: n for shard in shards.values() for p, n in shard.place.offsets.items()})
-        self.status.engines.by_partition = {key: shard.engine for key, shard in shards.items()}
-
-    # The topic
-
-    def _await_topic(self) -> Topic:
+    def _following_topics(self) -> Iterator[float]:
+        """Goes on once in each step, and yields the most that the step's poll may wait."""
+        settings, status, clock = self.settings, self.status, self._clock
+        inspect_at = clock.now() + settings.inspect_every_s
         while True:
+            answer = self._fetcher.submit(fetch_metadata, self._context, clock.now() >= inspect_at)
+            while not answer.done():
+                yield METADATA_POLL_S
+            ask_at = clock.now() + min(settings.survey_every_s, settings.checkpoint_every_s)
             try:
-                return describe_ratings(self.cluster, self.settings)
+                metadata = answer.result()
             except Unavailable as error:
-                log.warning("%s; waiting", error)
-            self._back_off()
-            if self._stop.is_set():
-                raise _GaveUp
-
-    def _survey_is_due(self, now: float) -> bool:
-        """On a timer, and at once for a shard that has come to rest with something to save."""
-        return now >= self._next_survey or (
-            self.status.ready and any(shard.wants_to_save for shard in self.coverage.shards.values())
-        )
-
-    def _survey_and_save(self, now: float) -> None:
-        shards = self.coverage.shards.values()
-        if not self._survey and self._survey_is_due(now):
-            due = [shard for shard in shards if shard.checkpoint_is_due]
-            for shard in due:
-                shard.checkpointer.prepare()
-            self._is_saving, inspect = bool(due), now >= self._next_inspection
-            self._asked_at = self._clock.now()
-            self._survey = self._surveyor.submit(survey, self.cluster, self.settings, inspect)
-        if not self._survey:
-            return
-        if not (self._survey.done() and all(shard.checkpointer.is_prepared for shard in shards)):
-            self._wait_s = min(self._wait_s, SURVEY_POLL_S)
-            return
-        answer, self._survey = self._survey, None
-        self._next_survey = now + min(self.settings.survey_every_s, self.settings.checkpoint_every_s)
-        try:
-            found = answer.result()
-        except Unavailable as error:
-            if self.status.ready:
-                log.warning("%s; waiting", error)
-            self.status.ready = False
-            return
-        self._follow_topic(found)
-        if found.setups:
-            self._check_topics(found.setups)
-        self.coverage.watch_outputs(found.outputs)  # before a checkpoint passes over another writer's records
-
-        def save_if_due(shard: Shard) -> None:
-            if self._is_saving and shard.checkpoint_is_due:
-                shard.checkpointer.begin(found.outputs)
-
-        # Checkpoints begin only here, just after the broker has told the lag, since freezing depends on that.
-        self.coverage.for_each_shard(save_if_due)
-        if self._segments.is_due():
-            self.coverage.for_each_shard(self._segments.republish_some)
-
-    def _check_topics(self, setups: Setups) -> None:
-        check_topics(self.settings, setups, self.status.notices)
-        self._next_inspection = self._clock.now() + self.settings.inspect_every_s
-
-    def _follow_topic(self, found: Survey) -> None:
-        if found.topic.id != self._topic.id:
-            raise OffsetsLost(f"the topic {self.settings.topic} has been replaced")
-        if found.topic.partitions > self._topic.partitions:
-            self.coverage.add_partitions(found.topic)
-            self._topic = found.topic
-            self._assign()
-        for shard in self.coverage.shards.values():
-            shard.place.move({}, found.ends)
-        self._milestone = self._milestone or _Milestone(self._asked_at, found.ends)
-        self.status.ready = True
-        # Only a checkpoint resets the backoff, so a fault that strikes before one waits longer each time.
-        if self._commit_saved_offsets():
-            self._backoff_s = FIRST_BACKOFF_S
-
-    def _commit_saved_offsets(self) -> bool:
-        """Also when nothing has changed, since committed offsets expire. Returns whether there were any."""
-        shards = self.coverage.shards.values()
-        if offsets := {p: n for shard in shards for p, n in shard.checkpointer.saved_offsets.items()}:
-            self.coverage.commit(offsets)
-        return bool(offsets)
-
-    # Waiting and stopping
-
-    def _save_all(self) -> None:
-        self.status.has_caught_up = False  # a lease that was granted from now on would not be saved
-        self.coverage.for_each_shard(lambda shard: shard.publisher.confirm())
-        ends = output_ends(self.cluster, self.settings) if self.status.ready else {}
-        with suppress(Superseded):
-            self.coverage.watch_outputs(ends)
-        self.coverage.for_each_shard(lambda shard: shard.checkpointer.save_now(ends))
-        log.info("saved the state in %s", self.settings.folder)
-
-    def _drop_shards(self) -> None:
-        self.status.ready = self.status.idle = self.status.has_caught_up = False
-        self.status.engines.by_partition, self.status.lag = {}, {}
-        self.coverage.drop_shards()
+                if status.ready:
+                    log.warning("%s; waiting", error)
+                status.ready = False
+            else:
+                status.ready = True
+                if metadata.setups:
+                    check_topics(settings, metadata.setups, status.notices)
+                    inspect_at = clock.now() + settings.inspect_every_s
+                self.assignment.update(metadata)
+            yield math.inf
+            while clock.now() < ask_at and not (status.ready and self.assignment.wants_update):
+                yield math.inf
 
     def _while_waiting(self, waited_s: float) -> None:
         self.status.last_tick = self._clock.now()
@@ -285,8 +188,3 @@ class Loop:
             self.status.ready = False
         if not self.status.ready and self._stop.is_set():
             raise _GaveUp
-
-    def _back_off(self) -> None:
-        self.status.last_tick = self._clock.now()
-        self._clock.wait(self._stop, self._backoff_s)
-        self._backoff_s = min(2 * self._backoff_s, MAX_BACKOFF_S)

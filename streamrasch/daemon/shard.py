@@ -1,63 +1,27 @@
-"""A shard: one engine with its place in the topic, its publisher, its pacer and its checkpoints.
+"""A shard: one engine with its offsets, its publisher, its tasks and its checkpoints.
 
-A single daemon has one shard, over all partitions. A group has one for each partition.
+It is made when its partitions are assigned, and closed when they go. A single daemon has one, over all partitions.
+A group has one for each partition.
 """
 
 import math
-from itertools import islice
-from typing import NamedTuple
 
-from streamrasch.daemon.checkpointer import Checkpointer, Destination
-from streamrasch.daemon.chores import Chores
+from streamrasch.daemon.checkpoint import Checkpointer, Destination, Restored
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.crowd_notices import check_target
 from streamrasch.daemon.intake import Intake, Taken
-from streamrasch.daemon.overwriting import Guard
-from streamrasch.daemon.pacing import MOST_OWED_S, Chore, Mode, Pacer, Situation
-from streamrasch.daemon.place import Place
-from streamrasch.daemon.progress import Bookmark, Progress
+from streamrasch.daemon.offsets import Offsets
+from streamrasch.daemon.outputs import Count, Superseded, UnsavedOutput
 from streamrasch.daemon.publisher import Publisher
-from streamrasch.daemon.read_back import UnsavedOutput, posterior_keys
-from streamrasch.engine import Engine
+from streamrasch.daemon.scheduler import MOST_OWED_S, Mode, Scheduler, Situation, Task
+from streamrasch.daemon.tasks import Tasks
+from streamrasch.daemon.topics import TopicMetadata, TopicPosition
+from streamrasch.events import Op
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Sink
 
-_WATCH_TARGET_EVERY_S = 10.0  # while ratings keep coming
-
-
-class Restored(NamedTuple):
-    engine: Engine
-    progress: Progress
-    place: Place
-
-
-def _take_up_publishing(
-    context: Context, sink: Sink, restored: Restored, unsaved: UnsavedOutput
-) -> Publisher:
-    """Make all that the topics may have wrong due again, and return a publisher whose versions outrank them."""
-    engine, progress, _ = restored
-    guard = Guard(context.settings, engine, unsaved.posteriors, unsaved.bans)
-    progress.is_superseded = False
-    if unsaved.continues(progress):
-        engine.item_feed.republish(unsaved.items)
-        engine.worker_feed.republish(unsaved.workers)
-    else:
-        engine.item_feed.republish_all()
-        progress.outputs = dict(unsaved.ends)
-        for topic, found in (
-            (context.settings.posteriors, unsaved.posteriors),
-            (context.settings.workers, unsaved.bans),
-        ):
-            if found:  # a restart before the verdict must compare itself with them again
-                progress.outputs[topic] = Bookmark(unsaved.ends[topic].id, {})
-    if engine.item_feed.lacks_ids:  # a checkpoint has no forgotten item's id, but the topic may
-        keys = posterior_keys(context, unsaved)
-        while some := list(islice(keys, context.settings.batch)):
-            engine.item_feed.recall(some)
-    # Versions start at the clock in microseconds, which outruns any publisher. So they rise even where
-    # tombstones or a deleted topic have hidden the old ones.
-    version = max(progress.next_version, unsaved.last_version + 1, context.clock.since_1970_us())
-    return Publisher(context, sink, engine, guard, version)
+_ITEMS_TO_CLOSE_SEGMENTS = (
+    1_000  # a key picks its partition, and this many all but surely reach each of a hundred
+)
 
 
 class Shard:
@@ -65,139 +29,179 @@ class Shard:
         self,
         context: Context,
         restored: Restored,
-        unsaved: UnsavedOutput,
-        sink: Sink,
+        offsets: Offsets,
+        found: UnsavedOutput,
+        sink: Sink | None,
         destination: Destination,
         number: int = 0,
     ) -> None:
-        self._settings, self._clock = context.settings, context.clock
-        self.engine, progress, self.place = restored
-        context.status.leases.restore(number, progress.leases, context.clock)
-        continues, self._progress = unsaved.continues(progress), progress
-        self._ratings_ends, self._lock = unsaved.ratings_ends, context.status.engines.lock
-        self.publisher = _take_up_publishing(context, sink, restored, unsaved)
-        self.checkpointer = Checkpointer(
-            context, self.engine, self.place, progress, self.publisher, destination, number
-        )
-        if continues:
-            self.checkpointer.sent_rejects = {(p, n) for p, n in unsaved.rejects if p in self.place.offsets}
-        self.pacer = Pacer(self._settings, context.traffic, self._clock.now())
+        self._context, self._settings, self._clock = context, context.settings, context.clock
+        self.engine, self.offsets, self._outputs_began = restored.engine, offsets, found.ends
+        self._intake = Intake(context, self.engine, offsets)
+        self._publisher = Publisher(context, self.engine, restored.meta, found, sink, self._own_output)
+        self._scheduler = Scheduler(self._settings, context.traffic, self._clock.now())
         # Every engine knows every worker, so the reports are left to one of them.
-        self.chores = Chores(context, self.engine, self.publisher, self.pacer, reports_workers=number == 0)
-        self.intake = Intake(context, self.engine, live=True)
+        self._tasks = Tasks(
+            context, self.engine, self._publisher, self._scheduler, reports_workers=number == 0
+        )
+        self._checkpointer = Checkpointer(
+            context, restored, offsets, self._intake, self._publisher, destination, number
+        )
         #: Quiet, settled, and with nothing left to publish.
         self.idle = False
-        #: It has read what the results on the output topics rest on.
-        self.may_take_over = False
-        #: Rises whenever the engine may have changed.
-        self.revision = 0
-        self._has_read = False  # since the last turn
-        self._notices, self._leases = context.status.notices, context.status.leases
-        self._watched_revision, self._watched_at = -1, self._clock.now()
+        self._has_read = False  # since the last poll
+
+    def submit(self, records: Records, positions: dict[int, int], ends: dict[int, int]) -> None:
+        """Take these records, after which the source stands at these positions."""
+        if records:
+            self._consume(records)
+        self.offsets.advance(positions, ends)
+
+    def poll(self) -> float:
+        """One turn: publish what was just rated, then do some tasks. Returns the seconds until there is more."""
+        self._checkpointer.finish()
+        self._publisher.end_waiting_if_safe(self.offsets)
+        wait_s = self._work()
+        self._checkpointer.prepare_if_due(self.idle)
+        return wait_s
+
+    def update(self, metadata: TopicMetadata, closes_segments: bool) -> None:
+        """Take what the broker has just told of the topics."""
+        self.offsets.advance({}, metadata.ends)
+        self._watch_outputs(metadata.output_ends)  # before a checkpoint passes over another writer's records
+        # Checkpoints begin only here, since freezing depends on a lag that is up to date.
+        self._checkpointer.begin_if_prepared(metadata.output_ends)
+        if closes_segments:
+            some = self.engine.item_ids.take(self.engine.item_rows()[:_ITEMS_TO_CLOSE_SEGMENTS])
+            with self._context.status.engines.lock:
+                self.engine.item_feed.republish(some.texts())
+
+    def drain(self, settle: bool) -> None:
+        """In place of `poll`, once all is read: do all that is left, in an order that does not depend on timing."""
+        self._publisher.end_waiting_if_safe(self.offsets, has_read_all=True)
+        if settle:
+            self.engine.settle()
+        while self._context.outputs and self._has_due_items:
+            self._publisher.posteriors(self._settings.slice)
+        for task in (Task.OVERLAP, Task.TARGET, *([Task.REPORT] if self._context.outputs else [])):
+            while not self._tasks.do_slice(task):
+                pass
+
+    def flush(self) -> None:
+        """Wait until the broker has all that was published."""
+        self._publisher.confirm()
+
+    def save(self, output_ends: dict[str, TopicPosition], is_superseded: bool = False) -> None:
+        """A last checkpoint. Raises if it cannot be written."""
+        try:
+            self._watch_outputs(output_ends)
+        except Superseded:
+            is_superseded = True
+        if is_superseded:
+            self._publisher.give_way()
+        self._checkpointer.save_now(output_ends)
+
+    def close(self) -> None:
+        """What was not saved is lost, and the next shard reads it again."""
+        self._checkpointer.close()
+        self._publisher.close()
+
+    # How it stands
 
     @property
     def takes_input(self) -> bool:
         """False while overdue posteriors are being published, so that fast input cannot delay them for ever."""
-        return self.pacer.mode is not Mode.FLUSHING
+        return self._scheduler.mode is not Mode.FLUSHING
 
-    def consume(self, records: Records) -> Taken:
-        began = self._clock.now()
-        taken, sent = self.intake.take(records), self.checkpointer.sent_rejects
-        self.publisher.rejects([(r, why) for r, why in taken.rejects if (r.partition, r.offset) not in sent])
-        self.checkpointer.note(taken)
-        for events in filter(None, (taken.events, taken.bans)):
-            self._leases.end_answered(events)
+    @property
+    def holds_changes(self) -> bool:
+        return self._scheduler.mode is not Mode.LIVE or self._publisher.is_waiting
+
+    @property
+    def wants_update(self) -> bool:
+        """It has come to rest with changes, and their checkpoint waits only for that."""
+        return self.idle and self._checkpointer.is_prepared and self._checkpointer.has_changes
+
+    @property
+    def checkpoint_failure(self) -> str | None:
+        return self._checkpointer.failure
+
+    @property
+    def checked_at(self) -> float:
+        return self._tasks.checked_at
+
+    @property
+    def last_slice(self) -> float:
+        return self._scheduler.last_slice
+
+    # The work
+
+    def _consume(self, records: Records) -> Taken:
+        began, taken = self._clock.now(), self._intake.take(records)
+        self._publisher.rejects(taken.rejects)
+        if (taken.events.op == Op.FORGET).any():
+            self._checkpointer.note_forget()
         self._has_read = True
-        self.pacer.note_records(self._clock.now())
-        self.pacer.note_foreground(self._clock.now() - began)
-        self.note_change()
+        self._scheduler.note_records(self._clock.now())
+        self._scheduler.note_foreground(self._clock.now() - began)
         return taken
 
-    def note_change(self) -> None:
-        """Whoever changes the engine calls this."""
-        self.revision += 1
-        self.chores.note_change()
-        self.checkpointer.has_changes = True
-
-    def publish_again(self, their_version: int, is_superseded: bool) -> None:
-        """Another writer has been at the output topics, so none of what they hold can be trusted."""
-        engine, publisher = self.engine, self.publisher
-        self._progress.is_superseded |= is_superseded
-        publisher.next_version = max(publisher.next_version, their_version + 1, self._clock.since_1970_us())
-        with self._lock:
-            engine.item_feed.republish_all()
-            engine.worker_feed.republish(engine.state.worker_ids.texts(engine.worker_rows()))
-        self.note_change()
-
-    def work(self) -> float:
-        """One turn: publish what was just rated, then do some chores. Returns the seconds until there is more."""
-        self.checkpointer.finish_if_written()
-        guard = self.publisher.guard
-        self.may_take_over = self.may_take_over or guard.passes(self.place.has_reached(self._ratings_ends))
-        engine, pacer, began = self.engine, self.pacer, self._clock.now()
-        lag = sum(self.place.lag.values()) + self.place.strays_lag
-        position = sum(self.place.offsets.values()) + self.place.strays_position
-        seen = Situation(position, lag, engine.settled, self._has_due_items)
+    def _work(self) -> float:
+        scheduler, lag = self._scheduler, self.offsets.total_lag
+        seen = Situation(self.offsets.total_read, lag, self.engine.settled, self._has_due_items)
         # A lag may be records that cannot be read yet: in an open transaction, or on a broker that is down.
         more_to_read, self._has_read = bool(lag) and (self._has_read or not self.takes_input), False
-        mode = pacer.decide_mode(began, seen)
+        mode = scheduler.decide_mode(self._clock.now(), seen)
 
-        # In a flush the chores go first, so that what is published has had the benefit of them.
-        if seen.has_due_items and (mode is Mode.LIVE or (mode is Mode.FLUSHING and not pacer.owes_time)):
+        # In a flush the tasks go first, so that what is published has had the benefit of them.
+        if seen.has_due_items and (mode is Mode.LIVE or (mode is Mode.FLUSHING and not scheduler.owes_time)):
             self._publish_changed()
-        self._do_chores(time_to_spare=not more_to_read and (pacer.holds_changes or not self._has_due_items))
+        self._do_tasks(
+            time_to_spare=not more_to_read and (scheduler.holds_changes or not self._has_due_items)
+        )
 
-        wanted, now = self.chores.wanted(), self._clock.now()
-        has_more = pacer.mode is not Mode.LIVE or self._has_due_items
-        self.idle = pacer.quiet and not (has_more or wanted or guard.is_waiting)
-        self._watch_target(now)
+        wanted, has_more = self._tasks.wanted(), mode is not Mode.LIVE or self._has_due_items
+        self.idle = scheduler.quiet and not (has_more or wanted or self._publisher.is_waiting)
         if self.idle:
-            self.publisher.confirm()
-            self.checkpointer.release_memory()
-        if has_more and pacer.mode is not Mode.CATCHING_UP:
+            self._publisher.confirm()
+        if has_more and mode is not Mode.CATCHING_UP:
             return 0
-        return math.inf if has_more or self.idle else pacer.seconds_to_wait(now, wanted)
+        return math.inf if has_more or self.idle else scheduler.seconds_to_wait(self._clock.now(), wanted)
 
     @property
     def _has_due_items(self) -> bool:
-        return self.engine.item_feed.has_changed and not self.publisher.guard.is_waiting
-
-    def _watch_target(self, now: float) -> None:
-        """At rest, and now and then in any case, since a topic may never go quiet."""
-        is_time = self.idle or now - self._watched_at >= _WATCH_TARGET_EVERY_S
-        if is_time and self.revision != self._watched_revision:
-            self._watched_revision, self._watched_at = self.revision, now
-            check_target(self._notices, self.engine)
+        return self.engine.item_feed.has_changed and not self._publisher.is_waiting
 
     def _publish_changed(self) -> None:
         began = self._clock.now()
-        self.publisher.posteriors(self._settings.slice, moved_too=False)
-        self.checkpointer.has_changes = True
-        # A flush that earned the chores more time would never end, and on a quiet topic they soon have it all.
-        if self.pacer.mode is Mode.LIVE and not self.pacer.quiet:
-            self.pacer.note_foreground(self._clock.now() - began)
+        self._publisher.posteriors(self._settings.slice, moved_too=False)
+        # A flush that earned the tasks more time would never end, and on a quiet topic they soon have it all.
+        if self._scheduler.is_in_traffic:
+            self._scheduler.note_foreground(self._clock.now() - began)
 
-    def _do_chores(self, time_to_spare: bool) -> None:
-        """One slice if no record is waiting, and as many as the chores are owed in any case."""
-        pacer, began = self.pacer, self._clock.now()
-        while (time_to_spare or pacer.owes_time) and self._clock.now() - began < MOST_OWED_S:
-            if not (chore := pacer.next_chore(self._clock.now(), self.chores.wanted())):
+    def _do_tasks(self, time_to_spare: bool) -> None:
+        """One slice if no record is waiting, and as many as the tasks are owed in any case."""
+        scheduler, began = self._scheduler, self._clock.now()
+        while (time_to_spare or scheduler.owes_time) and self._clock.now() - began < MOST_OWED_S:
+            if not (task := scheduler.next_task(self._clock.now(), self._tasks.wanted())):
                 break
-            self.chores.do_slice(chore, brief=pacer.mode is Mode.LIVE and not pacer.quiet)
-            self.checkpointer.has_changes |= chore is not Chore.OVERLAP
+            self._tasks.do_slice(task)
             time_to_spare = False
-            if chore is Chore.SETTLE:
-                self.note_change()
 
-    @property
-    def wants_to_save(self) -> bool:
-        """It has come to rest with changes that are not yet saved."""
-        return self.idle and self.checkpointer.has_changes and self.checkpointer.is_due(at_rest=True)
+    def _watch_outputs(self, ends: dict[str, TopicPosition]) -> None:
+        if self._publisher.finds_another_writer(self._count_output(ends)):
+            self._tasks.report_again()
 
-    @property
-    def checkpoint_is_due(self) -> bool:
-        return self.checkpointer.is_due(self.idle)
+    def _count_output(self, ends: dict[str, TopicPosition]) -> dict[str, Count]:
+        """With no transactions each record takes exactly one offset, so nothing need be read."""
+        return {
+            topic: Count(
+                sum(end.offsets.values()) - sum(self._outputs_began[topic].offsets.values()), end.offsets
+            )
+            for topic, end in ends.items()
+            if topic != self._settings.rejects
+        }
 
-    def close(self) -> None:
-        self.checkpointer.close()
-        self.publisher.close()
+    def _own_output(self, topic: str, records: Records) -> Records:
+        """Those with keys that this shard publishes."""
+        return records

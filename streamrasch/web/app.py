@@ -9,9 +9,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from werkzeug.exceptions import HTTPException
 
 from streamrasch import defaults
-from streamrasch.daemon.engines import Busy
-from streamrasch.daemon.handout import Handout
-from streamrasch.daemon.status import Status
+from streamrasch.daemon.assigner import Assigner
+from streamrasch.daemon.status import Busy, Status
 from streamrasch.errors import InputError, NotFound, quote
 from streamrasch.ids import clean_id
 from streamrasch.kafka.ports import Unavailable
@@ -40,14 +39,14 @@ class _Served:
 
     def __init__(self, name: str, status: Status, lease_s: float) -> None:
         self.name, self.status = name, status
-        self.items, self.workers, self.handout = items.Listing(), Workers(), Handout(status, lease_s)
+        self.items, self.workers, self.assigner = items.Listing(), Workers(), Assigner(status, lease_s)
 
     def next_items(self, query: Query) -> Row:
-        return {"items": self.handout.best(query.number("n", 10, MAX_PAGE), query.text("worker") or None)}
+        return {"items": self.assigner.best(query.number("n", 10, MAX_PAGE), query.text("worker") or None)}
 
     def assign(self, query: Query) -> Row:
         worker = clean_id(query.text("worker", required=True), "worker")
-        return {"items": self.handout.assign(query.number("n", 10, MAX_PAGE), worker)}
+        return {"items": self.assigner.assign(query.number("n", 10, MAX_PAGE), worker)}
 
 
 #: The routes that answer a query about one question.
@@ -120,7 +119,7 @@ def create_app(
             by_default=next(iter(questions)), may_be_waiting=True
         )  # so a client can learn the names
         with working:
-            found = overview.describe(served.status, served.handout.ran_dry)
+            found = overview.describe(served.status, served.assigner.ran_dry)
         found |= {"can_write": bool(console.writers), "item_url": console.item_url}
         return found | ({"question": served.name, "questions": list(questions)} if len(questions) > 1 else {})
 

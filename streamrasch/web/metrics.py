@@ -9,8 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
 
-from streamrasch.daemon.engines import Busy
-from streamrasch.daemon.status import Status
+from streamrasch.daemon.status import Busy, Status
 from streamrasch.web.overview import state_totals
 
 

@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 from streamrasch.daemon.loop import Loop
-from streamrasch.daemon.replay import Bound, replay_range
-from streamrasch.daemon.status import Status
+from streamrasch.daemon.ranges import Range
 from streamrasch.kafka.connect import connect
 from streamrasch.settings import Settings
 from tests.daemon.support import SCALE, wait_for
@@ -54,6 +53,6 @@ def run_until_it_fails(settings, state, topic, **changes):
 
 def replayed(settings, state, topic, **changes):
     """The engine, and the warnings."""
-    status, job = Status(), Settings(SCALE, state, topic, **changes)
     with closing(connect(settings)) as cluster:
-        return replay_range(cluster, job, Bound(), Bound(), status), status.notices.current
+        loop = Loop(cluster, Settings(SCALE, state, topic, **changes), Range())
+        return *loop.run(), loop.status.notices.current

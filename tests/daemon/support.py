@@ -10,6 +10,7 @@ import pytest
 
 from streamrasch.daemon.clock import Clock
 from streamrasch.daemon.loop import Loop
+from streamrasch.daemon.ranges import Range
 from streamrasch.engine import Engine
 from streamrasch.events import Events, parse_event
 from streamrasch.kafka.memory import MemoryCluster
@@ -187,10 +188,15 @@ class Script:
 
 
 def loop_on(cluster, job):
-    return Loop(cluster, job, Inline(), getattr(cluster, "clock", None))
+    return Loop(cluster, job, None, Inline(), getattr(cluster, "clock", None))
 
 
 def run_until_idle(cluster, job, *actions):
     loop = loop_on(cluster, job)
     loop.run(Script(loop, actions))
     return loop.status
+
+
+def replay(cluster, job, *bounds, **how):
+    (engine,) = Loop(cluster, job, Range(*bounds, **how)).run()
+    return engine

@@ -8,8 +8,6 @@ import pytest
 from kafka import KafkaProducer
 
 from streamrasch import Labeler
-from streamrasch.daemon.replay import Bound, replay_range
-from streamrasch.daemon.status import Status
 from streamrasch.events import NO_TS, Event, Events, Op
 from streamrasch.job import load_engines
 from streamrasch.messages.sending import send_events, with_times
@@ -26,6 +24,7 @@ from tests.daemon.support import (
     log_of,
     loop_on,
     quick_job,
+    replay,
     run_until_idle,
     wait_for,
 )
@@ -82,10 +81,7 @@ def test_untimed_events_beat_a_ts_that_is_ahead_and_ties_on_kafka(site_with):
 
     status = run_until_idle(site.cluster, quick_job(site.state, topic=site.topic))
     replays = [
-        replay_range(
-            site.cluster, Settings(SCALE, site.folder / name, site.topic), Bound(), Bound(), Status()
-        )
-        for name in ("one", "two")
+        replay(site.cluster, Settings(SCALE, site.folder / name, site.topic)) for name in ("one", "two")
     ]
     for engine in (*site.engines(), *replays):
         assert column([engine], "n_ratings") == {"fixed": 1, "retracted": 0, "kept": 1}
@@ -185,7 +181,7 @@ def test_a_tombstone_that_is_owed_goes_out_although_the_state_lacks_the_id(tmp_p
     run_until_idle(cluster, quick_job(state))
     if by == "replay":
         feed(cluster, [FORGET_HER])
-        replay_range(cluster, quick_job(state := tmp_path / "new"), Bound(), Bound(), Status())
+        replay(cluster, quick_job(state := tmp_path / "new"))
     else:
         labeler = Labeler.load(state)
         labeler.forget(ALICE)

@@ -13,17 +13,16 @@ import numpy as np
 import pytest
 from confluent_kafka import Producer
 
-from streamrasch.daemon.group.shared_topic import SharedView
-from streamrasch.daemon.waiter import Waiter
+from streamrasch.daemon.context import Context
+from streamrasch.daemon.group.sync import SharedView
+from streamrasch.daemon.status import Status
 from streamrasch.errors import InputError, StreamraschError
 from streamrasch.job import load_engines
 from streamrasch.kafka.batch import partitions_of
-from streamrasch.kafka.clients.kafka_python import TRANSACTION_TIMEOUT_MS
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.kafka.ports import Fenced
 from streamrasch.scale import Scale
 from streamrasch.storage.folder import StateFolder
-from tests.broker import patiently
 from tests.daemon import in_process
 from tests.daemon.site import real_set, terminate
 from tests.daemon.support import (
@@ -224,7 +223,7 @@ class TestOneMember:
         assert_published(posteriors(cluster), load_engines(tmp_path / "group"))
         with pytest.raises(InputError, match="a group's"):
             run_until_idle(cluster, quick_job(tmp_path / "group"))
-        for change in ({"group": "h"}, {"model": "rasch"}, {"scale": Scale("1..3")}):
+        for change in ({"group": "h"}, {"model": "rasch"}, {"levels": Scale("1..3")}):
             with pytest.raises(InputError, match="was made with"):
                 run_alone(cluster, tmp_path / "group", **change)
         with pytest.raises(StreamraschError, match="must share one folder"):
@@ -235,11 +234,11 @@ class TestOneMember:
         zombie, folder = member(cluster, tmp_path), StateFolder(tmp_path).partition(0)
 
         def lose_the_partition():
-            shard, named = zombie.coverage.shards[0], cluster.records(SHARED)
+            shard, named = zombie.assignment.shards[0], cluster.records(SHARED)
             cluster.sink(f"{SHARED}.0")  # a successor's first act
-            shard.place.offsets[0] += 10**6  # a checkpoint that would stop whoever took it
+            shard.offsets.read[0] += 10**6  # a checkpoint that would stop whoever took it
             with pytest.raises(Fenced):
-                shard.checkpointer.save_now({})
+                shard.save({})
             assert cluster.records(SHARED) == named
             raise Crash
 
@@ -389,9 +388,11 @@ class TestGold:
         assert "skipped gold:7" in caplog.text
         assert min(self.right_by_partition(cluster, gold)) > 0.9
 
-    def test_it_waits_for_a_partition_that_has_told_only_counts(self):
+    def test_it_waits_for_a_partition_that_has_told_only_counts(self, tmp_path):
         cluster = log_of([])
-        view = SharedView(cluster, SHARED, Waiter(cluster.clock, lambda waited_s: None))
+        view = SharedView(
+            Context(quick_job(tmp_path, group="g"), cluster, Status(), None, lambda waited_s: None)
+        )
 
         def after(*keys):
             for key in keys:
@@ -567,38 +568,18 @@ def test_strays_count_once_while_members_are_killed(site_with, client):
         terminate(process)
 
 
-def takes_over_after_a_restart(site, member):
-    """False if the broker has left a transaction hanging, far past its timeout. No reader can then go on."""
-    topic, since = f"{site.topic}.{site.topic}.shared", {}
-
-    def outcome():
-        if "covering partitions 0, 1, 2, 3, 4, 5" in member.log():
-            return "took over"
-        stable = patiently(site.cluster.end_offsets, topic)[0]
-        if stable < patiently(site.cluster.end_offsets, topic, False)[0]:
-            open_s = time.monotonic() - since.setdefault(stable, time.monotonic())
-            return open_s > 2 * TRANSACTION_TIMEOUT_MS / 1000 and "hanging"
-
-    return wait_for(outcome) == "took over"
-
-
 @pytest.mark.slow
 def test_a_group_outlasts_the_broker(site_with):
-    events = crowd(3_000, n_workers=50)
-    for site in (site_with(6) for _ in range(4)):  # a lone broker leaves one hanging in some of its restarts
-        with site.trickling(events, seconds=30):
-            stays, leaves = start_members(site, 2)
-            time.sleep(2)
-            site.broker.stop()
-            try:
-                terminate(leaves)
-            finally:
-                site.broker.start()
-            if takes_over_after_a_restart(site, stays):
-                break
-        stays.kill()
-    else:
-        pytest.fail("the broker left a transaction hanging every time")
+    site, events = site_with(6), crowd(3_000, n_workers=50)
+    with site.trickling(events, seconds=30):
+        stays, leaves = start_members(site, 2)
+        time.sleep(2)
+        site.broker.stop()
+        try:
+            terminate(leaves)
+        finally:
+            site.broker.start()
+        wait_for(lambda: "covering partitions 0, 1, 2, 3, 4, 5" in stays.log())
     engines = come_to_rest(site, counts(events))
     assert_published(latest(site.read("posteriors")), engines)
     terminate(stays)

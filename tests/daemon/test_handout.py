@@ -4,8 +4,9 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from streamrasch.daemon.group.shared_topic import ban_messages
-from streamrasch.daemon.handout import Handout
+from streamrasch.daemon.assigner import Assigner
+from streamrasch.daemon.group.sync import ban_messages
+from streamrasch.daemon.status import Busy
 from streamrasch.messages.sending import EventProducer
 from streamrasch.web import actions, overview
 from tests.daemon.in_process import running
@@ -29,16 +30,39 @@ BAN = {"op": "ban", "worker": "bad", "ts": T0}
 
 def test_a_member_that_has_read_a_ban_offers_that_worker_nothing(tmp_path):
     loop = loop_on(log_of([*REGISTERED, BAN]), quick_job(tmp_path, group="g", trade_every_s=1.0))
-    handout, offered = Handout(loop.status, 600), []
+    assigner, offered = Assigner(loop.status, 600), []
 
     class Asking(Script):
         def is_set(self):
             if loop.status.records > len(REGISTERED):
-                offered.append(handout.best(1, "bad") + handout.assign(1, "bad"))
+                offered.append(assigner.best(1, "bad"))
+                with suppress(Busy):
+                    offered.append(assigner.assign(1, "bad"))
             return super().is_set()
 
     loop.run(Asking(loop))
     assert offered and not any(offered)
+
+
+@pytest.mark.parametrize("group", [None, "g"])
+def test_a_worker_is_never_told_that_there_is_nothing_while_there_is(tmp_path, group):
+    """Neither while a new state reads and settles, nor after a restart."""
+    cluster, answers = log_of(crowd(100, per_item=1)), []
+
+    class Asking(Script):
+        def is_set(self):
+            cluster.clock.sleep(0.01)  # each lease brings a checkpoint, so no poll ever waits
+            try:
+                answers.append(len(Assigner(self.loop.status, 0).assign(1, f"new{len(answers)}")))
+            except Busy:
+                answers.append("busy")
+            return super().is_set()
+
+    for _ in range(2):
+        loop = loop_on(cluster, quick_job(tmp_path, group=group, batch=30))
+        loop.run(Asking(loop, [lambda: None]))
+        assert answers[0] == "busy" and set(answers) == {"busy", 1}
+        answers.clear()
 
 
 @pytest.mark.parametrize(
@@ -49,7 +73,7 @@ def test_a_ban_that_another_member_read_ends_leases_unless_it_was_lifted(tmp_pat
     loop = loop_on(cluster, job)
 
     def lease_and_ban():
-        assert len(Handout(loop.status, 600).assign(3, "bad")) == 3
+        assert len(Assigner(loop.status, 600).assign(3, "bad")) == 3
         cluster.sink().send(job.shared, *ban_messages(events_of([BAN, *lifted])))
 
     def rest():
@@ -86,7 +110,8 @@ def test_a_crash_keeps_the_leases_of_the_last_checkpoint_and_a_rating_still_ends
     with suppress(KeyboardInterrupt):
         loop.run(
             Script(
-                loop, [*rests, lambda: leased.extend(Handout(loop.status, 600).assign(9, "w")), *rests, crash]
+                loop,
+                [*rests, lambda: leased.extend(Assigner(loop.status, 600).assign(9, "w")), *rests, crash],
             )
         )
     feed(cluster, [{"item": leased[0], "worker": "w", "label": 1}])
@@ -109,7 +134,9 @@ def test_leases_survive_a_clean_restart_on_kafka(site_with, n_members):
                     and sum(len(s.lag) for s in statuses) == 3
                 )
             )
-            handed_out += [item for status in statuses for item in Handout(status, 600).assign(count, worker)]
+            handed_out += [
+                item for status in statuses for item in Assigner(status, 600).assign(count, worker)
+            ]
     assert sorted(handed_out) == sorted(f"r{n}" for n in range(400))
 
 
@@ -120,11 +147,11 @@ def test_leases_go_with_their_partitions_when_a_member_joins(site_with):
     job = {"group": site.topic, "checkpoint_every_s": 3600, "survey_every_s": 0.1}
     with running(site.broker.settings(), site.state, site.topic, **job) as first:
         first.until(lambda: first.status.has_caught_up and len(first.status.lag) == 4 and first.status.idle)
-        handed_out = list(Handout(first.status, 600).assign(200, "one"))
+        handed_out = list(Assigner(first.status, 600).assign(200, "one"))
         with running(site.broker.settings(), site.state, site.topic, **job) as second:
             statuses = first.status, second.status
             second.until(lambda: all(s.has_caught_up and len(s.lag) == 2 for s in statuses))
-            handed_out += [item for status in statuses for item in Handout(status, 600).assign(400, "two")]
+            handed_out += [item for status in statuses for item in Assigner(status, 600).assign(400, "two")]
     assert sorted(handed_out) == sorted(f"r{n}" for n in range(400))
 
 

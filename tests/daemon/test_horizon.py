@@ -2,8 +2,6 @@
 
 import time
 
-from streamrasch.daemon.replay import Bound, replay_range
-from streamrasch.daemon.status import Status
 from streamrasch.job import load_engines
 from streamrasch.messages.sending import send_events
 from tests.daemon.support import (
@@ -17,6 +15,7 @@ from tests.daemon.support import (
     latest,
     log_of,
     quick_job,
+    replay,
     run_until_idle,
 )
 
@@ -76,7 +75,7 @@ def test_a_backfill_stays_open_when_a_daemon_goes_on_from_its_replay(tmp_path):
     old, cluster = crowd(200), log_of([rating("live", "w1", NOW)])
     job = quick_job(tmp_path, horizon_ms=30 * DAY)
     feed(cluster, old[:400], timestamp=NOW)
-    replay_range(cluster, job, Bound(), Bound(), Status())
+    replay(cluster, job)
     assert not run_until_idle(
         cluster, job, lambda: None, lambda: feed(cluster, old[400:], timestamp=NOW)
     ).rejects

@@ -10,7 +10,7 @@ import msgpack
 import pytest
 
 from streamrasch.daemon.loop import Loop
-from streamrasch.daemon.overwriting import Superseded
+from streamrasch.daemon.outputs import Superseded
 from streamrasch.errors import InputError, StreamraschError
 from streamrasch.events import Event, Events, Op, Sample
 from streamrasch.job import load_engines
@@ -115,12 +115,12 @@ def test_a_fresh_state_takes_over_with_higher_versions(tmp_path):
 
 @pytest.mark.parametrize("group", [None, "g"])
 @pytest.mark.parametrize("version", [1, 2**60])
-def test_another_writer_s_records_are_replaced_at_once_or_when_told_to(tmp_path, version, group):
+@pytest.mark.parametrize(("topic", "key"), [("ratings.posteriors", b"i0"), ("ratings.workers", b"w0")])
+def test_another_writer_s_records_are_replaced_at_once_or_when_told_to(tmp_path, topic, key, version, group):
     cluster, job, rests = log_of(EVENTS), quick_job(tmp_path, group=group), [lambda: None] * 4
 
     def rival():
-        cluster.append("ratings.posteriors", b"i0", msgpack.packb({"version": version}))
-        cluster.append("ratings.workers", b"w0", msgpack.packb({"version": version}))
+        cluster.sink().send(topic, [key], [msgpack.packb({"version": version})])
 
     with pytest.raises(Superseded) if version > 1 else nullcontext():
         run_until_idle(cluster, job, *rests, rival, *rests)
@@ -129,8 +129,8 @@ def test_another_writer_s_records_are_replaced_at_once_or_when_told_to(tmp_path,
             run_until_idle(cluster, job, *rests)
         run_until_idle(cluster, quick_job(tmp_path, group=group, resume_from_earliest=True), *rests)
         run_until_idle(cluster, job, *rests)
-    last = {record.key: msgpack.unpackb(record.value) for record in cluster.records("ratings.posteriors")}
-    assert last[b"i0"]["version"] > version and last[b"i0"]["n_ratings"] == 5
+    last = {record.key: msgpack.unpackb(record.value) for record in cluster.records(topic)}
+    assert last[key]["version"] > version and last[key]["n_ratings"] >= 5
 
 
 def test_a_long_catch_up_publishes_no_item_with_clearly_fewer_ratings(tmp_path):
@@ -183,7 +183,7 @@ def test_another_target_changes_the_published_status(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"scale": Scale("1..4")}, "--levels 1..5, not 1..4"),
+        ({"levels": Scale("1..4")}, "--levels 1..5, not 1..4"),
         ({"model": "rasch"}, "--model robust, not rasch"),
         ({"topic": "other"}, "--topic ratings, not other"),
     ],

@@ -21,7 +21,6 @@ import numpy as np
 import pytest
 
 from streamrasch import Labeler
-from streamrasch.daemon.progress import capture, restore
 from streamrasch.engine import MODELS
 from streamrasch.errors import StreamraschError
 from streamrasch.job import load_engines
@@ -96,10 +95,10 @@ def test_a_group_stops_if_its_topic_of_strays_was_cut_short(tmp_path):
 def test_a_group_s_folder_with_split_items_stops_it(tmp_path):
     shutil.unpack_archive(STATES / "format-2.zip", tmp_path)
     saved, folder = json.loads((tmp_path / "saved.json").read_text()), StateFolder(tmp_path / "group")
-    engine, progress = restore(folder.partition(0).load_latest(), quick_job(folder.path))
-    theirs = load_engines(folder.path)[1].item_table()["item"][0]
-    engine.apply(events_of([{"item": theirs, "worker": "new", "label": 2}]))
-    folder.partition(0).save(*capture(engine, progress))
+    (meta, _), (engine, other) = folder.partition(0).load_latest(), load_engines(folder.path)
+    engine.apply(events_of([{"item": other.item_table()["item"][0], "worker": "new", "label": 2}]))
+    fitted, arrays = engine.snapshot()
+    folder.partition(0).save(meta | {"engine": fitted}, arrays)
     with pytest.raises(StreamraschError, match=r"1 items .* are split.*Start a new --group"):
         run_alone(log_with(saved["events"]), folder.path)
 

@@ -6,8 +6,9 @@ import msgpack
 import pytest
 from kafka import TopicPartition
 
-from streamrasch.daemon.overwriting import Superseded
+from streamrasch.daemon.outputs import Superseded
 from streamrasch.errors import StreamraschError
+from streamrasch.records.naming import UNNAMED
 from streamrasch.scale import Scale
 from tests.broker import patiently
 from tests.daemon.in_process import replayed, run_until_it_fails, running
@@ -160,13 +161,19 @@ def test_the_backfill_goes_through_though_bans_and_forgets_leave_fewer_ratings(s
 
 
 @pytest.mark.parametrize(
-    ("first_is_a_group", "second_is_a_group"),
-    [(False, False), *(pytest.param(*pair, marks=pytest.mark.slow) for pair in [(1, 0), (0, 1), (1, 1)])],
+    ("first_is_a_group", "second_is_a_group", "raters"),
+    [
+        (0, 0, "named"),
+        *(pytest.param(*pair, "named", marks=pytest.mark.slow) for pair in [(1, 0), (0, 1), (1, 1)]),
+        *(pytest.param(*pair, "unnamed", marks=pytest.mark.slow) for pair in [(1, 0), (1, 1)]),
+    ],
 )
 def test_of_two_daemons_on_a_prefix_the_earlier_stops_for_good(
-    site_with, first_is_a_group, second_is_a_group
+    site_with, first_is_a_group, second_is_a_group, raters
 ):
     site, events = site_with(2), crowd(200)
+    if raters == "unnamed":  # they get no reports, so only the posteriors show a second writer
+        events = [event | {"worker": f"{UNNAMED}x-{n}"} for n, event in enumerate(events)]
     site.send(events[:200])
     with ExitStack() as stack:
         stops = pytest.raises(Superseded, match="another daemon")

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from streamrasch.daemon.notices import Notices
-from streamrasch.daemon.replacements import Replacements
+from streamrasch.checks import RecentReplacements
 from streamrasch.events import Outcome
 from tests.daemon.support import T0, crowd, events_of, log_of, quick_job, run_until_idle
 
@@ -27,14 +26,13 @@ def changed(events, ts=T0 + 10**6):
 )
 def test_it_warns_only_when_many_votes_replace_others(tmp_path, caplog, more, warns):
     status = run_until_idle(log_of(EVENTS + more), quick_job(tmp_path))
-    assert ("replaced_votes" in status.notices.current) == ("one question" in caplog.text) == warns
+    assert ("replaced_votes" in status.notices.current) == ("several questions" in caplog.text) == warns
 
 
 def test_the_warning_ends_when_the_replacing_does():
-    notices = Notices()
-    replacements, events = Replacements(notices), events_of(EVENTS)
+    replacements, events = RecentReplacements(), events_of(EVENTS)
     replacements.watch(events, np.full(len(events), Outcome.REPLACED))
-    assert "100% of recent ratings" in notices.current["replaced_votes"]
+    assert "100% of the ratings" in replacements.warning
     for _ in range(30):
         replacements.watch(events, np.full(len(events), Outcome.APPLIED))
-    assert not notices.current
+    assert not replacements.warning

@@ -8,8 +8,8 @@ import msgpack
 import pytest
 from confluent_kafka import Producer
 
-from streamrasch.daemon.replay import Bound, merged, replay_range
-from streamrasch.daemon.status import Status
+from streamrasch.daemon.loop import Loop
+from streamrasch.daemon.ranges import Bound, Range, merged
 from streamrasch.errors import InputError
 from streamrasch.job import load_engines
 from streamrasch.records.naming import UNNAMED
@@ -37,7 +37,8 @@ ALL = Bound()
 
 
 def replay(cluster, state, start=ALL, stop=ALL, settle=True, **changes):
-    return replay_range(cluster, quick_job(state, **changes), start, stop, Status(), settle)
+    (engine,) = Loop(cluster, quick_job(state, **changes), Range(start, stop, settle)).run()
+    return engine
 
 
 class Erratic:
@@ -103,7 +104,7 @@ def test_ranges_and_folders_that_cannot_be(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             replay(cluster, tmp_path, start, stop)
-    for change in ({"format": "json"}, {"scale": Scale("5..9")}):
+    for change in ({"format": "json"}, {"levels": Scale("5..9")}):
         with pytest.raises(InputError, match="probably wrong"):
             replay(cluster, tmp_path, **change)
     with pytest.raises(InputError, match="no topic absent"):
@@ -198,6 +199,7 @@ def test_it_says_once_that_the_target_is_out_of_reach(tmp_path, caplog):
 
 def test_unnamed_raters_get_no_reports_and_no_warning(tmp_path):
     cluster = log_of([event | {"worker": f"{UNNAMED}x-{n}"} for n, event in enumerate(crowd(20))])
-    status = Status()
-    replay_range(cluster, quick_job(tmp_path, out_prefix="out"), ALL, ALL, status)
+    loop = Loop(cluster, quick_job(tmp_path, out_prefix="out"), Range())
+    loop.run()
+    status = loop.status
     assert (status.posteriors, status.worker_reports, status.notices.current) == (20, 0, {})

@@ -10,9 +10,7 @@ import numpy as np
 
 from streamrasch import web
 from streamrasch.analysis.simulate import simulate_crowd
-from streamrasch.daemon.engines import Engines
-from streamrasch.daemon.leases import Leases
-from streamrasch.daemon.status import Status
+from streamrasch.daemon.status import Engines, Leases, Status
 from streamrasch.engine import Engine
 from streamrasch.events import Events, parse_event
 from streamrasch.ids import Ids

@@ -80,7 +80,7 @@ def test_a_posted_rating_keeps_its_item_from_its_worker_until_it_is_read(new_job
 
 def test_nothing_is_assigned_until_the_daemon_has_caught_up(site):
     site.status.has_caught_up = False
-    assert site.assign("ann") == []
+    assert site.fetch("api/assign", site.headers, "POST", worker="ann")[0] == 503
 
 
 def test_the_totals_count_registered_and_frozen_items(new_job):

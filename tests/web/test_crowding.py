@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from streamrasch.daemon import engines
 from tests.web.site import fitted, serving
 
 
@@ -51,7 +50,7 @@ def test_open_connections_do_not_block_the_probe(connect, behave):
 
 @pytest.mark.parametrize("route", ["/api/items", "/metrics"])
 def test_requests_that_wait_for_the_loop_do_not_block_the_probes(site, connect, route, monkeypatch):
-    monkeypatch.setattr(engines, "PATIENCE_S", 60)
+    monkeypatch.setattr("streamrasch.daemon.status.PATIENCE_S", 60)
     with site.status.engines.lock:
         clients = []
         for _ in range(200):

@@ -13,8 +13,7 @@ import msgpack
 import pytest
 from playwright.sync_api import expect
 
-from streamrasch.daemon.engines import Engines
-from streamrasch.daemon.status import Status
+from streamrasch.daemon.status import Engines, Status
 from tests.broker import free_port, patiently, read, until
 from tests.daemon import site as kafka
 from tests.web import site as web

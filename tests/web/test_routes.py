@@ -187,7 +187,7 @@ def test_probes_follow_the_loop_and_never_wait_for_it(site, monkeypatch):
     def codes():
         return [site.fetch(path)[0] for path in ("healthz", "readyz", "metrics", "api/items")]
 
-    monkeypatch.setattr("streamrasch.daemon.engines.PATIENCE_S", 0.01)
+    monkeypatch.setattr("streamrasch.daemon.status.PATIENCE_S", 0.01)
     assert codes() == [200, 200, 200, 200]
     site.status.ready = False
     assert codes() == [200, 503, 200, 200]

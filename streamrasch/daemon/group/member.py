@@ -1,40 +1,37 @@
 """A member of a consumer group: one shard for each partition that Kafka gives it."""
 
 import logging
-import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import compress
 
-import numpy as np
-
-from streamrasch.daemon.carried import first_state, say_if_unused
+from streamrasch.daemon.assignment import Assignment, log_carried
+from streamrasch.daemon.checkpoint import Restored, restore
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.group.folder import PartitionFolder, check_settings
-from streamrasch.daemon.group.homes import Homes
-from streamrasch.daemon.group.shared_topic import SharedView, rival_messages
-from streamrasch.daemon.group.strays import Route, Strays, ensure_strays, note_rewind, resume_relay
-from streamrasch.daemon.group.trader import Trader
-from streamrasch.daemon.overwriting import give_way_or_go_on
-from streamrasch.daemon.place import resume
-from streamrasch.daemon.progress import Bookmark, restore
-from streamrasch.daemon.read_back import ensure_outputs, last_version, read_back
-from streamrasch.daemon.shard import Restored, Shard
-from streamrasch.daemon.topic_checks import stop_if_forbidden
-from streamrasch.daemon.waiter import Waiter
+from streamrasch.daemon.group.folder import Homes, PartitionFolder, check_settings
+from streamrasch.daemon.group.strays import Strays, ensure_strays, resume_relay
+from streamrasch.daemon.group.sync import CountSync, SharedView
+from streamrasch.daemon.intake import Taken
+from streamrasch.daemon.offsets import Offsets, resume
+from streamrasch.daemon.outputs import Count, UnsavedOutput, read_back
+from streamrasch.daemon.shard import Shard
+from streamrasch.daemon.topics import TopicPosition, describe_ratings, ensure_outputs, stop_if_forbidden
+from streamrasch.engine import Engine
 from streamrasch.ids import Ids
+from streamrasch.job import new_engine
 from streamrasch.kafka.batch import Records
-from streamrasch.kafka.ports import READ, DeliveryFailed, Membership, Offsets, Source, Topic
-from streamrasch.storage.checkpoint import Contents
+from streamrasch.kafka.ports import READ, DeliveryFailed, Membership, Sink, Source, Topic, Unavailable
 from streamrasch.storage.folder import StateFolder
 
 log = logging.getLogger(__name__)
 
-READ_SHARED_EVERY_S = 0.1
+READ_OTHERS_EVERY_S = 0.1
 BUNDLES_AT_ONCE = 500
-RIVAL_STOPS_WITHIN_S = 10.0
+COMMIT_EVERY_S = 0.1
+TIMER_S = 0.05  # how often a shard that is not idle looks at its timers
+END_HANGING_EVERY_S = 10.0
 RETAKE_AFTER_S = 2.0  # a member that was fenced has most likely lost the partition, and will soon be told
 
 
@@ -46,256 +43,196 @@ def _listed(partitions: Iterable) -> str:
     return ", ".join(map(str, sorted(partitions)))
 
 
-class Member:
-    """A `Coverage`."""
+class PartitionShard(Shard):
+    """One partition's shard, which also trades counts, gold, bans and strays with the others."""
 
+    def __init__(
+        self,
+        context: Context,
+        restored: Restored,
+        offsets: Offsets,
+        found: UnsavedOutput,
+        sink: Sink,
+        folder: PartitionFolder,
+        homes: Homes,
+        view: SharedView,
+    ) -> None:
+        (self.partition,), self._homes = offsets.read, homes
+        super().__init__(context, restored, offsets, found, sink, folder, self.partition)
+        self._strays = Strays(context, offsets, self._publisher, homes, view)
+        self._sync = CountSync(
+            context, self.partition, homes.n_partitions, self.engine, self._publisher, self._scheduler, view
+        )
+        self._counts: dict[str, Count] = {}
+
+    def submit(self, records: Records, positions: dict[int, int], ends: dict[int, int]) -> None:
+        own = records.take(records.partition == self.partition)
+        super().submit(own and self._strays.send_on(own), positions, ends)
+
+    @property
+    def strays_offset(self) -> int:
+        return self._strays.relay.offset
+
+    def submit_strays(self, bundles: Records, positions: dict[int, int]) -> None:
+        if (position := positions[self.partition]) != self.strays_offset:
+            super().submit(
+                self._strays.receive(bundles.take(bundles.partition == self.partition), position), {}, {}
+            )
+
+    def note_news(self, changed: dict[int, set[str]]) -> None:
+        """Something has come from the other shards, such as these workers' counts, by sender."""
+        self._strays.follow_watermarks()
+        for sender, workers in changed.items():
+            self._sync.note_counts(sender, workers)
+
+    def hand_over(self) -> None:
+        """The next owner can read the ratings again, but has the leases only from a checkpoint."""
+        self.flush()
+        if self._checkpointer.has_new_leases:
+            self.save({})
+
+    def _consume(self, records: Records) -> Taken:
+        if (taken := super()._consume(records)).bans:
+            self._sync.pass_on(taken.bans)
+        return taken
+
+    def _work(self) -> float:
+        self._sync.take_in()
+        wait_s = super()._work()
+        self._strays.tell_watermark(self._scheduler.quiet)
+        self._sync.send_if_due()
+        since = self._publisher.unconfirmed_since
+        if since is not None and (self.idle or self._clock.now() - since >= COMMIT_EVERY_S):
+            self.flush()
+        self.idle &= not (self._sync.has_work or self._strays.has_news)
+        return 0 if self._sync.is_taking_in else wait_s if self.idle else min(wait_s, TIMER_S)
+
+    # Counting its output, to find a second writer
+
+    def watched(self, topic: str) -> dict[int, int]:
+        """The partitions of this topic that its keys can fall in, and where each ended when the shard began."""
+        ends = self._outputs_began[topic].offsets
+        if topic == self._settings.workers:
+            return ends if self.partition == 0 else {}
+        return {p: ends[p] for p in self._homes.partitions_for(self.partition, len(ends))}
+
+    def count_output(self, topic: str, records: Records, positions: dict[int, int]) -> None:
+        if began := self.watched(topic):
+            n_records = self._counts[topic].n_records if topic in self._counts else 0
+            for p, offset in began.items() if records else ():
+                new = records.take((records.partition == p) & (records.offset >= offset))
+                n_records += len(self._own_output(topic, new))
+            self._counts[topic] = Count(n_records, {p: positions[p] for p in began})
+
+    def watch_outputs(self) -> None:
+        self._watch_outputs({})
+
+    def _count_output(self, ends: dict[str, TopicPosition]) -> dict[str, Count]:
+        return self._counts
+
+    def _own_output(self, topic: str, records: Records) -> Records:
+        is_reports = topic == self._settings.workers
+        return records if is_reports else records.take(self._homes.of_keys(records) == self.partition)
+
+
+class Member(Assignment[PartitionShard]):
     def __init__(self, context: Context) -> None:
-        self._context, self._settings, self._clock = context, context.settings, context.clock
-        self._traders: dict[int, Trader] = {}
-        self._membership: Membership | None = None
-        self._assignment: set[int] | None = None
-        self._counts_reports, self._reports_read = False, 0
-        self._republish_at = math.inf
+        super().__init__(context)
+        self._folder = StateFolder(context.settings.folder)
         # A new group keeps the workers that it carries over, for any member that finds a partition with no checkpoint.
         self._carried = StateFolder(context.settings.folder / "carried")
-        self._first_state: Contents | None = None  # between `prepare` and `open`
-
-    @property
-    def shards(self) -> dict[int | None, Shard]:
-        return {partition: trader.shard for partition, trader in self._traders.items()}
-
-    @property
-    def idle(self) -> bool:
-        return self._traders.keys() == self._assignment and all(
-            shard.idle and shard.place.has_reached(shard.place.topic_ends) for shard in self.shards.values()
-        )
+        self._first_engine: Engine | None = None  # until that is saved
+        self._membership: Membership | None = None
+        self._partitions: set[int] | None = None  # that Kafka last gave it
+        self._end_hanging_at = self._clock.now() + END_HANGING_EVERY_S
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        check_settings(self._settings, None)
+        if self._settings.workers_from and not self._folder.group_settings():
+            self._first_engine = new_engine(self._settings)
+        log_carried(self._settings, self._first_engine)
         try:
             yield
         finally:
             if self._membership:
                 self._membership.close()
 
-    def prepare(self) -> None:
-        check_settings(self._settings, None)
-        if StateFolder(self._settings.folder).group_settings() is None:
-            self._first_state = first_state(self._settings)
-        else:
-            say_if_unused(self._settings)
-
-    def open(self, topic: Topic, cleanup: ExitStack) -> Source:
-        settings, cluster, waiter = self._settings, self._context.cluster, self._context.waiter
+    def open(self, cleanup: ExitStack) -> None:
+        context, settings, cluster = self._context, self._settings, self._context.cluster
+        topic = self._topic = describe_ratings(context)
         # Before the claim, since others may take partitions as soon as they see that.
-        if self._first_state and StateFolder(settings.folder).group_settings() is None:
-            self._carried.save(*self._first_state)
-        self._first_state = None
+        if self._first_engine and not self._folder.group_settings():
+            meta, arrays = self._first_engine.snapshot(copy=False)
+            self._carried.save({"engine": meta}, arrays)
+        self._first_engine = None
         check_settings(settings, topic.partitions)
-        self._topic, self._homes = topic, Homes(settings, topic.partitions)
-        self._route = Route(
-            self._homes, (StateFolder(settings.folder).group_settings() or {}).get("id", "-").encode()
-        )
-        self._context.status.leases.shards_of = self._homes.of
-        ensure_strays(cluster, settings, topic.partitions)
+        self._homes = Homes(self._folder, topic.partitions)
+        self._status.leases.shards_of = self._homes.of
+        ensure_strays(context, topic.partitions)
         ensure_outputs(cluster, settings, topic.partitions)
-        self._view = cleanup.enter_context(closing(SharedView(cluster, settings.shared, waiter)))
-        source = cleanup.enter_context(closing(waiter.retry(lambda: cluster.source(settings.topic))))
-        self._reports = cleanup.enter_context(closing(waiter.retry(lambda: cluster.source(settings.workers))))
-        self._bundles = cleanup.enter_context(closing(waiter.retry(lambda: cluster.source(settings.strays))))
-        self._bundles_for: set[int] | None = None  # the partitions that this source is pointed at
+
+        def source_of(name: str) -> Source:
+            return cleanup.enter_context(closing(context.retry(lambda: cluster.source(name))))
+
+        self._view = cleanup.enter_context(closing(SharedView(context)))
+        self._source, self._bundles = source_of(settings.topic), source_of(settings.strays)
+        results = settings.posteriors, settings.workers
+        self._outputs = {
+            name: source_of(name) for name in results if READ not in cluster.inspect(name).denied
+        }
         join = partial(cluster.join, settings.topic, settings.consumer_group, settings.session_timeout_s)
-        self._membership = self._membership or waiter.retry(join)
-        self._retake_at = self._read_shared_at = self._clock.now()
+        self._membership = self._membership or context.retry(join)
+        self._retake_at = self._read_others_at = self._clock.now()
+        self._set_shards({})
         log.info("joining the group %s on %s", settings.group, settings.topic)
-        return source
 
     def before_step(self) -> bool:
         self._rebalance()
-        has_news = self._clock.now() >= self._read_shared_at and self._read_shared_topic()
-        # At once, since a shard that was just taken over has new versions, and would stop the other writer too.
-        if (version := self._view.rival_version) is not None:
-            self._view.rival_version = None
-            self.for_each_shard(lambda shard: shard.publish_again(version, self._view.is_superseded))
-            give_way_or_go_on(self._settings, self._view.is_superseded)
-            self._republish_at = self._clock.now() + RIVAL_STOPS_WITHIN_S
-        elif (
-            self._clock.now() >= self._republish_at
-        ):  # its last posteriors may have come after its last report
-            self._republish_at = math.inf
-            self.for_each_shard(lambda shard: shard.publish_again(0, False))
-        return has_news
-
-    def consume(self, records: Records) -> None:
-        for partition in np.unique(records.partition).tolist():
-            if trader := self._traders.get(partition):
-                with self._dropping_on_failure(partition):
-                    trader.consume(trader.strays.send_on(records.take(records.partition == partition)))
-
-    def work(self) -> float:
-        wait_s = math.inf
-        # There may be time for only one slice of chores, and the shard that has waited longest should have it.
-        for partition, trader in sorted(
-            self._traders.items(), key=lambda pair: pair[1].shard.pacer.last_slice
-        ):
-            with self._dropping_on_failure(partition):
-                wait_s = min(wait_s, trader.work())
-        return wait_s
-
-    def for_each_shard(self, action: Callable[[Shard], None]) -> None:
-        for partition, trader in list(self._traders.items()):
-            with self._dropping_on_failure(partition):
-                action(trader.shard)
-
-    def add_partitions(self, topic: Topic) -> None:
-        check_settings(self._settings, topic.partitions)  # which refuses them
-
-    def watch_outputs(self, ends: dict[str, Bookmark]) -> None:
-        """The ends say nothing here, since other members and transactions move them too. See `_count_reports`."""
-
-    def commit(self, offsets: Offsets) -> None:
-        assert self._membership is not None
-        self._membership.commit(offsets)
-
-    def drop_shards(self) -> None:
-        for partition in list(self._traders):
-            self._drop(partition)
-
-    def _read_shared_topic(self) -> bool:
-        self._count_reports()
+        self._end_hanging_transactions()
+        super().before_step()
+        if self._clock.now() < self._read_others_at:
+            return False
+        self._read_outputs()
         has_news = self._view.read() | self._read_strays()
-        rest_s = 0 if has_news else min(READ_SHARED_EVERY_S, self._settings.trade_every_s)
-        self._read_shared_at = self._clock.now() + rest_s
-        for trader in self._traders.values() if has_news else ():
-            trader.strays.follow_watermarks()
-        for sender, workers in self._view.take_changed().items():
-            for trader in self._traders.values():
-                trader.note_news(sender, workers)
+        rest_s = 0 if has_news else min(READ_OTHERS_EVERY_S, self._settings.trade_every_s)
+        self._read_others_at = self._clock.now() + rest_s
+        if has_news:
+            changed = self._view.pop_changed()
+            self._for_each(lambda shard: shard.note_news(changed))
         return has_news
+
+    def _point_sources(self) -> None:
+        super()._point_sources()
+        shards = self.shards.values()
+        self._bundles.assign({shard.partition: shard.strays_offset for shard in shards})
+        for topic, source in self._outputs.items():
+            starts = sorted(
+                (start for shard in shards for start in shard.watched(topic).items()), reverse=True
+            )
+            source.assign({p: source.positions().get(p, offset) for p, offset in starts})
+
+    def _read_outputs(self) -> None:
+        """Other members and transactions' markers move the topics' ends too, so a group must read to count."""
+        for topic, source in self._outputs.items():
+            if source.positions():
+                records = source.poll(0, self._settings.batch)
+                for shard in self.shards.values():
+                    shard.count_output(topic, records, source.positions())
+        self._for_each(PartitionShard.watch_outputs)
 
     def _read_strays(self) -> bool:
-        traders = dict(self._traders)
-        if traders.keys() != self._bundles_for:
-            self._bundles.assign({p: trader.strays.relay.offset for p, trader in traders.items()})
-            self._bundles_for = set(traders)
-        if not all(trader.shard.takes_input for trader in traders.values()):
+        if not self.takes_input:
             return False
         bundles = self._bundles.poll(0, BUNDLES_AT_ONCE)
-        for partition, position in self._bundles.positions().items():
-            if position != (trader := traders[partition]).strays.relay.offset:
-                with self._dropping_on_failure(partition):
-                    trader.consume(
-                        trader.strays.receive(bundles.take(bundles.partition == partition), position)
-                    )
+        self._for_each(lambda shard: shard.submit_strays(bundles, self._bundles.positions()))
         return bool(bundles)
 
-    def _count_reports(self) -> None:
-        """In a group only partition 0's owner writes worker reports. So it can tell the others of a rival."""
-        if not (self._counts_reports and (trader := self._traders.get(0))):
-            return
-        publisher = trader.shard.publisher
-        self._reports_read += len(reports := self._reports.poll(0, self._settings.batch))
-        if self._reports_read > (sent := publisher.sent[self._settings.workers]):
-            self._reports_read = sent
-            with self._dropping_on_failure(0):
-                version = last_version(reports)
-                publisher.send(
-                    self._settings.shared, *rival_messages(version, version >= publisher.next_version)
-                )
-                publisher.confirm()
-
-    # Partitions come and go
-
-    def _rebalance(self) -> None:
-        assert self._membership is not None
-        assignment = self._assignment = self._membership.assignment()
-        if assignment is None:
-            return  # the shards go on meanwhile, since fencing keeps them from doing harm
-        for partition in self._traders.keys() - assignment:
-            self._give_up(partition)
-            log.info("gave up %d; covering partitions %s", partition, _listed(self._traders) or "none")
-        if (gained := assignment - self._traders.keys()) and self._clock.now() >= self._retake_at:
-            if max(gained) >= self._topic.partitions:
-                self.add_partitions(self._topic._replace(partitions=max(gained) + 1))
-            # The takeover reads past open transactions, so it would wait for ever on this member's own.
-            self.for_each_shard(lambda shard: shard.publisher.confirm())
-            try:  # a shard that failed just now may have left one open, which only its takeover ends
-                self._take_over(sorted(assignment - self._traders.keys()))
-            except _Rebalanced:
-                log.info("the assignment changed during a restore")
-
-    def _give_up(self, partition: int) -> None:
-        """The next owner can read the ratings again, but has the leases only from a checkpoint."""
-        shard, status = self._traders[partition].shard, self._context.status
-        status.has_caught_up = False
-        with self._dropping_on_failure(partition):
-            shard.publisher.confirm()
-            if shard.checkpointer.has_new_leases:
-                shard.checkpointer.save_now({})
-        status.leases.drop(partition)
-        self._drop(partition)
-
-    def _take_over(self, partitions: list[int]) -> None:
-        settings, topic, began = self._settings, self._topic, self._clock.now()
-        waiter = Waiter(self._clock, self._while_taking_over)
-        with ExitStack() as undo:
-            # 1. Fence the last owners. From here on they can commit neither output nor a checkpoint.
-            sinks = []
-            for partition in partitions:
-                waiter.check(self._clock.now() - began)
-                sinks.append(
-                    waiter.retry(partial(self._context.cluster.sink, f"{settings.shared}.{partition}"))
-                )
-                undo.callback(sinks[-1].close)
-            # 2. Only now is it certain which checkpoints count.
-            self._view.read_to_end(waiter)
-            folders, states = [], []
-            for partition in partitions:
-                waiter.check(self._clock.now() - began)
-                folders.append(
-                    PartitionFolder(
-                        settings, partition, topic.partitions, self._view.checkpoints.get(partition)
-                    )
-                )
-                states.append(self._restore(partition, folders[-1]))
-            # 3. See what was published after them.
-            unsaved = read_back(
-                replace(self._context, waiter=waiter), topic.partitions, [state.progress for state in states]
-            )
-            if 0 in partitions:
-                self._counts_reports = READ not in self._context.cluster.inspect(settings.workers).denied
-                self._reports.assign(unsaved.ends[settings.workers].offsets if self._counts_reports else {})
-                self._reports_read = 0
-            undo.pop_all()
-        homes = self._homes.of(Ids.of(list(unsaved.posteriors)))
-        for partition, state, sink, folder in zip(partitions, states, sinks, folders, strict=True):
-            own = replace(unsaved, posteriors=dict(compress(unsaved.posteriors.items(), homes == partition)))
-            shard = Shard(self._context, state, own, sink, folder, partition)
-            assert state.progress.relay is not None
-            strays = Strays(self._context, partition, shard, state.progress.relay, self._route, self._view)
-            self._traders[partition] = Trader(
-                self._context, partition, topic.partitions, shard, self._view, strays
-            )
-        log.info("took over %s; covering partitions %s", _listed(partitions), _listed(self._traders))
-
-    def _restore(self, partition: int, folder: PartitionFolder) -> Restored:
-        settings, topic = self._settings, self._topic
-        if settings.gold is not None:
-            settings = replace(
-                settings, gold=settings.gold.take(self._homes.of(settings.gold.item) == partition)
-            )
-        engine, progress = restore(folder.load() or self._carried.load_latest(), settings)
-        place, saved = resume(self._context, topic, progress, [partition]), progress.input
-        progress.relay = resume_relay(self._context.cluster, settings, progress.relay, partition, topic)
-        if saved and (saved.id != topic.id or place.offsets[partition] < saved.offsets[partition]):
-            note_rewind(progress.relay)
-        return Restored(engine, progress, place)
-
-    def _while_taking_over(self, waited_s: float) -> None:
-        assert self._membership is not None
-        self._context.waiter.check(waited_s)
-        if self._membership.assignment() not in (None, self._assignment):
-            raise _Rebalanced
+    def _for_each(self, action: Callable[[PartitionShard], None]) -> None:
+        """There may be time for only one slice of tasks, so the shard that has waited longest goes first."""
+        for shard in sorted(self.shards.values(), key=lambda shard: shard.last_slice):
+            with self._dropping_on_failure(shard.partition):
+                action(shard)
 
     @contextmanager
     def _dropping_on_failure(self, partition: int) -> Iterator[None]:
@@ -308,7 +245,94 @@ class Member:
             self._retake_at = self._clock.now() + RETAKE_AFTER_S
             self._drop(partition)
 
-    def _drop(self, partition: int) -> None:
-        if trader := self._traders.pop(partition, None):
-            self._bundles_for = None
-            trader.shard.close()
+    def _is_idle(self) -> bool:
+        return self.shards.keys() == self._partitions and all(
+            shard.idle and shard.offsets.have_reached(shard.offsets.ends) for shard in self.shards.values()
+        )
+
+    def _add_partitions(self, topic: Topic) -> None:
+        check_settings(self._settings, topic.partitions)  # which refuses them
+
+    def _commit(self, offsets: dict[int, int]) -> None:
+        assert self._membership is not None
+        self._membership.commit(offsets)
+
+    # Partitions come and go
+
+    def _rebalance(self) -> None:
+        assert self._membership is not None
+        partitions = self._partitions = self._membership.assignment()
+        if partitions is None:
+            return  # the shards go on meanwhile, since fencing keeps them from doing harm
+        for shard in [shard for shard in self.shards.values() if shard.partition not in partitions]:
+            self._stop_leasing()
+            with self._dropping_on_failure(shard.partition):
+                shard.hand_over()
+            self._status.leases.drop(shard.partition)
+            self._drop(shard.partition)
+            log.info("gave up %d; covering partitions %s", shard.partition, _listed(self.shards) or "none")
+        if not partitions <= self.shards.keys() and self._clock.now() >= self._retake_at:
+            check_settings(self._settings, max(max(partitions) + 1, self._topic.partitions))
+            # The takeover reads past open transactions, so it would wait for ever on this member's own.
+            self._for_each(Shard.flush)
+            try:  # a shard that failed just now may have left one open, which only its takeover ends
+                self._take_over(sorted(p for p in partitions if p not in self.shards))
+            except _Rebalanced:
+                log.info("the assignment changed during a restore")
+
+    def _take_over(self, partitions: list[int]) -> None:
+        settings, n_partitions, began = self._settings, self._topic.partitions, self._clock.now()
+        context = replace(self._context, on_wait=self._while_taking_over)
+        with ExitStack() as undo:
+            # 1. Fence the last owners. From here on they can commit neither output nor a checkpoint.
+            sinks, folders, states = {}, {}, {}
+            for p in partitions:
+                context.on_wait(self._clock.now() - began)
+                sinks[p] = context.retry(partial(context.cluster.sink, f"{settings.shared}.{p}"))
+                undo.callback(sinks[p].close)
+            # 2. Only now is it certain which checkpoints count.
+            self._view.read_to_end(context)
+            for p in partitions:
+                context.on_wait(self._clock.now() - began)
+                folders[p] = PartitionFolder(settings, p, n_partitions, self._view.checkpoints.get(p))
+                states[p] = self._restore(p, folders[p])
+            # 3. See what was published after them.
+            found = read_back(context, n_partitions, [restored.meta for restored, _ in states.values()])
+            undo.pop_all()
+        homes = self._homes.of(Ids.of(list(found.posteriors)))
+        for p in partitions:
+            own = replace(found, posteriors=dict(compress(found.posteriors.items(), homes == p)))
+            self._add(
+                p,
+                PartitionShard(self._context, *states[p], own, sinks[p], folders[p], self._homes, self._view),
+            )
+        log.info("took over %s; covering partitions %s", _listed(partitions), _listed(self.shards))
+
+    def _restore(self, partition: int, folder: PartitionFolder) -> tuple[Restored, Offsets]:
+        settings = replace(self._settings, workers_from=None)
+        if settings.gold is not None:
+            settings = replace(
+                settings, gold=settings.gold.take(self._homes.of(settings.gold.item) == partition)
+            )
+        restored = restore(folder.load() or self._carried.load_latest(), settings)
+        offsets = resume(self._context, self._topic, restored.meta, [partition])
+        offsets.relay = resume_relay(self._context, restored.meta, offsets, self._topic.partitions)
+        return restored, offsets
+
+    def _while_taking_over(self, waited_s: float) -> None:
+        assert self._membership is not None
+        self._context.on_wait(waited_s)
+        self._end_hanging_transactions()
+        if self._membership.assignment() not in (None, self._partitions):
+            raise _Rebalanced
+
+    def _end_hanging_transactions(self) -> None:
+        """A broker can lose a transaction's marker, and no reader then gets past it. Ending it fences its shard."""
+        if self._clock.now() >= self._end_hanging_at:
+            settings = self._settings
+            ids = [f"{settings.shared}.{partition}" for partition in self._partitions or ()]
+            with suppress(Unavailable):
+                self._context.cluster.end_hanging_transactions(
+                    [*settings.outputs, settings.shared, settings.strays], ids
+                )
+            self._end_hanging_at = self._clock.now() + END_HANGING_EVERY_S

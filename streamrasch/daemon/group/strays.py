@@ -8,24 +8,21 @@ home saves with its state how far it has taken each partition's strays, and skip
 """
 
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.group.homes import Homes
-from streamrasch.daemon.group.shared_topic import SharedView, Watermark, watermark_messages
-from streamrasch.daemon.progress import Relay
-from streamrasch.daemon.shard import Shard
+from streamrasch.daemon.group.folder import NO_HOME, Homes
+from streamrasch.daemon.group.sync import SharedView, Watermark
+from streamrasch.daemon.offsets import CheckpointMeta, Offsets, Relay
+from streamrasch.daemon.publisher import Publisher
+from streamrasch.daemon.topics import TopicPosition, ensure_topic
 from streamrasch.errors import Rejected, StreamraschError
-from streamrasch.events import MAX_TS, NO_TS, Events
-from streamrasch.ids import MAX_ID_BYTES, Ids
-from streamrasch.kafka.batch import BAD_HEADER, KEY_SIZE, KEY_START, VALUE_SIZE, Records
-from streamrasch.kafka.ports import Cluster, Topic, Unavailable
+from streamrasch.events import MAX_TS, Events
+from streamrasch.kafka.batch import BAD_HEADER, VALUE_SIZE, Records
 from streamrasch.kafka.retention import KEEP_EVERYTHING
 from streamrasch.messages.codec import encode_events
 from streamrasch.messages.decoding import Decoder
-from streamrasch.settings import Settings
 
 # With one record more, a bundle still fits the 256 KiB that a topic must take.
 BUNDLE_BYTES, LARGE_VALUE_BYTES = 128 << 10, 64 << 10
@@ -33,90 +30,73 @@ TRADES_PER_WATERMARK = 5  # while records come, since each watermark costs a tra
 _BASE_BYTES, _BASE_STEP = 8, 2**44  # a step is beyond any offset
 
 
-class Route(NamedTuple):
-    """What all shards of a group agree on."""
-
-    homes: Homes
-    key: bytes  # of its bundles, as the topic may hold those of an earlier group of the same name
-
-
-def ensure_strays(cluster: Cluster, settings: Settings, n_partitions: int) -> str:
-    """Create the topic where absent, and give its id. It keeps a stray as long as the ratings topic does."""
-    if not (found := cluster.describe(settings.strays)):
-        kept = cluster.inspect(settings.topic).configs.get("retention.ms", KEEP_EVERYTHING["retention.ms"])
-        cluster.create_topic(settings.strays, n_partitions, False, KEEP_EVERYTHING | {"retention.ms": kept})
-        if not (found := cluster.describe(settings.strays)):
-            raise Unavailable(f"the topic {settings.strays} is being created")
-    if found.partitions < n_partitions:
+def ensure_strays(context: Context, n_partitions: int) -> TopicPosition:
+    """Create the topic where absent, and give its end. It keeps a stray as long as the ratings topic does."""
+    settings, cluster = context.settings, context.cluster
+    kept = cluster.inspect(settings.topic).configs.get("retention.ms", KEEP_EVERYTHING["retention.ms"])
+    end = ensure_topic(
+        cluster, settings.strays, n_partitions, False, KEEP_EVERYTHING | {"retention.ms": kept}
+    )
+    if len(end.offsets) < n_partitions:
         raise StreamraschError(
             f"the topic {settings.strays} needs {n_partitions} partitions, as {settings.topic} has"
         )
-    return found.id
+    return end
 
 
-def resume_relay(
-    cluster: Cluster, settings: Settings, saved: Relay | None, partition: int, topic: Topic
-) -> Relay:
+def resume_relay(context: Context, meta: CheckpointMeta, offsets: Offsets, n_partitions: int) -> Relay:
     """Where a shard goes on with strays, once it is sure that none is lost."""
-    n, topic_id = topic.partitions, ensure_strays(cluster, settings, topic.partitions)
-    first = cluster.start_offsets(settings.strays)[partition]
-    if saved is None:
-        return Relay(topic_id, first, [0] * n, [0] * n)
-    end = cluster.end_offsets(settings.strays, committed=False)[partition]
-    if saved.topic_id == topic_id and first <= saved.offset <= end:
-        return saved
-    if saved.topic_id != topic_id and settings.resume_from_earliest:
-        return Relay(topic_id, first, [0] * n, saved.taken, saved.base)
-    raise StreamraschError(
-        f"{settings.strays} has lost records that partition {partition} had not read. Start a new --group with an "
-        f"empty --state, or delete that topic and do without them by adding --resume-from-earliest"
+    settings, relay, (partition,) = context.settings, meta.relay, offsets.read
+    end, first = (
+        ensure_strays(context, n_partitions),
+        context.cluster.start_offsets(settings.strays)[partition],
     )
-
-
-def note_rewind(relay: Relay) -> None:
-    """The ratings partition is read from its start again, so its offsets no longer tell a repeat."""
-    relay.base += _BASE_STEP
+    if relay is None:
+        relay = Relay(end.id, first, [0] * n_partitions, [0] * n_partitions)
+    elif relay.topic_id != end.id and settings.resume_from_earliest:
+        relay = Relay(end.id, first, [0] * n_partitions, relay.taken, relay.base)
+    elif relay.topic_id != end.id or not first <= relay.offset <= end.offsets[partition]:
+        raise StreamraschError(
+            f"{settings.strays} has lost records that partition {partition} had not read. Start a new --group with an "
+            f"empty --state, or delete that topic and do without them by adding --resume-from-earliest"
+        )
+    if (saved := meta.input) and (
+        saved.id != offsets.topic_id or offsets.read[partition] < saved.offsets[partition]
+    ):
+        # The ratings are read from their start again, so their offsets no longer tell a repeat.
+        relay.base += _BASE_STEP
+    return relay
 
 
 class Strays:
     """One shard's sending and taking of them."""
 
     def __init__(
-        self, context: Context, partition: int, shard: Shard, relay: Relay, route: Route, view: SharedView
+        self, context: Context, offsets: Offsets, publisher: Publisher, homes: Homes, view: SharedView
     ) -> None:
+        assert offsets.relay is not None
         self._settings, self._clock = context.settings, context.clock
-        self._partition, self._shard, self.relay, self._route, self._view = (
-            partition,
-            shard,
-            relay,
-            route,
-            view,
-        )
+        (self._partition,), self._offsets, self.relay = offsets.read, offsets, offsets.relay
+        self._publisher, self._homes, self._view = publisher, homes, view
         self._decoder = Decoder(self._settings.scale, self._settings.format, keyed=True)
         self._sent_ts, self._told_offset, self._tell_at = 0, -1, 0.0
         self._awaited: dict[int, Watermark] = {}  # the oldest of each partition whose strays are not all here
-        shard.place.elsewhere = {p: (0, 0) for p in range(len(relay.sent)) if p != partition}
+        offsets.elsewhere = {p: (0, 0) for p in range(homes.n_partitions) if p != self._partition}
         self.follow_watermarks()
 
     def send_on(self, records: Records) -> Records:
         """Takes records of this partition, and returns those that are at home."""
-        self._sent_ts = int(np.median(records.timestamp))
-        starts, sizes = records.rows[:, KEY_START], records.rows[:, KEY_SIZE]
-        sizes = np.where(sizes > MAX_ID_BYTES, 0, sizes).clip(0)  # such a key names no item
-        homes = self._route.homes.of(Ids(records.data, starts, starts + sizes))
-        homes[(sizes == 0) | (records.rows[:, BAD_HEADER] != 0)] = self._partition
-        if len(
-            large := np.flatnonzero(
-                (homes != self._partition) & (records.rows[:, VALUE_SIZE] > LARGE_VALUE_BYTES)
-            )
-        ):
-            records = self._slimmed(records, large)
+        self._sent_ts, homes = int(np.median(records.timestamp)), self._homes.of_keys(records)
+        homes[(homes == NO_HOME) | (records.rows[:, BAD_HEADER] != 0)] = self._partition
+        is_large = (homes != self._partition) & (records.rows[:, VALUE_SIZE] > LARGE_VALUE_BYTES)
+        if is_large.any():
+            records = self._slimmed(records, np.flatnonzero(is_large))
             homes[records.rows[:, VALUE_SIZE] > LARGE_VALUE_BYTES] = self._partition
         base = self.relay.base.to_bytes(_BASE_BYTES, "little")
         for home in np.unique(homes[homes != self._partition]).tolist():
             strays = records.take(homes == home)
             bundles = [base + bundle for bundle in strays.bundles(BUNDLE_BYTES)]
-            self._shard.publisher.send(self._settings.strays, [self._route.key] * len(bundles), bundles, home)
+            self._publisher.send(self._settings.strays, [self._homes.group_id] * len(bundles), bundles, home)
             self.relay.sent[home] = self.relay.base + int(strays.offset[-1]) + 1
         return records.take(homes == self._partition)
 
@@ -125,7 +105,7 @@ class Strays:
         slim = list(records)
         for at in large.tolist():
             with suppress(Rejected):
-                event = self._decoder.decode_one(slim[at]._replace(timestamp=NO_TS), MAX_TS)
+                event = self._decoder.decode_one(slim[at], MAX_TS)
                 _, (value,) = encode_events(Events.of([event]), self._settings.scale, self._settings.format)
                 slim[at] = slim[at]._replace(value=value)
         slimmed = Records.of(slim)
@@ -136,37 +116,37 @@ class Strays:
         """Takes what was read of this partition of the group's topic, and returns the strays that are new."""
         taken, new = self.relay.taken, []
         for bundle in bundles:
-            if bundle.key != self._route.key or not bundle.value:
+            if bundle.key != self._homes.group_id or not bundle.value:
                 continue
             strays = Records.of_bundle(bundle.value[_BASE_BYTES:])
             sender, base = int(strays.partition[0]), int.from_bytes(bundle.value[:_BASE_BYTES], "little")
             new.append(strays.take(base + strays.offset >= taken[sender]))
             taken[sender] = max(taken[sender], base + int(strays.offset[-1]) + 1)
-        self.relay.offset, self._shard.checkpointer.has_changes = position, True
+        self.relay.offset = position
         return Records.concat(new)
 
     def follow_watermarks(self) -> None:
         """Work out how far the other partitions hold nothing more for this shard."""
-        place, taken, lag = self._shard.place, self.relay.taken, 0
+        offsets, taken, lag = self._offsets, self.relay.taken, 0
         for sender, latest in self._view.watermarks.items():
-            if sender in place.elsewhere and len(latest.sent) == len(taken):
+            if sender in offsets.elsewhere and len(latest.sent) == len(taken):
                 for mark in (self._awaited.pop(sender, latest), latest):
                     if mark.sent[self._partition] > taken[sender] < latest.sent[self._partition]:
                         self._awaited[sender] = mark
                         break
-                    place.elsewhere[sender] = mark.offset, mark.sent_ts
+                    offsets.elsewhere[sender] = mark.offset, mark.sent_ts
                 lag += max(latest.sent[self._partition] - taken[sender], 0)
-        place.strays_position, place.strays_lag = sum(taken), lag
+        offsets.strays_lag = lag
 
     @property
     def has_news(self) -> bool:
-        return self._told_offset != self._shard.place.offsets[self._partition]
+        return self._told_offset != self._offsets.read[self._partition]
 
-    def tell_watermark(self) -> None:
-        now, offset = self._clock.now(), self._shard.place.offsets[self._partition]
-        if self.has_news and (now >= self._tell_at or self._shard.pacer.quiet):
+    def tell_watermark(self, is_quiet: bool) -> None:
+        now, offset = self._clock.now(), self._offsets.read[self._partition]
+        if self.has_news and (now >= self._tell_at or is_quiet):
             mark = Watermark(offset, self._sent_ts, self.relay.sent)
-            self._shard.publisher.send(self._settings.shared, *watermark_messages(self._partition, mark))
+            self._publisher.send(self._settings.shared, *mark.message(self._partition))
             self._told_offset, self._tell_at = (
                 offset,
                 now + TRADES_PER_WATERMARK * self._settings.trade_every_s,

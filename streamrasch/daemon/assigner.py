@@ -3,18 +3,18 @@
 import threading
 from collections.abc import Iterable
 
-from streamrasch.daemon.status import Status
+from streamrasch.daemon.status import Busy, Status
 from streamrasch.engine import Engine
 from streamrasch.ids import Ids
 
-Revision = tuple[int, list[int]]
+_CATCHING_UP = "the daemon is catching up with the topic; try again"
 
 
-class Handout:
+class Assigner:
     def __init__(self, status: Status, lease_s: float) -> None:
         self._status, self._lease_s = status, lease_s
         self._lock = threading.Lock()  # from choosing to leasing, so that no two workers choose alike
-        self._dry_at: Revision | None = None
+        self._dry_at: tuple[int, ...] | None = None
 
     @property
     def ran_dry(self) -> bool:
@@ -38,26 +38,33 @@ class Handout:
         return [offer.item for offer in offers[:count]]
 
     def assign(self, count: int, worker: str) -> list[str]:
-        """`best`, under a lease. There are none while a restored state may not yet know of a rating or a ban."""
+        """`best`, under a lease. No items means that there are none for this worker.
+
+        So it raises `Busy` while a restored state may not yet know of a rating or a ban, or has yet to queue its items.
+        """
         status = self._status
         with self._lock:
-            if not (count and status.has_caught_up):
+            if not count:
                 return []
-            revision = self._revision()
+            revision, was_holding = self._revision(), status.holds_changes
+            if not status.has_caught_up:
+                raise Busy(_CATCHING_UP)
             items, now = self.best(count, worker), status.clock.now()
             # A ban enters an engine before it ends leases, so it either shows in this turn or ends these too.
             # Likewise, a last checkpoint either has these leases, or has ended the handing out.
             with status.engines.borrowed() as engines:
-                if _is_banned(engines, worker) or not status.has_caught_up:
+                if _is_banned(engines, worker):
                     return []
+                if not status.has_caught_up or (was_holding and not items):
+                    raise Busy(_CATCHING_UP)
                 status.leases.grant(Ids.of(items), Ids.of([worker] * len(items)), now + self._lease_s)
             self._dry_at = None if items or len(status.leases.held(worker, now)) else revision
             return items
 
-    def _revision(self) -> Revision:
+    def _revision(self) -> tuple[int, ...]:
         """It changes whenever an item may have opened: by an event, or by a fit that moved and was published."""
         status = self._status
-        return status.posteriors, [engine.n_events for engine in status.engines.by_partition.values()]
+        return status.posteriors, *(engine.n_events for engine in status.engines.by_partition.values())
 
 
 def _is_banned(engines: Iterable[Engine], worker: str) -> bool:

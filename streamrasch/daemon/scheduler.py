@@ -1,7 +1,7 @@
-"""When a shard publishes, and when it does which chore. It is told the time, and does no work itself.
+"""When a shard publishes, and when it does which task. It is told the time, and does no work itself.
 
 The *mode* says what happens to the posterior of an item that has just been rated. Names in `quotes` are
-settings of `Settings`.
+fields of `Settings`.
 
     LIVE          It is published at once.
     CATCHING_UP   At the start, or once the lag passes `catch_up_lag`, it is held back while the backlog is read.
@@ -9,14 +9,15 @@ settings of `Settings`.
     SETTLING      It is still held back while that backlog is settled, unless another record comes.
     FLUSHING      After `hold_s` of holding, nothing is read until all that was held is published.
 
-A *chore* is work that no one rating asks for. Each is done in slices, and rests once it is finished.
+A *task* is work that no one rating asks for. Each is done in slices, and rests once it is finished.
 
     SETTLE   Refit everything until it stops moving
-    CHECK    Compare every item with the topic, and publish those that the fit has moved
+    RESCAN   Compare every item with the topic, and publish those that the fit has moved
     REPORT   Tally the workers who have changed, and publish their reports
     OVERLAP  Look for groups of workers that share no items
+    TARGET   See whether the crowd can reach the target
 
-On a quiet topic the chores get all the time. While records come, they get between GUARANTEED and
+On a quiet topic the tasks get all the time. While records come, they get between GUARANTEED and
 MOST_IN_TRAFFIC of it.
 """
 
@@ -36,16 +37,17 @@ class Mode(Enum):
     FLUSHING = auto()
 
 
-class Chore(Enum):
+class Task(Enum):
     SETTLE = auto()
-    CHECK = auto()
+    RESCAN = auto()
     REPORT = auto()
     OVERLAP = auto()
+    TARGET = auto()
 
 
 class Rest(NamedTuple):
-    """A chore rests for `times` as long as it worked, within these bounds. So a small job is kept very fresh,
-    a large one is not checked all the time, and no item is stale for long in either."""
+    """A task rests for `times` as long as it worked, within these bounds. So a small job is kept very fresh,
+    a large one is not rescanned all the time, and no item is stale for long in either."""
 
     least_s: float
     times: float
@@ -53,25 +55,24 @@ class Rest(NamedTuple):
 
 
 RESTS = {
-    Chore.SETTLE: Rest(0.1, 1, 1),
-    Chore.CHECK: Rest(0.25, 50, 10),
-    Chore.REPORT: Rest(1, 10, 10),
-    Chore.OVERLAP: Rest(
-        0, 0, 0
-    ),  # it is seldom wanted, since a daemon should not wait for it to come to rest
+    Task.SETTLE: Rest(0.1, 1, 1),
+    Task.RESCAN: Rest(0.25, 50, 10),
+    Task.REPORT: Rest(1, 10, 10),
+    Task.OVERLAP: Rest(0, 0, 0),  # it is seldom wanted, since a daemon should not wait for it to come to rest
+    Task.TARGET: Rest(10, 0, 10),
 }
-#: After a settling of the whole state, items are far more likely to have moved, so a check comes sooner.
-CHECK_AFTER_SWEEPS = Rest(0.25, 4, 5)
-#: A check or a report waits this long for a settling to end, so as not to publish figures that are on their way.
+#: After a settling of the whole state, items are far more likely to have moved, so a rescan comes sooner.
+RESCAN_AFTER_SWEEPS = Rest(0.25, 4, 5)
+#: A rescan or a report waits this long for a settling to end, so as not to publish figures that are on their way.
 WAIT_FOR_SETTLING_S = 2.0
-#: The chores' part of the time when there is none to spare.
+#: The tasks' part of the time when there is none to spare.
 GUARANTEED = 0.2
-#: While records come, spare time goes to chores only up to this part of all time. A loop that never waits
+#: While records come, spare time goes to tasks only up to this part of all time. A loop that never waits
 #: leaves the Kafka client's own threads no room, and ratings then take twice as long to come round.
 MOST_IN_TRAFFIC = 0.25
-#: While live, this bounds how long the time that chores are owed can keep a new rating waiting.
+#: While live, this bounds how long the time that tasks are owed can keep a new rating waiting.
 MOST_OWED_S = 0.05
-#: While records come, checks are lenient (see engine/feed.py), but for one in this many seconds.
+#: While records come, rescans are lenient (see engine/feed.py), but for one in this many seconds.
 STRICT_EVERY_S = 10.0
 
 
@@ -84,7 +85,7 @@ class Situation(NamedTuple):
 
 @dataclass
 class _Turn:
-    """How one chore stands."""
+    """How one task stands."""
 
     under_way: bool = False
     worked_s: float = 0.0  # since it last began
@@ -95,13 +96,13 @@ class _Turn:
 
 @dataclass
 class Traffic:
-    """What the pacers of one daemon have in common, since its shards take turns on one thread."""
+    """What the schedulers of one daemon have in common, since its shards take turns on one thread."""
 
     last_record: float = -math.inf
     pause_until: float = -math.inf  # between two slices, while records come
 
 
-class Pacer:
+class Scheduler:
     def __init__(self, settings: Settings, traffic: Traffic, now: float) -> None:
         self._settings, self._traffic = settings, traffic
         self.mode = Mode.CATCHING_UP
@@ -109,9 +110,9 @@ class Pacer:
         self.quiet = False
         traffic.last_record = self._held_since = now
         self._backlog_end: int | None = None  # the position that the hold waits for
-        self._turns = {chore: _Turn() for chore in Chore}
+        self._turns = {task: _Turn() for task in Task}
         self._owed_s = 0.0
-        self._has_swept = True  # since the last check began
+        self._has_swept = True  # since the last rescan began
         self._last_strict = -math.inf
 
     # What the shard tells it
@@ -120,17 +121,17 @@ class Pacer:
         self._traffic.last_record = now
 
     def note_foreground(self, seconds: float) -> None:
-        """Reading or publishing took this long, which earns the chores their part."""
+        """Reading or publishing took this long, which earns the tasks their part."""
         self._owed_s += seconds * GUARANTEED / (1 - GUARANTEED)
 
     def note_sweep(self) -> None:
         self._has_swept = True
 
-    def note_slice(self, chore: Chore, began: float, now: float, finished: bool) -> None:
-        turn = self._turns[chore]
+    def note_slice(self, task: Task, began: float, now: float, finished: bool) -> None:
+        turn = self._turns[task]
         if not turn.under_way:
             turn.worked_s = 0.0
-            self._has_swept &= chore is not Chore.CHECK
+            self._has_swept &= task is not Task.RESCAN
         turn.worked_s += now - began
         turn.under_way, turn.last_slice, turn.wanted_since = not finished, now, None
         turn.finished = now if finished else turn.finished
@@ -163,65 +164,70 @@ class Pacer:
     def holds_changes(self) -> bool:
         return self.mode in (Mode.CATCHING_UP, Mode.SETTLING)
 
-    # The chores
+    @property
+    def is_in_traffic(self) -> bool:
+        """Ratings are being published as they come, so a slice must be brief."""
+        return self.mode is Mode.LIVE and not self.quiet
+
+    # The tasks
 
     @property
     def owes_time(self) -> bool:
-        """The chores have had less than their guaranteed part."""
+        """The tasks have had less than their guaranteed part."""
         return self._owed_s > 0
 
-    def next_chore(self, now: float, wanted: Collection[Chore]) -> Chore | None:
-        """Of the chores that have something to do, the one that gets the next slice."""
-        for chore, turn in self._turns.items():
-            turn.under_way &= chore in wanted
-            if chore not in wanted:
+    def next_task(self, now: float, wanted: Collection[Task]) -> Task | None:
+        """Of the tasks that have something to do, the one that gets the next slice."""
+        for task, turn in self._turns.items():
+            turn.under_way &= task in wanted
+            if task not in wanted:
                 turn.wanted_since = None
             elif turn.wanted_since is None:
                 turn.wanted_since = now
         if self.mode is Mode.CATCHING_UP:  # the time that they are owed is kept for the flush
             return None
         if self.mode is Mode.SETTLING:
-            return Chore.SETTLE if Chore.SETTLE in wanted else None
-        ready = [chore for chore in Chore if chore in wanted and self._ready_at(chore, wanted) <= now]
+            return Task.SETTLE if Task.SETTLE in wanted else None
+        ready = [task for task in Task if task in wanted and self._ready_at(task, wanted) <= now]
         if not ready:
             self._owed_s = 0.0
         if now < self._paused_until():
             return None
-        if Chore.CHECK in ready:  # it goes first, since the topic is stale until it ends
-            return Chore.CHECK
-        return min(ready, key=lambda chore: self._turns[chore].last_slice, default=None)
+        if Task.RESCAN in ready:  # it goes first, since the topic is stale until it ends
+            return Task.RESCAN
+        return min(ready, key=lambda task: self._turns[task].last_slice, default=None)
 
-    def seconds_to_wait(self, now: float, wanted: Collection[Chore]) -> float:
-        """If no record comes: until a chore may take a slice, or the topic counts as quiet."""
+    def seconds_to_wait(self, now: float, wanted: Collection[Task]) -> float:
+        """If no record comes: until a task may take a slice, or the topic counts as quiet."""
         quiet_at = self._traffic.last_record + self._settings.quiet_after_s
         quiet_at = quiet_at if quiet_at > now else math.inf
-        ready_at = min((self._ready_at(chore, wanted) for chore in wanted), default=math.inf)
+        ready_at = min((self._ready_at(task, wanted) for task in wanted), default=math.inf)
         return max(min(quiet_at, max(ready_at, self._paused_until())) - now, 0)
 
     def _paused_until(self) -> float:
         return -math.inf if self.quiet or self.owes_time else self._traffic.pause_until
 
-    def _ready_at(self, chore: Chore, wanted: Collection[Chore]) -> float:
-        """When this chore may take its next slice."""
-        turn = self._turns[chore]
+    def _ready_at(self, task: Task, wanted: Collection[Task]) -> float:
+        """When this task may take its next slice."""
+        turn = self._turns[task]
         if turn.under_way:
             return -math.inf
-        rest = CHECK_AFTER_SWEEPS if chore is Chore.CHECK and self._has_swept else RESTS[chore]
+        rest = RESCAN_AFTER_SWEEPS if task is Task.RESCAN and self._has_swept else RESTS[task]
         rested = turn.finished + min(max(rest.times * turn.worked_s, rest.least_s), rest.most_s)
-        if self.quiet and rest is not RESTS[Chore.CHECK]:  # nothing more is coming that is worth waiting for
+        if self.quiet and rest is not RESTS[Task.RESCAN]:  # nothing more is coming that is worth waiting for
             rested = turn.finished
-        settling = self._turns[Chore.SETTLE].under_way or (self.quiet and Chore.SETTLE in wanted)
-        if chore is not Chore.SETTLE and settling and turn.wanted_since is not None:
+        settling = self._turns[Task.SETTLE].under_way or (self.quiet and Task.SETTLE in wanted)
+        if task is not Task.SETTLE and settling and turn.wanted_since is not None:
             return max(rested, turn.wanted_since + WAIT_FOR_SETTLING_S)
         return rested
 
-    def begin_check(self, now: float) -> bool:
-        """Returns whether this check is lenient."""
-        strict = self.strict_check_is_due(now)
+    def begin_rescan(self, now: float) -> bool:
+        """Returns whether this rescan is lenient."""
+        strict = self.strict_rescan_is_due(now)
         self._last_strict = now if strict else self._last_strict
         return not strict
 
-    def strict_check_is_due(self, now: float) -> bool:
+    def strict_rescan_is_due(self, now: float) -> bool:
         return self.quiet or now - self._last_strict >= STRICT_EVERY_S
 
     @property
@@ -230,4 +236,4 @@ class Pacer:
 
     @property
     def last_settling_s(self) -> float:
-        return self._turns[Chore.SETTLE].worked_s
+        return self._turns[Task.SETTLE].worked_s

@@ -1,13 +1,17 @@
-"""Whether a job's topics are set up as it needs, and whether its account may use them."""
+"""A daemon's dealings with the broker about its topics: making them, asking after them, and checking their settings."""
 
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
-from streamrasch.daemon.notices import Notices
+import msgspec
+
+from streamrasch.daemon.context import Context
+from streamrasch.daemon.status import Notices
 from streamrasch.errors import StreamraschError
 from streamrasch.kafka import retention
-from streamrasch.kafka.ports import READ, WRITE, Cluster, Configs, DeliveryFailed, Setup, Unavailable
+from streamrasch.kafka.ports import READ, WRITE, Cluster, Configs, DeliveryFailed, Setup, Topic, Unavailable
 from streamrasch.settings import Settings
 
 Setups = dict[str, Setup]  # by topic
@@ -16,13 +20,70 @@ _AUTHORIZATION_FAILED = re.compile("authorization ?failed", re.IGNORECASE)  # as
 _WAY_ON = "docs/operations.md lists the ACLs to grant"
 
 
-def inspect_topics(cluster: Cluster, settings: Settings, publishes: bool = True) -> Setups:
-    outputs = (
-        [*settings.outputs, *([settings.shared, settings.strays] if settings.group else [])]
-        if publishes
-        else []
+class TopicPosition(msgspec.Struct):
+    id: str  # of the topic
+    offsets: dict[int, int]
+
+
+class TopicMetadata(NamedTuple):
+    """The answer to the loop's regular questions. They take tens of milliseconds, so another thread asks them."""
+
+    asked_at: float
+    topic: Topic  # the ratings topic
+    ends: dict[int, int]  # whatever was on it at `asked_at` lies before these
+    output_ends: dict[str, TopicPosition]
+    setups: Setups | None  # if it was time to look again
+
+
+def fetch_metadata(context: Context, inspect: bool) -> TopicMetadata:
+    asked_at, setups = context.clock.now(), inspect_topics(context) if inspect else None
+    outputs, topic = output_ends(context), describe_ratings(context)
+    return TopicMetadata(
+        asked_at, topic, context.cluster.end_offsets(context.settings.topic), outputs, setups
     )
-    return {topic: cluster.inspect(topic) for topic in (settings.topic, *outputs)}
+
+
+def describe_ratings(context: Context) -> Topic:
+    if topic := context.cluster.describe(context.settings.topic):
+        return topic
+    raise Unavailable(f"there is no topic {context.settings.topic}")
+
+
+def output_ends(context: Context) -> dict[str, TopicPosition]:
+    """As many of them as the broker gives. A checkpoint can do with older ones."""
+    ends = {}
+    with suppress(Unavailable):
+        for topic in context.outputs:
+            if not (found := context.cluster.describe(topic)):
+                raise DeliveryFailed(f"the topic {topic} was deleted")
+            ends[topic] = TopicPosition(found.id, context.cluster.end_offsets(topic))
+    return ends
+
+
+def ensure_topic(
+    cluster: Cluster, topic: str, partitions: int, compacted: bool, wishes: Configs | None = None
+) -> TopicPosition:
+    """Create the topic where absent, and give its end, with open transactions included."""
+    if not (found := cluster.describe(topic)):
+        cluster.create_topic(
+            topic, partitions, compacted, retention.COMPACTION_DEADLINE if compacted else wishes
+        )
+        if not (found := cluster.describe(topic)):
+            raise Unavailable(f"the topic {topic} is being created")
+    return TopicPosition(found.id, cluster.end_offsets(topic, committed=False))
+
+
+def ensure_outputs(cluster: Cluster, settings: Settings, partitions: int) -> dict[str, TopicPosition]:
+    return {
+        topic: ensure_topic(cluster, topic, partitions, topic != settings.rejects)
+        for topic in settings.outputs
+    }
+
+
+def inspect_topics(context: Context) -> Setups:
+    settings = context.settings
+    internal = [settings.shared, settings.strays] if settings.group else []
+    return {topic: context.cluster.inspect(topic) for topic in (settings.topic, *context.outputs, *internal)}
 
 
 def check_topics(settings: Settings, setups: Setups, notices: Notices) -> None:
