@@ -24,6 +24,7 @@ FILES = {
     "appen.csv": samples.appen(),
     "headless.tsv": table(VOTES, None, delimiter="\t"),
     "wide.csv": "item,ann,bob,cy\na,1,2,\nb,3,3,3\n",
+    "pairs.csv": "item,rater_1,score_1,rater_2,score_2\na,ann,1,bob,2\nb,bob,3,cy,3\n",
     "counts.csv": "item,1,2,3\na,2,1,0\nb,0,0,3\n",
     "tasks.jsonl": '{"task": {"id": 7}, "votes": [{"by": "ann", "value": 4}, {"by": "bob", "value": 5}]}\n',
     "judges.csv": "item,judge,answer\na,x,Fine. [[4]]\na,y,[[5]]\na,z,[[-1]]\n",
