@@ -22,9 +22,8 @@ _UNSAFE = re.compile(r'[\x00-\x1f%/\\:*?"<>|]|[. ]$')  # in a file's name, on on
 class Settings:
     """Most fields are the flag of that name. `for_question` gives the settings of one of several questions."""
 
-    levels: Scale | None = (
-        None  # of every question that has none of its own; files may leave it to be inferred
-    )
+    #: Of every question that has none of its own. Files may leave it to be inferred.
+    levels: Scale | None = None
     state: Path | None = None
     topic: str = "ratings"
     out_prefix: str | None = None  # the topic's name, unless given
@@ -43,6 +42,7 @@ class Settings:
     resume_from_earliest: bool = False
     checkpoint_every_s: float = 5.0
 
+    # A daemon's pace. No flag sets it; tests and benchmarks do.
     #: How often to ask the broker about the topic's id, partitions and ends.
     survey_every_s: float = 2.0
     #: How often to look again at the topics' settings and permissions.

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import click
 
-from streamrasch import defaults, experts
+from streamrasch import experts
 from streamrasch.analysis.simulate import Panel
 from streamrasch.cli import options
 from streamrasch.cli.demo_view import Board, showing
@@ -31,7 +31,7 @@ from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.messages.codec import unpack
 from streamrasch.messages.sending import EventProducer, create_ratings_topic
 from streamrasch.scale import Scale
-from streamrasch.settings import Settings
+from streamrasch.settings import LEASE_S, Settings
 
 SCALE = Scale("awful,poor,fair,good,great")
 SHOW_S = 15.0
@@ -50,7 +50,7 @@ class _Run:
     def __init__(self, loop: Loop, running: Future, producer: EventProducer, panel: Panel) -> None:
         self._loop, self._running, self._producer, self._panel = loop, running, producer, panel
         self.board = Board(panel, SCALE)
-        self._assigner, self._turns = Assigner(loop.status, defaults.LEASE_S), cycle(panel.workers)
+        self._assigner, self._turns = Assigner(loop.status, LEASE_S), cycle(panel.workers)
         self._readers = [
             (loop.cluster.source(loop.settings.posteriors), self.board.see_item),
             (loop.cluster.source(loop.settings.workers), self.board.see_worker),

@@ -8,12 +8,12 @@ from flask import Flask, Response, abort, after_this_request, request, send_from
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from werkzeug.exceptions import HTTPException
 
-from streamrasch import defaults
 from streamrasch.daemon.assigner import Assigner
 from streamrasch.daemon.status import Busy, Status
 from streamrasch.errors import InputError, NotFound, quote
 from streamrasch.ids import clean_id
 from streamrasch.kafka.ports import Unavailable
+from streamrasch.settings import LEASE_S
 from streamrasch.web import access, actions, items, metrics, overview
 from streamrasch.web.listing import MAX_PAGE, Query, Row
 from streamrasch.web.workers import Workers
@@ -31,7 +31,7 @@ class Console(NamedTuple):
 
     writers: Mapping[str, actions.Writer] = {}  # by question; with none, nothing can be sent
     item_url: str | None = None
-    lease_s: float = defaults.LEASE_S
+    lease_s: float = LEASE_S
 
 
 class _Served:
@@ -115,9 +115,8 @@ def create_app(
     @app.get("/api/status")
     def describe() -> Row:
         admit("queries")
-        served = asked(
-            by_default=next(iter(questions)), may_be_waiting=True
-        )  # so a client can learn the names
+        # It answers for the first question unasked, so that a client can learn their names.
+        served = asked(by_default=next(iter(questions)), may_be_waiting=True)
         with working:
             found = overview.describe(served.status, served.assigner.ran_dry)
         found |= {"can_write": bool(console.writers), "item_url": console.item_url}
