@@ -72,7 +72,7 @@ _ANCHOR = 0.07  # the weight of the votes in an item's responsibilities
 
 # How common each state is.
 _ADDED_TO_EACH_LEVEL = 3  # imagined items, so that a level that has not been seen yet stays possible
-_ANSWERS_IN_FIT = 0.2  # the power of the mix of answers in the fit's prior
+_ANSWERS_IN_FIT = 0.15  # the power of the mix of answers in the fit's prior
 _PRIOR_OFF_SCALE = 0.02  # the fraction of items off the scale before any rating; it counts for one item
 _USUAL_BETWEEN = 0.04  # the fraction of items between levels, where the ratings cannot tell
 _BETWEEN_PRIOR_ITEMS = 10  # _USUAL_BETWEEN counts for this many items,
@@ -97,14 +97,14 @@ class Weights(NamedTuple):
     """How the crowd's view of an item becomes probabilities of its true level."""
 
     # An item's log-likelihood is divided by its number of votes to this power,
-    tempering: float = 0.45
-    tempering_on_a_panel: float = 0.24  # plus this if every worker rates everything,
-    tempering_when_between: float = -1.32  # plus this times the fraction of items between levels.
+    tempering: float = 0.47
+    tempering_on_a_panel: float = 0.23  # plus this if every worker rates everything,
+    tempering_when_between: float = -1.39  # plus this times the fraction of items between levels.
     # The truth lies about the crowd's view with this log width,
-    blur: float = -1.01
-    blur_when_near: float = 0.87  # which is wider if workers come near a level more than they hit it,
-    blur_when_between: float = 0.20  # and then the more so if many items lie between levels.
-    popularity: float = 3.15  # how far a view that has strayed is taken to come from a common level
+    blur: float = -1.02
+    blur_when_near: float = 0.88  # which is wider if workers come near a level more than they hit it,
+    blur_when_between: float = 0.19  # and then the more so if many items lie between levels.
+    popularity: float = 3.28  # how far a view that has strayed is taken to come from a common level
 
 
 class Beliefs(NamedTuple):

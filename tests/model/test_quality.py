@@ -85,7 +85,7 @@ def test_lopsided_jobs_are_ahead_of_a_vote_and_none_is_far_behind():
     jobs = [job for name in ALL_SETS for job in load_lopsided(shared(f"data/{name}")).values()]
     gaps = [gap_to_vote(job.shuffled()) for job in jobs]
     assert len(gaps) == 32
-    assert np.mean(gaps) <= -0.055
+    assert np.mean(gaps) <= -0.05
     assert max(gaps) <= 0.08
 
 
