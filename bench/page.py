@@ -10,7 +10,7 @@ from bench.harness import LEVELS, spread, standard_crowd
 from streamrasch import web
 from streamrasch.daemon.status import Engines, Status
 from streamrasch.engine import Engine
-from streamrasch.engine.registry import Registry
+from streamrasch.engine.idtable import Registry
 from streamrasch.events import Event, Events, Op
 from streamrasch.ids import Ids
 from streamrasch.messages.codec import encode_events
@@ -44,8 +44,8 @@ def published(n_items):
     gold = zip(items[:N_GOLD], labels[:N_GOLD].tolist(), strict=True)
     engine.apply(Events.of([Event(Op.GOLD, item, answer=label) for item, label in gold]))
     while engine.item_feed.n_due:
-        engine.item_feed.take(100_000)
-    engine.worker_feed.take()
+        engine.item_feed.pop_due(100_000)
+    engine.worker_feed.pop_due()
     return engine
 
 
@@ -98,7 +98,7 @@ def main(scale=1.0, repeats=3):
         for route in routes:
             print(f"{route} on {n_items:,} items: {time_route(url, route, lock, repeats)}", flush=True)
         # Registered items go out first, and are quick to find. Without them, every item is a candidate.
-        engine.state.registry = Registry()
+        engine._state.registry = Registry()
         for route in handing_out:
             print(f"{route} with none registered: {time_route(url, route, lock, repeats)}", flush=True)
 

@@ -46,7 +46,7 @@ def breaches(rule, *allowed):
 
 
 def test_nothing_outside_model_asks_which_model_it_is():
-    assert breaches(asks_which_model, "model", "storage/migrations", "daemon/progress.py") == []
+    assert breaches(asks_which_model, "model", "storage/migrations") == []
 
 
 def test_nothing_outside_engine_reaches_into_its_state():

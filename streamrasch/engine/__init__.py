@@ -3,12 +3,12 @@
 The rest of the program imports only these names.
 """
 
-from streamrasch.engine.core import Engine, Stopping, warm_up
+from streamrasch.engine.core import Engine, warm_up
 from streamrasch.engine.evidence import WorkerVotes
 from streamrasch.engine.exchange import CROWD
 from streamrasch.engine.feed import Catalog
 from streamrasch.engine.idtable import hash_ids
-from streamrasch.engine.labels import STATUSES, out_of_reach
+from streamrasch.engine.labels import STATUSES
 from streamrasch.engine.offers import Remaining, Turn
 from streamrasch.engine.patterns import Groups
 from streamrasch.engine.snapshot import Snapshot
@@ -25,10 +25,8 @@ __all__ = [
     "Groups",
     "Remaining",
     "Snapshot",
-    "Stopping",
     "Turn",
     "WorkerVotes",
     "hash_ids",
-    "out_of_reach",
     "warm_up",
 ]

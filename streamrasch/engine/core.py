@@ -147,29 +147,6 @@ class Engine:
         self._state.revision += 1
         self._statistics.follow_state()
 
-    # OLD
-    def settle_slice(self, brief: bool = False) -> bool:
-        next(self.settling(lambda: brief), None)
-        return self.settled
-
-    @property
-    def model_name(self) -> str:
-        return self.model.name
-
-    @property
-    def stopping(self) -> "Stopping":
-        return Stopping(self.settings.target, self.settings.max_ratings)
-
-    @stopping.setter
-    def stopping(self, stopping: "Stopping") -> None:
-        self.set_limits(*stopping)
-
-    # END OLD
-
-    @property
-    def state(self) -> Any:
-        return self._state
-
     # How the job stands
 
     @property
@@ -445,12 +422,3 @@ def warm_up() -> None:
     engine._state.votes_of_workers(engine.worker_rows(), 1)
     engine.worker_votes("0").rank()
     engine.freeze(2)
-
-
-# OLD
-class Stopping(NamedTuple):
-    target: float = Settings.target
-    max_ratings: int = Settings.max_ratings
-
-
-# END OLD

@@ -136,12 +136,6 @@ class Exchange:
         self._told_cases = cases
         return cases.tobytes()
 
-    take, take_cases = own_rows, own_cases
-
-    @property
-    def known_widths(self) -> tuple[int, int]:
-        return self.row_width, max(self._sums.stop - 3, self._state.fit.totals.size)
-
     # Being told
 
     def set_outside_cases(self, told: Mapping[int, bytes]) -> list[int]:

@@ -174,18 +174,6 @@ class ItemFeed:
                 pass
         return self.pop_due()
 
-    # OLD
-    take, take_all, needs_check = pop_due, pop_all, needs_rescan
-    _old: Iterator[None] | None = None
-
-    def check(self, limit: int | None = None, lenient: bool = False) -> bool:
-        self._old = self._old or self.rescan(lambda: (limit or 10**9) < 3000, lenient)
-        if done := next(self._old, True):
-            self._old = None
-        return bool(done)
-
-    # END OLD
-
     def republish(self, items: Iterable[str]) -> list[str]:
         """Make these items due. Returns those that the state neither holds nor has frozen."""
         state, ids = self._state, Ids.of(list(items))

@@ -180,13 +180,3 @@ def explain(state: State, item: int) -> Table:
         "shift": (location[0] - location[1:]).astype(np.float64) * has_a_say,
         "support": (belief[0] - belief[1:]).astype(np.float64) * has_a_say,
     }
-
-
-def out_of_reach(target: float, reachable: float, setting: str = "--target") -> str:
-    """What to tell the user when `reachable_confidence` gives a figure."""
-    shown = np.floor(100 * reachable) / 100  # rounded down, or it might seem to equal the target
-    return (
-        f"this crowd seldom reaches the {setting} of {target:g}: its finished items have a median confidence "
-        f"of {shown:.2f}. It may be better than it seems, which some random gold would show. If there is some "
-        f"already, lower {setting}"
-    )

@@ -198,23 +198,6 @@ class WorkerFeed:
         self._statistics.renew(np.sort(self._statistics.outdated()))
         return self._pop(self._uncompared())
 
-    # OLD
-    _old: Iterator[Table] | None = None
-
-    @property
-    def under_way(self) -> bool:
-        return self._old is not None
-
-    def take(self, most_votes: int | None = None) -> Table:
-        if most_votes is None:
-            return self.pop_due()
-        self._old = self._old or self.due_reports(lambda: most_votes < _SLICE_VOTES)
-        if (table := next(self._old, None)) is None:
-            self._old = None
-        return table or self.table(np.zeros(0, np.intp))
-
-    # END OLD
-
     def _pop(self, rows: np.ndarray) -> Table:
         """Those of these workers' reports that differ from the published ones."""
         cache, published = self._statistics, self._published()

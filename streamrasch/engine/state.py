@@ -190,16 +190,6 @@ class State:
         found[found] = self.items["listed"][rows[found]] != 0
         return found
 
-    @property
-    def frozen(self) -> object:
-        from types import SimpleNamespace
-
-        return SimpleNamespace(hashes=self.ledger.frozen_hashes, n_cases=len(self.cases_from("frozen")))
-
-    @property
-    def outside(self) -> object:
-        return self.elsewhere.get("shards")
-
     def summary(self, source: str) -> Summary:
         """For its owner to write to."""
         if source not in self.elsewhere:

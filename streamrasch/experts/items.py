@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamrasch.engine import Engine
-from streamrasch.engine.idtable import hash_ids
+from streamrasch.engine import Engine, hash_ids
 from streamrasch.events import Sample
 from streamrasch.ids import Ids
 from streamrasch.model.base import LEAST_PROBABILITY

@@ -125,7 +125,7 @@ def assert_counted_once(engines, events):
         votes = sorted(row for engine in engines for row in zip(*engine.vote_table().values(), strict=True))
         labels, status = column(engines, "label"), column(engines, "status")
         gold = {item: label for item, label in labels.items() if status[item] == "gold"}
-        waiting = sorted(item for engine in engines for item in engine.state.registry.waiting().texts())
+        waiting = sorted(item for engine in engines for item in engine.registered().texts())
         return votes, gold, waiting, sum(engine.n_items for engine in engines)
 
     assert said(engines) == said([fit(events, settle=False)])
@@ -370,7 +370,7 @@ class TestGold:
         assert min(with_gold) > 0.9
         assert max(after) < 0.5  # as in one engine, the workers' fit does not come all the way back
         for engine in load_engines(tmp_path):
-            assert not engine.state.outside.n_cases and not engine.state.fit.calibration.any()
+            assert not len(engine._state.cases_from("shards")) and not engine.calibration.any()
 
     def test_a_restart_keeps_it_and_a_group_at_rest_sends_nothing(self, tmp_path):
         gold = dict(list(self.TRUTH.items())[:60])

@@ -60,7 +60,7 @@ def test_it_ends_in_the_state_of_the_engine_alone(tmp_path):
     assert_published(posteriors(cluster), [engine])
     assert len(latest(cluster.records("ratings.workers"))) == 20
     assert cluster.committed["streamrasch.ratings"] == cluster.end_offsets("ratings")
-    assert (status.records, status.m_steps) == (1000, engine.state.schedule.m_steps)
+    assert (status.records, status.m_steps) == (1000, engine._state.schedule.m_steps)
 
 
 def test_catching_up_publishes_each_item_once(tmp_path):
@@ -347,7 +347,7 @@ def test_the_sample_of_gold_reaches_the_state_from_the_topic_and_from_a_changed_
         gold = Events.of([Event(Op.GOLD, "i1", answer=0, sample=in_file)])
         run_until_idle(cluster, quick_job(tmp_path, gold=gold))
         (engine,) = load_engines(tmp_path)
-        return engine.state.items["sample"][[engine.item_row("i1"), engine.item_row("i2")]].tolist()
+        return engine._state.items["sample"][[engine.item_row("i1"), engine.item_row("i2")]].tolist()
 
     cluster = log_of([{"op": "gold", "item": "i2", "label": 5, "sample": "picked"}])
     assert samples_after_a_run(Sample.UNMARKED) == [Sample.UNMARKED, Sample.PICKED]

@@ -116,7 +116,7 @@ def test_everything_in_format_2_is_kept(tmp_path, layout, levels):
         assert column(engines, "n_ratings") == live != before["n_ratings"]
         assert column(engines, "expected") == pytest.approx(before["expected"], abs=0.12 * scale.size)
         assert sum(engine.size().frozen_items for engine in engines) == 20
-        assert sum(engine.state.frozen.n_cases for engine in engines) == 4
+        assert sum(engine._state.elsewhere["frozen"].n_cases for engine in engines) == 4
         assert list(column(engines, "status").values()).count("gold") == 4
         assert {"new0", "new1", "new2"} <= {item for engine in engines for item in engine.next_items(3)}
         assert all(engine.is_banned("w2") and engine.is_banned("w3") for engine in engines)
@@ -132,17 +132,22 @@ def test_everything_in_format_2_is_kept(tmp_path, layout, levels):
     for engine in assert_as_a_new_fit(saved["events"] + more):
         assert engine.settled
         engine.apply(events_of([{"op": "forget", "item": item} for item in engine.item_table()["item"]]))
-        assert engine.state.fit.counts.min() == 0  # the counts still matched the shares that were taken back
+        assert engine._state.fit.counts.min() == 0  # the counts still matched the shares that were taken back
 
 
-def test_times_in_seconds_become_milliseconds():
-    engine = fit(crowd(10))
-    meta, arrays = engine.snapshot()
-    arrays["ledger.votes"]["ts"] //= 1000
-    arrays["ledger.items"]["seen_ts"] //= 1000
-    meta["parts"]["ledger"]["latest_ts"] //= 1000
-    meta, arrays = upgraded({"engine": meta}, arrays, 2)
-    assert set(arrays["ledger.votes"]["ts"][1:]) == set(arrays["ledger.items"]["seen_ts"]) == {T0}
+def test_times_in_seconds_become_milliseconds(tmp_path, monkeypatch):
+    def saved_in_seconds(meta, arrays, format):
+        arrays["ledger.votes"]["ts"] //= 1000
+        for name in ("seen_ts", "gold_ts", "forgotten_ts"):
+            arrays["ledger.items"][name] //= 1000
+        meta["engine"]["parts"]["ledger"]["latest_ts"] //= 1000
+        return upgraded(meta, arrays, format)
+
+    shutil.unpack_archive(STATES / "format-2.zip", tmp_path)
+    monkeypatch.setattr("streamrasch.storage.checkpoint.upgraded", saved_in_seconds)
+    meta, arrays = StateFolder(tmp_path / "robust").load_latest()
+    votes = arrays["ledger.votes"][1:]
+    assert set(votes["ts"][votes["item_row"] >= 0]) == set(arrays["ledger.items"]["seen_ts"]) == {T0}
     assert meta["engine"]["parts"]["ledger"]["latest_ts"] == T0
 
 
@@ -164,11 +169,11 @@ class TestGoldBeforeCases:
     def test_it_holds_at_every_step_of_settling_and_is_saved(self, tmp_path, saved, name, n_frozen):
         labeler = Labeler.load(tmp_path / name)
         engine = labeler._engine
-        assert engine.state.frozen.n_cases == n_frozen
+        assert engine._state.elsewhere["frozen"].n_cases == n_frozen
         assert not engine.settled
         while not engine.settled:
             self.assert_mended(column([engine], "label"), saved)
-            engine.settle_slice()
+            next(engine.settling(), None)
         labeler.save(tmp_path / name)
         again = Labeler.load(tmp_path / name)._engine
         assert again.settled
@@ -193,8 +198,8 @@ class TestGoldBeforeCases:
 
     def test_in_a_group_no_gold_counts_twice(self, tmp_path, saved):
         def n_cases():
-            states = [engine.state for engine in load_engines(tmp_path / "group")]
-            return [state.frozen.n_cases + state.outside.n_cases for state in states]
+            states = [engine._state for engine in load_engines(tmp_path / "group")]
+            return [state.elsewhere["frozen"].n_cases + state.elsewhere["shards"].n_cases for state in states]
 
         assert n_cases() == [60, 60]
         run_alone(log_with(saved["ratings"] + saved["gold"]["group"]), tmp_path / "group")

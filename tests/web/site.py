@@ -97,8 +97,8 @@ class DirectLeases(Leases):
 
 
 def publish(engine):
-    engine.item_feed.take_all()
-    engine.worker_feed.take()
+    engine.item_feed.pop_all()
+    engine.worker_feed.pop_due()
 
 
 def fitted(model="robust", partitions=1, n_items=400, n_workers=24):

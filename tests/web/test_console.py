@@ -112,7 +112,7 @@ def test_the_experts_queue_is_that_of_a_review_of_all_items(partitions, n_gold, 
     monkeypatch.setattr(item_routes, "_SHORTLIST", 0)
     engines = fitted(partitions=partitions, n_items=900)
     for item in experts.review(engines, n_gold, "random")["item"]:
-        (home,) = (engine for engine in engines if engine.state.are_listed(Ids.of([item]))[0])
+        (home,) = (engine for engine in engines if engine.are_listed(Ids.of([item]))[0])
         answer = SCALE.code(home.item_table([home.item_row(item)])["label"][0])
         home.apply(Events.of([Event(Op.GOLD, item, answer=answer, sample=Sample.RANDOM)]))
         publish(home)
@@ -222,7 +222,7 @@ def test_the_download_is_the_file_that_export_writes(model, tmp_path, monkeypatc
 
 
 def test_a_freeze_during_a_download_repeats_no_item(site, monkeypatch):
-    monkeypatch.setattr(item_routes, "_CELLS_IN_A_TURN", 10 * site.engine.state.model.n_states)
+    monkeypatch.setattr(item_routes, "_CELLS_IN_A_TURN", 10 * site.engine.model.n_states)
     items = site.engine.item_table()["item"]
     site.send(*(rate(item, "ann") | {"ts": 99} for item in items[5:]))
     parts = item_routes.labels_csv(site.status)

@@ -1,5 +1,0 @@
-"""It has moved."""
-
-from streamrasch.engine.idtable import Registry
-
-__all__ = ["Registry"]
