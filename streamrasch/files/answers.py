@@ -80,7 +80,7 @@ class Answers:
                     f"--bins has {len(self.edges)} cut points, which make {len(self.edges) + 1} levels, but "
                     f"--levels has {scale.size}; give only the points between levels"
                 )
-        self.scale = scale
+        self.scale, self.scales = scale, [scale] if scale else []
         # Until the scale is known, one with made-up levels stands in. It recognises only "don't know".
         self._working_scale = scale or Scale([f"{PLACEHOLDER}low", f"{PLACEHOLDER}high"], dont_know)
         self._dont_know_numbers = {number(word) for word in self._working_scale.dont_know}

@@ -12,18 +12,7 @@ from streamrasch.events import Op
 from streamrasch.files.answers import Answers
 from streamrasch.files.delimited import read_delimited, read_one_column
 from streamrasch.files.layout import Layout
-from streamrasch.files.long import described
-from streamrasch.files.names import (
-    INDEX,
-    USUAL,
-    find_first,
-    find_usual,
-    flag_parts,
-    fold,
-    has_column_for,
-    is_named,
-    listing,
-)
+from streamrasch.files.names import INDEX, USUAL, find_usual, flag_parts, fold, has_column_for, is_named
 from streamrasch.files.raw_table import RawTable
 from streamrasch.files.read_options import ReadOptions
 from streamrasch.files.schema import Columns, numbers
@@ -91,7 +80,7 @@ def read_item_table(
         scale: The labels' scale, if it is known. It helps to tell a header from a first row.
     """
     options, summary = (
-        replace(options, pattern=None, wide=None, worker=None, slots=False),
+        replace(options, pattern=None, wide=None, worker=None, slots=False, by=None),
         Summary(is_item_table=True),
     )
     answers, read_text = Answers.of(scale, options), read_delimited if columns else _read_list
@@ -170,8 +159,8 @@ def _layout(wanted: Sequence[str], columns: Columns, slot: Binding) -> Layout:
 
     fields = {name: columns.find("item", name)[0] for name in wanted if name not in (LABEL, SAMPLE, QUESTION)}
     # A column named `sample` may hold the items, or something else again, so its cells decide what it is.
-    sample = next(iter(find_first(columns.names, [SAMPLE])), None)
-    marks = set(map(fold, columns.cells(columns.first, sample).texts)) if sample else set()
+    sample = next(iter(columns.find_all(columns.names, [SAMPLE])), None)
+    marks = set(map(fold, columns.sample(sample).texts)) if sample else set()
     is_marked = marks == {""} or bool(marks & {"random", "picked"})
     taken = {path.root for path in (*slot.question, *(path for path, _ in slot.filters), *fields.values())}
     free = [name for name in columns.names if name not in taken and not (is_marked and name == sample)]
@@ -192,14 +181,17 @@ def _layout(wanted: Sequence[str], columns: Columns, slot: Binding) -> Layout:
         label = label or [path for path in pair if path not in item][:1]
     if not item or (len(item) > 1 and not slot.item) or len(label) != 1:
         needed = "and one label column" if LABEL in wanted else "headed `item` or named with --item"
-        raise InputError(f"it needs one item column {needed}. Its columns are: {listing(table.names)}")
+        raise InputError(f"it needs one item column {needed}. {columns.listing()}")
 
     if SAMPLE in wanted and sample and sample not in taken | {path.root for path in item + label}:
         fields |= {SAMPLE: Path.of(sample)} if is_marked else {}
         for odd in sorted(marks - {"", "random", "picked"})[:1]:
             table.notes.append(f"the sample {quote(odd)} is not random or picked, so that gold is unmarked")
-    kept: dict[str, tuple[Path, ...]] = {name: (path,) for name, path in fields.items()}
-    roles = {"item": item, LABEL: label * (LABEL in wanted), **kept, QUESTION: slot.question}
-    description = ", ".join(f"{role} = {described(list(paths))}" for role, paths in roles.items() if paths)
     slot = replace(slot, item=tuple(item), label=label[0], kept=tuple(fields.values()))
-    return Layout(columns, [slot], description=description, fields=kept)
+    layout = Layout(columns, [slot], fields={name: (path,) for name, path in fields.items()})
+    roles = {
+        role: layout.describe(role) for role in ("item", LABEL, QUESTION) if role != LABEL or role in wanted
+    }
+    roles |= {name: path.text for name, path in fields.items()}
+    layout.description = ", ".join(f"{role} = {text}" for role, text in roles.items() if text)
+    return layout

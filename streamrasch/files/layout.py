@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress, islice
+from itertools import chain, compress, islice
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from streamrasch.files.raw_table import Block, block_rows, check_text_size, text
 from streamrasch.files.schema import Columns
 from streamrasch.ids import Ids
 from streamrasch.records.mapping import Binding, Mapper, Row, Skipped
-from streamrasch.records.paths import Path
+from streamrasch.records.paths import NO_PATH, Path
 from streamrasch.records.selection import may_be_decimal, may_be_list
 
 #: The most votes in one table of counts. Each becomes an event, however few bytes counted it.
@@ -26,7 +26,7 @@ MAX_VOTES = 5_000_000
 _MAX_CELLS = 1 << 25
 _MAX_RATINGS_IN_BLOCK = 1 << 22  # Parquet can pack far more into a few bytes than memory holds.
 _ROWS_PROBED = 200
-_NO_ROW = Row("", "", "", "", None)
+_MAX_SPARE = 50
 
 
 @dataclass
@@ -76,46 +76,53 @@ class Layout:
         headings: What each slot stands for in that role.
         fields: What else is kept for each rating, by name.
         guessed: The roles whose columns were chosen only by their names, and not by a flag or a preset.
-        spare: The columns and paths with no role, which may show that the reading is wrong.
     """
 
     columns: Columns
     slots: list[Binding]
-    splits_text: bool = False
     across: str = ""
     headings: Sequence[str] = ()
     description: str = ""
     fields: dict[str, tuple[Path, ...]] = field(default_factory=dict)
     guessed: Sequence[str] = ()
-    spare: Sequence[Path] = ()
     _n_votes: int = 0
 
     def paths(self, role: str) -> list[Path]:
         """Those of a role in any slot."""
-        found = (
-            path for slot in self.slots for path in ([slot.label] if role == "label" else getattr(slot, role))
-        )
-        return list(dict.fromkeys(found))
+        found = ([slot.label] if role == "label" else getattr(slot, role) for slot in self.slots)
+        return list(dict.fromkeys(chain.from_iterable(found)))
+
+    def describe(self, role: str) -> str:
+        return " + ".join(listing([path.text], longest=200) for path in self.paths(role))
+
+    @cached_property
+    def spare(self) -> list[Path]:
+        """What has no role, and so may show that the reading is wrong: columns, and paths beside the answers'."""
+        columns, label = self.columns, self.slots[0].label
+        taken = {
+            p.steps for role in ("item", "worker", "label", "time", "question") for p in self.paths(role)
+        }
+        roots = {steps[0] for steps in taken} | columns.left_out().keys()
+        spare = [Path.of(name) for name in columns.names if not (name in roots or columns.preset.owns(name))]
+        for text in columns.paths_in(label.root) if len(label.steps) > 1 and len(self.slots) == 1 else ():
+            beside = (p for p in columns.locate(text) if p.steps[1:] and p.steps not in taken)
+            spare += [path for path in beside if path.lists == label.steps[: len(path.lists)]]
+        # Argilla's tables keep the statuses in a list of their own, named after the list of answers.
+        if (statuses := Path.of(f"{label.root}.status")) in spare:
+            spare[spare.index(statuses)] = columns.locate(statuses.text + "[]" * label.fans_out)[0]
+        return spare[-_MAX_SPARE:]
 
     def cells(self, block: Block) -> Iterator[Cells]:
         """Plain columns are taken whole. Anything else goes through the mapper, a record at a time."""
         check_size(block, len(self.slots))
-        if self.across and block.late_names:
-            raise InputError(
-                f"only its later lines have {listing(block.late_names)}; save it as a long table"
-            )
-        ids = (path for role in ("item", "worker", "question") for path in self.paths(role))
-        is_plain = not (self.is_nested or block.events) and all(
-            self.columns.holds_ids(block, p.root) for p in ids
-        )
-        for cells in [self._from_columns(block)] if is_plain else self._from_records(block):
-            yield (
-                self._votes(cells)
-                if self.across == "label"
-                else self._headed(cells)
-                if self.across
-                else cells
-            )
+        if self.across and (late := listing(block.late_names)):
+            raise InputError(f"only its later lines have {late}; save it as a long table")
+        ids = (path.root for role in ("item", "worker", "question") for path in self.paths(role))
+        if self.is_nested or block.events or not all(self.columns.holds_ids(block, name) for name in ids):
+            found = self._from_records(block)
+        else:
+            found = iter([self._from_columns(block)])
+        return map(self._votes if self.across == "label" else self._headed, found) if self.across else found
 
     @cached_property
     def is_nested(self) -> bool:
@@ -124,13 +131,14 @@ class Layout:
     @cached_property
     def holds_lists(self) -> bool:
         """Whether a plain column of answers has several in some cell."""
-        slot, first, found = self.slots[0], self.columns.first, list[Any]()
+        slot, found = self.slots[0], list[Any]()
         if not self._like_lists:
             return False
-        is_like_list = self.columns.cells(first, slot.label.root).where(may_be_list)
+        is_like_list = self.columns.sample(slot.label.root).where(may_be_list)
         mapper = self._mapper(replace(slot, filters=()))
-        for record in islice(compress(self.columns.records(first, slot.paths), is_like_list), _ROWS_PROBED):
-            mapper.read(record, "", self._scales, found := [])
+        records = compress(self.columns.records(self.columns.first, slot.paths), is_like_list)
+        for record in islice(records, _ROWS_PROBED):
+            mapper.read(record, "", self.columns.answers.scales, found := [])
             if len(found) > 1 or isinstance(found[0], Rejected):
                 return True
         return False
@@ -140,7 +148,7 @@ class Layout:
         label = self.slots[0].label
         if self.across or len(label.steps) > 1 or label.root in self.columns.derived:
             return []
-        return list(filter(may_be_list, self.columns.cells(self.columns.first, label.root).texts))
+        return list(filter(may_be_list, self.columns.sample(label.root).texts))
 
     @cached_property
     def _has_decimal_commas(self) -> bool:
@@ -151,27 +159,24 @@ class Layout:
         # A column of workers shows it even where `--worker none` leaves their names out.
         if len(workers := slot.worker or columns.find("worker", None)) != 1:
             return True
-        is_pair = columns.cells(columns.first, workers[0].root).where(lambda cell: "," in cell)
-        return bool((is_pair != columns.cells(columns.first, slot.label.root).where(may_be_decimal)).any())
-
-    @property
-    def _scales(self) -> list[Any]:
-        return [scale] if (scale := self.columns.answers.scale) else []
+        is_pair = columns.sample(workers[0].root).where(lambda cell: "," in cell)
+        return bool((is_pair != columns.sample(slot.label.root).where(may_be_decimal)).any())
 
     def _mapper(self, slot: Binding) -> Mapper:
-        splits_text = self.splits_text and not self._has_decimal_commas
+        splits_text = not (self.columns.options.pattern or self._has_decimal_commas)
         return Mapper(slot, None, splits_text, splits_decimals=bool(self._like_lists))
 
     def _from_columns(self, block: Block) -> Cells:
         n, width, columns, first = len(block.lines), len(self.slots), self.columns, self.slots[0]
-        row, slot = np.repeat(np.arange(n), width), np.tile(np.arange(width), n)
+        row, slot = np.indices((n, width)).reshape(2, -1)
 
         def ids(role: str) -> Ids:
             """Each distinct column is read once, however many slots it serves."""
             distinct: dict[tuple[Path, ...], int] = {}
             places = np.array([distinct.setdefault(getattr(one, role), len(distinct)) for one in self.slots])
-            blank = [pa.repeat(text_scalar(""), n)]
-            parts = [_joined([columns.texts(block, p.root) for p in paths] or blank) for paths in distinct]
+            parts = [
+                _joined([columns.texts(block, p.root) for p in paths or [NO_PATH]]) for paths in distinct
+            ]
             found = to_ids(pa.concat_arrays(parts) if len(parts) > 1 else parts[0])
             return found.take(places[slot] * n + row) if width > 1 else found
 
@@ -186,15 +191,15 @@ class Layout:
         question = CodedColumn.repeat(first.name, len(row)) if first.name else None
         if first.question:
             question = CodedColumn.of_ids(ids("question"))
-        passes = np.ones(n, bool)
+        passes = np.ones(len(row), bool)
         for path, test in first.filters:
-            passes &= columns.cells(block, path.root).where(test.passes)
-        return Cells(columns, block, row, slot, ids("item"), ids("worker"), answer, question, ~passes[row])
+            passes &= columns.cells(block, path.root).where(test.passes)[row]
+        return Cells(columns, block, row, slot, ids("item"), ids("worker"), answer, question, ~passes)
 
     def _from_records(self, block: Block) -> Iterator[Cells]:
         inner = [path for path in self.spare if len(path.steps) > 1 or path.root.endswith(".status")]
         slots = [replace(slot, kept=(*slot.time, *slot.kept, *inner)) for slot in self.slots]
-        mappers, scales = [self._mapper(slot) for slot in slots], self._scales
+        mappers, scales = [self._mapper(slot) for slot in slots], self.columns.answers.scales
         # An event such as a ban has none of the fields that a filter looks at.
         unfiltered = [self._mapper(replace(slot, filters=())) for slot in slots if block.events]
         limit, start, n_ratings = block_rows(len(slots[0].paths)), 0, 0
@@ -207,33 +212,8 @@ class Layout:
                 if (n_ratings := n_ratings + len(found)) > _MAX_RATINGS_IN_BLOCK + 64 * len(block.lines):
                     raise InputError("its lists hold too many ratings for its rows; save it as a long table")
                 row, slot = np.divmod(np.repeat(np.arange(len(ends) - 1), np.diff(ends)), len(slots))
-                yield self._gathered(block, start + row, slot, found, slots[0])
+                yield _gathered(self.columns, block, (start + row, slot), found, slots[0])
                 found, ends, start = [], [0], at + 1
-
-    def _gathered(
-        self, block: Block, row: np.ndarray, slot: np.ndarray, found: list, first: Binding
-    ) -> Cells:
-        """The mapper's rows as columns."""
-        blank = _NO_ROW._replace(kept=(None,) * len(first.kept))
-        questions, items, workers, answers, _, kept = zip(
-            *(r if type(r) is Row else blank for r in found), strict=True
-        )
-        return Cells(
-            self.columns,
-            block,
-            row,
-            slot,
-            to_ids(text_cells(items)),
-            to_ids(text_cells(workers)),
-            CodedColumn.of(text_cells(answers)),
-            CodedColumn.of(text_cells(questions)) if first.name or first.question else None,
-            np.array([entry is Skipped.LEFT_OUT for entry in found]),
-            np.fromiter((entry if type(entry) is Rejected else None for entry in found), object),
-            {
-                path: np.fromiter(own, object)
-                for path, own in zip(first.kept, zip(*kept, strict=True), strict=True)
-            },
-        )
 
     def _headed(self, cells: Cells) -> Cells:
         """A wide table's headings are ids. A column that a flag gives for that role is joined to them."""
@@ -254,12 +234,25 @@ class Layout:
             raise InputError(f"it counts more than {MAX_VOTES} votes, the limit for --wide counts")
         # A row with no vote gives one blank, so that the summary accounts for it.
         is_blank_row = (cells.slot == 0) & (np.bincount(cells.row, counts)[cells.row] == 0)
-        levels = CodedColumn(
-            [*self.headings, ""], np.where(is_blank_row, len(self.headings), cells.slot), True
-        )
-        return replace(cells, answer=levels).take(
-            np.repeat(np.arange(len(counts)), counts.astype(int) + is_blank_row)
-        )
+        level = np.where(is_blank_row, len(self.headings), cells.slot)
+        cells = replace(cells, answer=CodedColumn([*self.headings, ""], level, lists_all_options=True))
+        return cells.take(np.repeat(np.arange(len(counts)), counts.astype(int) + is_blank_row))
+
+
+def _gathered(columns: Columns, block: Block, places: tuple[Any, Any], found: list, slot: Binding) -> Cells:
+    """The mapper's entries as columns. `places` has the row and the slot of each."""
+    blank = Row("", "", "", "", None, (None,) * len(slot.kept))
+    rows = [entry if type(entry) is Row else blank for entry in found]
+    item = to_ids(from_texts([row.item for row in rows]))
+    worker = to_ids(from_texts([row.worker for row in rows]))
+    answer = CodedColumn.of(text_cells([row.answer for row in rows]))
+    question = (
+        CodedColumn.of(from_texts([row.question for row in rows])) if slot.name or slot.question else None
+    )
+    is_left_out = np.array([entry is Skipped.LEFT_OUT for entry in found])
+    faults = np.fromiter((entry if type(entry) is Rejected else None for entry in found), object)
+    kept = {path: np.fromiter((row.kept[at] for row in rows), object) for at, path in enumerate(slot.kept)}
+    return Cells(columns, block, *places, item, worker, answer, question, is_left_out, faults, kept)
 
 
 def vote_counts(cells: CodedColumn) -> np.ndarray:

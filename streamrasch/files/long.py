@@ -17,7 +17,7 @@ from streamrasch.timestamps import MIN_EPOCH_SECONDS
 
 _ROWS_SAMPLED = 100
 _REPEATS_BEYOND_CHANCE = 6  # With fewer second ratings of an item, raters may well agree on them all.
-_MAX_SPARE = 50  # how many columns with no role are looked at
+_QUESTION = Path.of("question")  # as the product's own tables name it
 _WITHOUT_WORKERS = ", or pass --worker none if the raters have no names, or --worker @file if each has a file"
 
 
@@ -43,9 +43,10 @@ def long_layouts(columns: Columns, options: ReadOptions) -> list[Layout]:
             f"it has several questions. Pick one with --label: {listing(labels, QUESTIONS_SHOWN)}. If they are one "
             "question about several items, list them, with those items' columns in --item, and pass --slots"
         )
-    _check_one(
-        columns, labels if labels or columns.preset.answer_prefix is None else ["no answer at all"], "label"
-    )
+    if (
+        labels or columns.preset.answer_prefix is None
+    ):  # An export has no answers if all its work was cancelled.
+        _check_one(columns, labels, "label")
     if len(layouts) == 1 and not options.question and (better := _reconsidered(layouts[0], options)):
         return long_layouts(columns, better)
     return layouts
@@ -70,9 +71,7 @@ def _label_names(columns: Columns, options: ReadOptions) -> list[str]:
 
 def _is_on_scale(columns: Columns, name: str) -> bool:
     """Whether most of the column's filled cells are answers on the scale."""
-    counts = {
-        cell: n for cell, n in columns.cells(columns.first, name).counts().items() if not is_blank(cell)
-    }
+    counts = {cell: n for cell, n in columns.sample(name).counts().items() if not is_blank(cell)}
     return 2 * sum(n for cell, n in counts.items() if columns.answers.can_code(cell)) > sum(counts.values())
 
 
@@ -81,72 +80,43 @@ def _check_one(columns: Columns, found: list[str], role: str) -> None:
         raise InputError(f"several columns could be the {role}: {listing(found)}. Pick one with --{role}")
     if not found:
         raise MissingColumn(
-            f"it has no {role} column. Its columns are: {listing(columns.names)}. Name one with --{role}"
+            f"it has no {role} column. {columns.listing()}. Name one with --{role}"
             + (_WITHOUT_WORKERS if role == "worker" else "")
         )
 
 
 def _layout(columns: Columns, options: ReadOptions, slots: list[Binding]) -> Layout:
-    layout, first, table = Layout(columns, slots, splits_text=not options.pattern), slots[0], columns.table
-    guessed = [role for role in ("item", "worker") if not getattr(options, role) and not columns.known(role)]
-    if first.worker and first.worker[0].fans_out and "worker" in guessed:  # The keys of a map name them.
-        guessed.remove("worker")
-    item = None
+    layout, first, table = Layout(columns, slots), slots[0], columns.table
+    item, time = None, first.time[:2] if options.time else _time(columns, first.time)
     if not options.item and (first.label.fans_out or layout.holds_lists):
         # A row with a list holds a whole item. So its key or its number will do where no column names it.
         if table.is_json and "" in columns.names:
             item = Path("(key)", ("",))
         elif not first.item and len(columns.first.lines) > 1 and table.unit != "element":
             item = ROW_NUMBER
-    guessed = [role for role in guessed if not (item and role == "item")]
+    is_given = {"item": options.item or item, "worker": options.worker or first.label.up_to_last_star()}
+    guessed = [role for role in is_given if not (is_given[role] or columns.known(role))]
     for role in guessed:
         _check_one(columns, columns.usual(role), role)
-    guessed += ["label"] * (not options.label)
-    time = first.time if options.time else _time(columns, first.time)
-    kept = {
-        name: (Path.of(found),) for name in columns.preset.kept for found in find_first(columns.names, [name])
+    layout.slots = [replace(slot, item=(item,) if item else slot.item, time=time) for slot in slots]
+    layout.guessed = guessed if options.label else [*guessed, "label"]
+    layout.fields = {
+        fold(name): (Path.of(name),) for name in columns.names if fold(name) in columns.preset.kept
     }
-    layout.slots = [replace(slot, item=(item,) if item else slot.item, time=time[:2]) for slot in slots]
-    layout.fields, layout.guessed = kept | ({"by": first.kept} if first.kept else {}), guessed
 
-    taken = {role: layout.paths(role) for role in ("item", "worker", "label", "time", "question")}
-    if taken["item"] == taken["worker"]:
-        raise InputError(f"the column {quote(taken['item'][0].text)} cannot be both the item and the worker")
-    if first.label in (*taken["item"], *taken["worker"], *time, *first.question):
+    if layout.paths("item") == layout.paths("worker"):
+        raise InputError(f"the column {layout.describe('item')} cannot be both the item and the worker")
+    if first.label in (*first.item, *first.worker, *time, *first.question):
         raise InputError(
-            f"the column {quote(first.label.text)} cannot be both the label and an id or the time"
+            f"the column {layout.describe('label')} cannot be both the label and an id or the time"
         )
-    if table.is_json and time == (Path.of("ts"),) and not columns.texts(columns.first, "ts")[0].as_py():
-        del taken["time"]  # `json_rows` adds that column in case later lines have a time.
-    roles = [f"{role} = {described(paths)}" for role, paths in taken.items() if paths]
+    # `json_rows` adds a `ts` in case later lines have a time.
+    has_time = time and (time[0].text != "ts" or columns.texts(columns.first, "ts")[0].as_py())
+    roles = ["item", "worker", "label", *(["time"] if has_time else []), "question"]
+    parts = [f"{role} = {layout.describe(role)}" for role in roles if layout.paths(role)]
     export = [f"{columns.preset.name} export"] if columns.preset.roles else []
-    layout.description = ", ".join(export + roles + [f"{len(slots)} slots"] * (len(slots) > 1))
-    layout.spare = spare_paths(layout)
+    layout.description = ", ".join(export + parts + ([f"{len(slots)} slots"] if options.slots else []))
     return layout
-
-
-def described(paths: list[Path]) -> str:
-    return " + ".join(listing([path.text], longest=200) for path in paths)
-
-
-def spare_paths(layout: Layout) -> list[Path]:
-    """The columns that have no role, and the paths beside the answers' that lead through the same lists."""
-    columns, label = layout.columns, layout.slots[0].label
-    taken = {path.steps for slot in layout.slots for path in replace(slot, kept=(), filters=()).paths}
-    roots = {steps[0] for steps in taken} | columns.left_out().keys()
-    spare = [Path.of(name) for name in columns.names if name not in roots and not columns.preset.owns(name)]
-    if len(label.steps) > 1 and len(layout.slots) == 1:
-        inner = (
-            path
-            for text in columns.paths_in(label.root)
-            if text != label.root
-            for path in columns.locate(text)
-        )
-        spare += [p for p in inner if p.lists == label.steps[: len(p.lists)] and p.steps not in taken]
-    # Argilla's tables keep the statuses in a list of their own, named after the list of answers.
-    if (statuses := Path.of(f"{label.root}.status")) in spare:
-        spare[spare.index(statuses)] = columns.locate(statuses.text + "[]" * label.fans_out)[0]
-    return spare[-_MAX_SPARE:]
 
 
 def _time(columns: Columns, found: tuple[Path, ...]) -> tuple[Path, ...]:
@@ -168,13 +138,13 @@ def _time(columns: Columns, found: tuple[Path, ...]) -> tuple[Path, ...]:
 def _reconsidered(layout: Layout, options: ReadOptions) -> ReadOptions | None:
     """Other flags, if the first block's cells speak against the reading and leave just one other."""
     columns, label, answers = layout.columns, layout.slots[0].label, layout.columns.answers
-    if not layout.spare or label is NO_PATH or (options.label and Path.of("question") not in layout.spare):
+    notes = columns.table.notes
+    if not layout.spare or label is NO_PATH or (options.label and _QUESTION not in layout.spare):
         return None
     rated = next(layout.cells(columns.first))
     votes = Votes([rated.take(~rated.is_left_out)], layout)
-    # The product's own tables have this column where there are several questions.
-    if Path.of("question") in layout.spare and layout.slots[0].worker:
-        asked = rated.coded(Path.of("question")).index[~rated.is_left_out]
+    if _QUESTION in layout.spare and layout.slots[0].worker:
+        asked = rated.coded(_QUESTION).index[~rated.is_left_out]
         if n_distinct(votes.item, votes.worker, asked) > n_distinct(votes.item, votes.worker):
             return replace(options, question="question")
     if options.label or votes.varies_within_items(votes.answer):
@@ -190,12 +160,10 @@ def _reconsidered(layout: Layout, options: ReadOptions) -> ReadOptions | None:
     doubt = f"Warning: {quote(label.text)} is the same in all rows of an item, so it"
     # A tool's export mixes a task's inputs with its answers, so there the cells outweigh the name.
     if len(fitting) == 1 and len(votes.item) - n_distinct(votes.item) >= _REPEATS_BEYOND_CHANCE:
-        columns.table.notes.append(
-            f"{doubt} is taken for an input. If it holds the answers, pass it as --label"
-        )
+        notes.append(f"{doubt} is taken for an input. If it holds the answers, pass it as --label")
         return replace(options, label=fitting[0])
     if likelier:
-        columns.table.notes.append(
+        notes.append(
             f"{doubt} may be an input and not an answer. These do vary: {listing(likelier)}. "
             "Pick the answers with --label"
         )

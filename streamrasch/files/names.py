@@ -62,7 +62,7 @@ SUMMARIES = "total|totals|grandtotal|sum|mean|average|avg|median|mode|majority"
 #: Folded names that pandas or R gives to the row numbers that it saves beside a table.
 INDEX = r"|unnamed\d+|index|indexlevel\d+|rownames|x"
 _FACTS = (
-    f"{SUMMARIES}|{_TRUTH}|sd|std|count|consensus|all|stdev|variance|mos|agreement|entropy|confidence"
+    f"{SUMMARIES}|{_TRUTH}|{BARE_ID}|sd|std|count|consensus|all|stdev|variance|mos|agreement|entropy|confidence"
     "|turn|batch|round|split|fold|trial|session|order|position|condition|age|year|length|duration|version|seed"
 )
 _COMPUTED = re.compile(

@@ -98,7 +98,7 @@ PRESETS = (
             "wascancelled": dict.fromkeys(TRUE, "cancelled work"),
             "lastaction": {"rejected": "rejected work", "skipped": "cancelled work"},
         },
-        kept=("annotationid", "annotatoremail", "dataid"),  # for `reader._linked`
+        kept=("annotationid", "annotatoremail", "dataid"),  # for `linking`
     ),
     # It keeps the tasks that were ignored or rejected, with whatever was ticked in them.
     Preset("Prodigy", marks=("_task_hash answer",), where="answer=accept"),

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 from streamrasch.errors import InputError, quote
 from streamrasch.files.answers import Answers
 from streamrasch.files.item_tables import LABEL, QUESTION, SAMPLE, ItemTable, read_item_table
 from streamrasch.files.layout import Layout
+from streamrasch.files.linking import linked
 from streamrasch.files.long import MissingColumn, long_layouts
 from streamrasch.files.names import listing
 from streamrasch.files.ratings import Ratings, infer_scale
@@ -20,7 +20,6 @@ from streamrasch.files.screening import InputFile, Screened, rows_of, scan
 from streamrasch.files.summary import Summary
 from streamrasch.files.validate.rows import Validator
 from streamrasch.files.wide import counts_layout, wide_layout
-from streamrasch.ids import Ids
 from streamrasch.records import MAX_QUESTIONS
 from streamrasch.scale import Scale
 
@@ -71,14 +70,10 @@ def read_questions(
     first = next(batches)
     batches = chain([first], batches)
     by_question = {} if first.question is None else _by_question(batches)
-    if unused := [name for name in own_scales if name not in (by_question or [only])]:
-        found = (
-            f"The questions are: {listing(list(by_question))}"
-            if by_question
-            else "--question or --label names them"
-        )
+    if unused := listing([name for name in own_scales if name not in (by_question or [only])]):
+        found = listing(list(by_question)) or "those that --question or --label names"
         summary.notes.append(
-            f"Warning: the config file has levels for {listing(unused)}, but there is no such question. {found}"
+            f"Warning: the config file has levels for {unused}, but there is no such question. They are {found}"
         )
     if first.question is None:
         return {"": Ratings(batches, _gold_beside(gold, scale, options).batches, scale, options, summary)}
@@ -132,7 +127,7 @@ def _scan_all(
     for batch in batches:
         # A later file may be the one that links Label Studio's names, so from there on all is read at once.
         is_linked = len(texts) > 1 and "annotationid" in batch.fields
-        yield from _linked([batch, *batches], summary) if is_linked else [batch]
+        yield from linked([batch, *batches], summary) if is_linked else [batch]
 
 
 def _layouts(columns: Columns, options: ReadOptions) -> list[Layout]:
@@ -163,53 +158,6 @@ def _short_names(paths: Sequence[str]) -> list[str]:
     bare = [os.path.splitext(name.removesuffix(".gz"))[0] for name in whole]
     spellings = ([name.rpartition("/")[2] for name in bare], bare, whole)
     return next(names for names in spellings if len(set(names)) == len(set(whole)))
-
-
-def _linked(batches: list[Screened], summary: Summary) -> Iterator[Screened]:
-    """Give the items and workers of Label Studio's CSV the names that they have in its JSON.
-
-    The CSV names an annotator by email and not by number, and a task's own `id` field hides the task's id there.
-    An annotation that is in both shows which names belong together.
-    """
-
-    def rows(batch: Screened) -> Iterator[tuple[Any, ...]]:
-        kept = (batch.fields.get(name) for name in ("annotationid", "annotatoremail", "dataid"))
-        cells = ([own.texts[at] for at in own.index] if own else [""] * len(batch.lines) for own in kept)
-        return zip(batch.events.item.texts(), batch.events.worker.texts(), *cells, strict=True)
-
-    exported: list[tuple[Any, ...]] = [
-        (id(b.file), *row) for b in batches if "annotationid" in b.fields for row in rows(b)
-    ]
-    tasks = {(at, own): item for _, item, _, at, _, own in exported if at and own}
-    hiding = {file for file, item, _, at, _, own in exported if not own and (at, item) in tasks}
-    by_own = {own: item for (_, own), item in tasks.items()}
-    numbers = {
-        (at, one): who
-        for _, item, who, at, _, own in exported
-        if at and who.isdecimal()
-        for one in (item, own)
-    }
-    workers = {
-        who: numbers[at, item] for _, item, who, at, _, _ in exported if "@" in who and (at, item) in numbers
-    }
-    workers |= {
-        name: who for _, _, who, _, email, _ in exported if email for name in (email, f"{email}, {who}")
-    }
-    names = {who for _, _, who, *_ in exported}
-    if not workers and any("@" in name for name in names) and any(name.isdecimal() for name in names):
-        summary.notes.append(
-            "Warning: some annotators are named by number and some by email, so one person may count as two. "
-            "Export both files in one format, or pick the column with --worker"
-        )
-    for batch in batches:
-        if "annotationid" in batch.fields:
-            item, worker = batch.events.item, Ids.of([workers.get(who, who) for _, who, *_ in rows(batch)])
-            if id(batch.file) in hiding:
-                item = Ids.of(
-                    [tasks.get((at, own)) or by_own.get(own, own) for own, _, at, *_ in rows(batch)]
-                )
-            batch = replace(batch, events=replace(batch.events, item=item, worker=worker))
-        yield batch
 
 
 def _gold_beside(paths: list[Path], scale: Scale | None, options: ReadOptions, *columns: str) -> ItemTable:

@@ -1,9 +1,9 @@
 """A table's columns by name, among which `Mapping.bind` looks up the flags."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from typing import Any
 
@@ -13,16 +13,7 @@ import pyarrow as pa
 from streamrasch.errors import InputError, Rejected, quote
 from streamrasch.files.answers import Answers
 from streamrasch.files.arrow import CodedColumn, from_numpy, from_texts
-from streamrasch.files.names import (
-    INDEX,
-    find_first,
-    find_named,
-    find_usual,
-    flag_parts,
-    fold,
-    is_named,
-    listing,
-)
+from streamrasch.files.names import INDEX, USUAL, find_first, find_named, flag_parts, fold, is_named, listing
 from streamrasch.files.one_hot import Question, find_one_hot, unpacked_questions
 from streamrasch.files.platforms import LEFT_OUT, recognise
 from streamrasch.files.raw_table import Block, RawTable
@@ -44,17 +35,19 @@ class Columns:
     Attributes:
         names: The headings, made distinct by numbering any that several columns have.
         first: The table's first block, whose cells decide where the names alone cannot.
+        free: The columns that no flag has taken for an id or the time.
         derived: Reads each column that the table itself lacks.
     """
 
     def __init__(self, table: RawTable, first: Block, options: ReadOptions, answers: Answers) -> None:
-        self.table, self.first, self.answers, self._options = table, first, answers, options
+        self.table, self.first, self.answers, self.options = table, first, answers, options
         self.preset, self.names = recognise(table.names), list(_numbered(table.names))
         self._positions = {name: at for at, name in enumerate(self.names)}
         self.derived: dict[str, Question] = {
             NO_PATH.root: lambda block: CodedColumn.repeat("", len(block.lines)),
             ROW_NUMBER.root: lambda block: numbers(block.start + 1 + np.arange(len(block.lines))),
         }
+        self.sample = cache(lambda name: self.cells(first, name))  # a column of the first block
         flags = filter(None, (options.item, options.worker, options.question, options.time))
         parts = (part for flag in flags for part in flag_parts(table.names, flag))
         flagged = {path.root for part in parts for path in self.locate(part)}
@@ -76,12 +69,11 @@ class Columns:
         return self.find_all(self.names, self.preset.roles.get(role, ()))[:1] or inputs
 
     def usual(self, role: str) -> list[str]:
-        """The columns with the most telling name for a role, of those that no flag has taken. Several are a tie."""
-        headings = find_usual([self.heading(name) for name in self.free], role)
-        return [name for name in self.free if self.heading(name) in headings]
+        """The free columns with the most telling name for a role. Several are a tie."""
+        return self.find_all(self.free, USUAL[role])
 
-    def find_all(self, names: list[str], patterns: Iterable[str]) -> list[str]:
-        headings = find_first(list(map(self.heading, names)), list(patterns))
+    def find_all(self, names: list[str], patterns: Sequence[str]) -> list[str]:
+        headings = find_first(list(map(self.heading, names)), patterns)
         return [name for name in names if self.heading(name) in headings]
 
     def heading(self, name: str) -> str:
@@ -97,17 +89,12 @@ class Columns:
         inner = text.removeprefix("[].").removeprefix("*.")
         starts = [inner[:at] for at, mark in enumerate(f"{inner}.") if mark in ".[" and at][::-1]
         # An exact name comes first, so `task.id` steps into the column `task` sooner than it means `task_id`.
-        found = [(start, [start]) for start in starts if start in self._positions] or [
-            (start, [self.names[at] for at in find_named(self.table.names, start)])
-            for start in starts
-            if start[-1] not in "]*"
-        ]
-        for start, names in found:
+        starts = [start for start in starts if start in self._positions] or starts
+        for start in (start for start in starts if start in self._positions or start[-1] not in "]*"):
             with suppress(InputError):
-                if (steps := Path.parse(f"x{inner.removeprefix(start)}").steps[1:]) and names:
-                    return [Path(text, (name, *steps)) for name in names]
-                if names:
-                    return [Path.of(name) for name in names]
+                steps = Path.parse(f"x{inner.removeprefix(start)}").steps[1:]
+                if names := [self.names[at] for at in find_named(self.table.names, start)]:
+                    return [Path(text if steps else name, (name, *steps)) for name in names]
         with suppress(InputError):
             if (path := Path.parse(inner)).root in self._positions:
                 return [Path(text, path.steps)]
@@ -119,37 +106,24 @@ class Columns:
         if role == "label" and (question := self._packed(text, paths)):
             self.derived[text] = question
             return [Path.of(text)]
-        if not paths and role == "label" and (titles := self.titles()):
-            shown = listing(titles, QUESTIONS_SHOWN)
-            raise InputError(f"it has no question {quote(text)}. Pick one with --label: {shown}")
+        if not paths and role == "label" and (titles := listing(self.titles(), QUESTIONS_SHOWN)):
+            raise InputError(f"it has no question {quote(text)}. Pick one with --label: {titles}")
         if not paths:
-            raise InputError(
-                f"it has no column {quote(text)} for --{role}. Its columns are: {listing(self.names)}"
-            )
-        if len(paths) > 1 and not (self._options.slots or (self._options.wide and role == "label")):
+            raise InputError(f"it has no column {quote(text)} for --{role}. {self.listing()}")
+        if len(paths) > 1 and not (self.options.slots or (self.options.wide and role == "label")):
             places = " and ".join(str(self._positions[path.root] + 1) for path in paths)
-            raise InputError(
-                f"it has several columns {quote(text)}, numbered {places}. Give --{role} a number"
-            )
+            raise InputError(f"the columns {places} are each named {quote(text)}. Give --{role} a number")
         # A filter may ask that a field be absent. Any other path must lead somewhere.
-        if len(paths[0].steps) > 1 and role != "where" and not self._leads_somewhere(paths[0]):
+        is_required = len(paths[0].steps) > 1 and role != "where"
+        if is_required and all(value is ABSENT for value in self._values(paths[0])):
             raise InputError(f"it has nothing at the path {quote(text)}")
         return paths
 
-    def _leads_somewhere(self, path: Path) -> bool:
-        for record in self.records(self.first, [path]):
-            with suppress(Rejected):
-                if first_value(path, record) is ABSENT:
-                    continue
-            return True
-        return False
-
     def _packed(self, text: str, paths: list[Path]) -> Question | None:
         """The question of this name, if it is a tool's or has a column for each option."""
-        titles, prefix = list(self._questions), self.preset.answer_prefix
-        found = find_named(titles, text) or (
-            [] if paths else find_named([f"{prefix}{t}" for t in titles], text)
-        )
+        titles = list(self._questions)
+        prefixed = [] if paths else [f"{self.preset.answer_prefix}{title}" for title in titles]
+        found = find_named(titles, text) or find_named(prefixed, text)
         if len(found) == 1:
             return self._questions[titles[found[0]]]
         return None if paths else find_one_hot(self.names, text, self.first, self.answers)
@@ -188,21 +162,26 @@ class Columns:
     def records(self, block: Block, paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
         """The block's rows as records, with only the columns at which these paths start."""
         names = list({path.root for path in paths})
-        values = [
-            self.texts(block, name).to_pylist()
-            if name in self.derived
-            else block.values(self._positions[name])
-            for name in names
-        ]
-        return (dict(zip(names, row, strict=True)) for row in zip(*values, strict=True))
+        rows = zip(*(self._column_values(block, name) for name in names), strict=True)
+        return (dict(zip(names, row, strict=True)) for row in rows)
+
+    def _column_values(self, block: Block, name: str) -> list[Any]:
+        is_own = name not in self.derived
+        return block.values(self._positions[name]) if is_own else self.texts(block, name).to_pylist()
+
+    def _values(self, path: Path) -> Iterator[Any]:
+        for record in self.records(self.first, [path]):
+            try:
+                yield first_value(path, record)
+            except Rejected:
+                yield None
 
     def values_at(self, path: Path) -> list[str]:
         """The distinct values that the first block has at a path."""
-        found: dict[str, None] = {}
-        for record in self.records(self.first, [path]):
-            with suppress(Rejected):
-                found[unwrap(first_value(path, record))] = None
-        return list(found)
+        return list(dict.fromkeys(map(unwrap, self._values(path))))
+
+    def listing(self) -> str:
+        return f"Its columns are: {listing(self.names)}"
 
     def paths_in(self, name: str) -> list[str]:
         """The paths into a column's first cells."""
@@ -212,11 +191,10 @@ class Columns:
     def path_listing(self) -> str:
         """A line for an error that lists the table's paths, or "" if it has only plain columns."""
         paths = [path for name in self.names[:_COLUMNS_LISTED] for path in self.paths_in(name)]
-        if set(paths) <= {*self.names, "*"}:
-            return ""
-        return (
+        advice = (
             f"\n--item, --worker and --label take paths. Its paths are: {listing(paths, _PATHS_LISTED, 200)}"
         )
+        return "" if set(paths) <= {*self.names, "*"} else advice
 
 
 def numbers(values: np.ndarray) -> CodedColumn:

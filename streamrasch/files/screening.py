@@ -26,6 +26,7 @@ from streamrasch.files.validate.rows import Validator
 from streamrasch.files.validate.warnings import about_reading, odd_ids
 from streamrasch.ids import MAX_ID_BYTES, Ids
 from streamrasch.records.naming import NO_WORKER, unnamed_worker
+from streamrasch.records.paths import Path
 
 _TOLERATED_BAD_ROWS = 2
 _VALUES_SHOWN = 10
@@ -113,130 +114,135 @@ def scan(
         file.summary.files.append(name)
         blocks = (block for block in table.blocks if len(block.lines))
         if (first := next(blocks, None)) is None:
-            has_names = table.has_header and not table.is_json
-            raise InputError(
-                f"it is empty below its header ({listing(table.names)})" if has_names else "it is empty"
+            below = (
+                f" below its header ({listing(table.names)})"
+                if table.has_header and not table.is_json
+                else ""
             )
+            raise InputError(f"it is empty{below}")
         columns = Columns(table, first, options, answers)
         try:
             layouts = choose_layouts(columns, options)
             check_columns(layouts[0])
         except InputError as error:
             raise InputError(f"{error}{columns.path_listing() if validator else ''}") from None
-        file.layout, screens = layouts[0], [_Screen(file, layout, options, validator) for layout in layouts]
+        file.layout, screens = layouts[0], [_Screen(file, layout, validator) for layout in layouts]
         raters = f", worker = {'none' if file.is_unnamed else listing([file.name])}"
-        notes += [
-            f"{name}: {layout.description}{raters if layout.slots[0].raters else ''}" for layout in layouts
-        ]
-        n_rows, odd = 0, list[str]()
+        notes += [f"{name}: {one.description}{raters if one.slots[0].raters else ''}" for one in layouts]
+        n_rows = 0
         for block in chain([first], blocks):
             block.start, n_rows = n_rows, n_rows + len(block.lines)
             for batch in (screen.rows(cells) for screen in screens for cells in screen.layout.cells(block)):
-                table.notes += (
-                    [] if odd else (odd := [*odd_ids(batch.events.item), *odd_ids(batch.events.worker)])
-                )
                 notes += [f"  {note}" for note in dict.fromkeys(table.notes)]
                 table.notes.clear()
                 show(fraction_read())
                 yield batch
         for path, _ in () if any(screen.is_any_taken for screen in screens) else layouts[0].slots[0].filters:
-            values = listing(columns.values_at(path), _VALUES_SHOWN)
-            notes.append(
-                f"  Warning: --where leaves out every row. The values of {quote(path.text)} include: {values}"
+            values = (
+                f"The values of {quote(path.text)} include: {listing(columns.values_at(path), _VALUES_SHOWN)}"
             )
+            notes.append(f"  Warning: --where leaves out every row. {values}")
 
 
 class _Screen:
     """Counts and drops what is empty, is left out by a filter or the tool, or has a bad id or time."""
 
-    def __init__(
-        self, file: InputFile, layout: Layout, options: ReadOptions, validator: Validator | None
-    ) -> None:
+    def __init__(self, file: InputFile, layout: Layout, validator: Validator | None) -> None:
         self.layout, self._file, self._validator = layout, file, validator
-        self.is_any_taken, self._has_begun = False, False
+        self.is_any_taken, self._has_begun, self._has_odd_ids = False, False, False
         self._n_rated: Counter[str] = Counter()  # by item, where the raters have no names
-        columns, time = layout.columns, layout.slots[0].time[0].text if layout.slots[0].time else ""
+        columns, time, table = layout.columns, layout.describe("time"), layout.columns.table
         self._left_out = columns.left_out() if file.op != Op.REGISTER else {}
-        is_event_ts, notes = columns.table.is_json and time == "ts", columns.table.notes
-        self._times = TimeReader(fold(time), options.dates, columns.preset.month_first, is_event_ts, notes)
+        self._notes, dates, is_event_ts = table.notes, columns.options.dates, table.is_json and time == "ts"
+        self._times = TimeReader(fold(time), dates, columns.preset.month_first, is_event_ts, table.notes)
 
     def rows(self, cells: Cells) -> Screened:
-        file, layout, block, columns = self._file, self.layout, cells.block, cells.columns
-        lines, keep = block.lines[cells.row], np.ones(len(cells.row), bool)
-
-        def drop(which: np.ndarray, fate: str, reason: str = "", example: str = "") -> None:
-            if (which := which & keep).any():
-                file.drop(fate, reason, lines[which], example)
-                keep[which] = False
-
-        # A line that is no record is a fault whatever the filter, but an unknown `op` may be another tool's.
-        faults = _faults(cells)
-        for reason in (reason for reason in faults if reason != "unknown_op"):
-            drop(faults[reason][0], "rejected", reason, faults[reason][1])
-        self.is_any_taken |= not cells.is_left_out.all()
-        drop(cells.is_left_out, "left out", "by --where")
-        if "unknown_op" in faults:
-            drop(faults["unknown_op"][0], "rejected", "unknown_op", faults["unknown_op"][1])
-
-        op, since, sample = _kinds(cells, file.op)
-        no_answer = ~cells.answer.where(bool)
-        no_item, no_worker = (ids.stops == ids.starts for ids in (cells.item, cells.worker))
-        if not columns.table.is_json:
-            drop(no_answer & no_item & no_worker, "empty")
-            drop(_repeats_header(cells), "left out", "a repeated header")
-        # An export may list tasks that nobody has done yet, a list may be empty, and so may a slot.
-        if len(layout.slots) > 1 or columns.preset.roles or layout.is_nested:
-            drop(no_answer & (no_worker | (len(layout.slots) > 1)) & (op == Op.RATE), "blank")
-        if not columns.table.is_json and (layout.across or file.op == Op.GOLD) and _ends_in_totals(cells):
-            drop(cells.row == cells.row[-1], "left out", "a row of totals")
-        for name, reasons in self._left_out.items():
-            status = columns.cells(block, name).take(cells.row)
-            for cell in (cell for cell in status.texts if cell.lower() in reasons):
-                drop(status.where(cell.__eq__), "left out", reasons[cell.lower()])
-
-        if layout.slots[0].raters:
+        self._lines = cells.block.lines[cells.row]
+        self._keep = keep = np.ones(len(cells.row), bool)
+        op, since, sample = _kinds(cells, self._file.op)
+        self._drop_unwanted(cells, op)
+        if self.layout.slots[0].raters:
             cells = replace(cells, worker=self._raters(cells.item))
+        item = self._checked(cells.item, "item", (op != Op.BAN) & (op != Op.UNBAN))
+        worker = self._checked(
+            cells.worker, "worker", (op != Op.GOLD) & (op != Op.FORGET) & (op != Op.REGISTER)
+        )
         if cells.question is not None:
-            is_needed = np.isin(op, [Op.RATE, Op.RETRACT, Op.GOLD])
-            drop(
-                is_needed & ~cells.question.where(bool),
-                "rejected",
-                "missing_field",
-                "the question is missing",
-            )
-        needs = {"item": (op != Op.BAN) & (op != Op.UNBAN)}
-        needs["worker"] = (op != Op.GOLD) & (op != Op.FORGET) & (op != Op.REGISTER)
-        ids = []
-        for role, needed in needs.items():
-            own = getattr(cells, role)
-            drop(needed & (own.stops == own.starts), "rejected", "missing_field", f"the {role} is missing")
-            advice = f"the {role} is longer than {MAX_ID_BYTES} bytes; pick a shorter column with --{role}"
-            drop(needed & (own.stops - own.starts > MAX_ID_BYTES), "rejected", "bad_id", advice)
-            ids.append(own if needed.all() else own._replace(stops=np.where(needed, own.stops, own.starts)))
+            is_missing = np.isin(op, [Op.RATE, Op.RETRACT, Op.GOLD]) & ~cells.question.where(bool)
+            self._drop(is_missing, "rejected", "missing_field", "the question is missing")
+        ts = self._read_times(cells)
+        self._validate(cells, ts, keep & cells.answer.where(bool) & (op == Op.RATE))
 
-        ts = np.full(len(lines), NO_TS, np.int64)
-        if parts := [cells.text(path) for path in layout.slots[0].time]:
-            if len(parts) > 1:  # a date, and its time of day
-                parts = [pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, text_scalar(" ")))]
-            ts = self._times.read(parts[0])
-            if (bad := keep & (ts == BAD_TS)).any():
-                example = quote(parts[0][int(bad.argmax())].as_py())
-                drop(bad, "rejected", "bad_ts", f"{example} is not a time; --time none reads rows in order")
-
-        is_vote = keep & ~no_answer & (op == Op.RATE)
-        if self._validator and is_vote.any() and (layout.spare or not self._has_begun):
-            votes = cells if is_vote.all() else cells.take(is_vote)
-            if layout.spare:
-                self._validator.check(layout, votes, ts[is_vote], not self._has_begun)
-            columns.table.notes += () if self._has_begun else about_reading(layout, votes)
-            self._has_begun = True
-        fields = {name: cells.coded(*paths) for name, paths in layout.fields.items()}
+        kept = self.layout.fields | ({"by": self.layout.slots[0].kept} if cells.columns.options.by else {})
+        fields = {name: cells.coded(*paths) for name, paths in kept.items()}
         if marks := fields.get("sample"):
             sample = np.array([*map(sample_or_unmarked, marks.texts)], np.uint8)[marks.index]
-        events = Events(op, ids[0], ids[1], np.zeros(len(lines), np.int8), ts, since, sample)
-        file.good += int(keep.sum())
-        batch = Screened(file, events, cells.answer, lines, cells.question, fields)
+        events = Events(op, item, worker, np.zeros(len(keep), np.int8), ts, since, sample)
+        self._file.good += int(keep.sum())
+        batch = Screened(self._file, events, cells.answer, self._lines, cells.question, fields)
         return batch if keep.all() else batch.take(keep)
+
+    def _drop(self, which: np.ndarray, fate: str, reason: str = "", example: str = "") -> None:
+        if (which := which & self._keep).any():
+            self._file.drop(fate, reason, self._lines[which], example)
+            self._keep[which] = False
+
+    def _drop_unwanted(self, cells: Cells, op: np.ndarray) -> None:
+        layout, is_sheet = self.layout, not cells.columns.table.is_json
+        # A line that is no record is a fault whatever the filter, but an unknown `op` may be another tool's.
+        for reason, (which, example) in _faults(cells).items():
+            self._drop(
+                which & ~cells.is_left_out if reason == "unknown_op" else which, "rejected", reason, example
+            )
+        self.is_any_taken |= not cells.is_left_out.all()
+        self._drop(cells.is_left_out, "left out", "by --where")
+        no_answer = ~cells.answer.where(bool)
+        no_item, no_worker = (ids.stops == ids.starts for ids in (cells.item, cells.worker))
+        if is_sheet:
+            self._drop(no_answer & no_item & no_worker, "empty")
+            self._drop(_repeats_header(cells), "left out", "a repeated header")
+        # An export may list tasks that nobody has done yet, a list may be empty, and so may a slot.
+        if len(layout.slots) > 1 or cells.columns.preset.roles or layout.is_nested:
+            self._drop(no_answer & (no_worker | (len(layout.slots) > 1)) & (op == Op.RATE), "blank")
+        if is_sheet and (layout.across or self._file.op == Op.GOLD) and _ends_in_totals(cells):
+            self._drop(cells.row == cells.row[-1], "left out", "a row of totals")
+        for name, reasons in self._left_out.items():
+            status = cells.coded(Path.of(name))
+            for cell in (cell for cell in status.texts if cell.lower() in reasons):
+                self._drop(status.where(cell.__eq__), "left out", reasons[cell.lower()])
+
+    def _checked(self, ids: Ids, role: str, is_needed: np.ndarray) -> Ids:
+        """The ids, emptied where an event does not use them, as a ban does not an item."""
+        sizes, too_long = (
+            ids.stops - ids.starts,
+            f"is longer than {MAX_ID_BYTES} bytes; pick a shorter column",
+        )
+        self._drop(is_needed & (sizes == 0), "rejected", "missing_field", f"the {role} is missing")
+        self._drop(
+            is_needed & (sizes > MAX_ID_BYTES), "rejected", "bad_id", f"the {role} {too_long} with --{role}"
+        )
+        if not self._has_odd_ids and (warnings := list(odd_ids(ids))):
+            self._has_odd_ids = True
+            self._notes += warnings
+        return ids if is_needed.all() else ids._replace(stops=np.where(is_needed, ids.stops, ids.starts))
+
+    def _read_times(self, cells: Cells) -> np.ndarray:
+        if not (parts := [cells.text(path) for path in self.layout.slots[0].time]):
+            return np.full(len(cells.row), NO_TS, np.int64)
+        if len(parts) > 1:  # a date, and its time of day
+            parts = [pc.utf8_trim_whitespace(pc.binary_join_element_wise(*parts, text_scalar(" ")))]
+        ts = self._times.read(parts[0])
+        if (bad := self._keep & (ts == BAD_TS)).any():
+            example = quote(parts[0][int(bad.argmax())].as_py())
+            self._drop(bad, "rejected", "bad_ts", f"{example} is not a time; --time none reads rows in order")
+        return ts
+
+    def _validate(self, cells: Cells, ts: np.ndarray, is_vote: np.ndarray) -> None:
+        if self._validator and is_vote.any() and (self.layout.spare or not self._has_begun):
+            votes, ts = (cells, ts) if is_vote.all() else (cells.take(is_vote), ts[is_vote])
+            self._validator.check(self.layout, votes, ts, starts_file=not self._has_begun)
+            self._notes += () if self._has_begun else about_reading(self.layout, votes)
+            self._has_begun = True
 
     def _raters(self, items: Ids) -> Ids:
         """The file's name or, for unnamed raters, one made up from that and the rating's place among its item's."""
@@ -266,11 +272,12 @@ def _faults(cells: Cells) -> dict[str, tuple[np.ndarray, str]]:
 
 def _kinds(cells: Cells, usual: Op) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's `op`, `since` and `sample`."""
-    n, events = len(cells.block.lines), cells.block.events
+    n = len(cells.row)
     op, since, sample = np.full(n, usual, np.uint8), np.zeros(n, np.int64), np.zeros(n, np.uint8)
-    for at, event in events.items():
+    for row, event in cells.block.events.items():
+        at = slice(*np.searchsorted(cells.row, [row, row + 1]))
         op[at], since[at], sample[at] = event.op if usual == Op.RATE else usual, event.since, event.sample
-    return op[cells.row], since[cells.row], sample[cells.row]
+    return op, since, sample
 
 
 def _ends_in_totals(cells: Cells) -> bool:
@@ -282,10 +289,11 @@ def _ends_in_totals(cells: Cells) -> bool:
 def _repeats_header(cells: Cells) -> np.ndarray:
     """A mask of the rows that repeat the header, as happens where files were joined end to end."""
     table, block = cells.columns.table, cells.block
-    repeats = np.full(
-        len(block.lines), table.has_header and any(t in table.names for t in cells.answer.texts if t)
-    )
+    may_repeat = table.has_header and not set(table.names).isdisjoint(filter(None, cells.answer.texts))
+    repeats = np.full(len(cells.row), may_repeat)
     for at, title in enumerate(table.names):
         if title and repeats.any():
-            repeats &= CodedColumn.of(block.column(at)).where({title, f"\ufeff{title}"}.__contains__)
-    return repeats[cells.row]
+            repeats &= CodedColumn.of(block.column(at)).where({title, f"\ufeff{title}"}.__contains__)[
+                cells.row
+            ]
+    return repeats

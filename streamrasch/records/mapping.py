@@ -315,7 +315,7 @@ class Mapper:
         if self._question:
             question = _id(values, self._question, "question", once, is_strict)
         time = values[self._time[0]] if self._time else None
-        kept = tuple(values[place] for place in self._kept) if self._kept else ()
+        kept = tuple(values[self._kept[0] : self._kept[-1] + 1]) if self._kept else ()
         # This skips the checks of `Row(...)`, which take as long as following all the paths.
         return tuple.__new__(Row, (question, item, worker, answer, None if time is ABSENT else time, kept))
 

@@ -256,6 +256,11 @@ READ = {
         "",
         (20, 3, 60),
     ),
+    "names beside ids and levels": (
+        long("item rater rater_text label label_text", lambda i, w, x, _: (i, w, f"Mx{w}", x, f"level{x}")),
+        "",
+        (20, 3, 60),
+    ),
     "an id after the raters": (wide("rater1 rater2 rater3 sent_id", lambda i, v: [*v, i]), "", (20, 3, 60)),
     "a harsh judge": (
         wide("item ann bob cy", lambda i, v: [i, v[0] + 1, 2 * v[1], 2 * v[2] - 1]),

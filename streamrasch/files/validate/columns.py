@@ -61,7 +61,13 @@ def _paired(layout: Layout, names: list[str]) -> str:
     columns = layout.columns
     for groups in _crossings(columns.names[:_MAX_COLUMNS]):
         for (word, ids), (_, labels) in permutations(groups.items(), 2):
-            if len(ids) != len(labels) or len(ids) < 2 or labels[0] not in names:
+            is_answers = set(labels) <= set(names) if layout.across else labels[0] in names
+            if len(ids) != len(labels) or len(ids) < 2 or not is_answers:
+                continue
+            # In a long table, `rater` and `rater_name` beside `label` and `label_name` are one rating.
+            if not layout.across and set(columns.sample(ids[0]).texts).isdisjoint(
+                filter(None, columns.sample(ids[1]).texts)
+            ):
                 continue
             roles = [role for role in ("worker", "item") if find_usual([word], role)]
             role = layout.across if is_named(word, BARE_ID) or not roles else roles[0]
@@ -123,7 +129,8 @@ def _counts(layout: Layout, names: list[str]) -> str:
 def _columns_of_counts(layout: Layout, names: list[str]) -> list[str]:
     """Raters rise and fall together from item to item, but a vote for one level is lost to the others."""
     columns, n_rows, found = layout.columns, len(layout.columns.first.lines), []
-    cells = {name: columns.cells(columns.first, name) for name in [*names, *(p.root for p in layout.spare)]}
+    cells = {name: columns.sample(name) for name in [*names, *(path.root for path in layout.spare)]}
+    cells = {name: own for name, own in cells.items() if name in names or len(own.texts) <= _MAX_COLUMNS}
     counts = {name: vote_counts(own) for name, own in cells.items()}
     # A total or a class may stand at either end.
     for run in (names[a : len(names) - b] for a, b in ((0, 0), (0, 1), (1, 0), (1, 1), (0, 2), (2, 0))):

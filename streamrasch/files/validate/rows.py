@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from math import ceil
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -56,32 +55,39 @@ class Votes:
         return n_distinct(self.item[filled], cells.index[filled]) > n_distinct(self.item[filled])
 
 
-class _First(NamedTuple):
-    cells: Cells
-    ts: np.ndarray
-    followed: pa.Array  # some of its items
-
-
 class Validator:
     """Checks each block beside the first one that had the same columns, so that all the files count as one."""
 
     def __init__(self, is_order_given: bool) -> None:
         self._is_order_given = is_order_given
-        self._first: dict[tuple[str, ...], _First] = {}
+        self._first: dict[tuple[str, ...], Cells] = {}
+        self._followed: dict[
+            tuple[str, ...], tuple[pa.Array, Cells, np.ndarray]
+        ] = {}  # items, and their votes
 
     def check(self, layout: Layout, cells: Cells, ts: np.ndarray, starts_file: bool) -> None:
+        if not layout.spare:
+            return
         key = (layout.slots[0].name, *(path.text for path in layout.spare))
-        if key not in self._first:
-            items = pc.unique(from_ids(cells.item))
-            self._first[key] = _First(cells, ts, items[:: len(items) // _ITEMS_FOLLOWED + 1])
-        first = self._first[key]
-        parts, times = ([cells], [ts]) if cells is first.cells else ([first.cells, cells], [first.ts, ts])
+        first = self._first.setdefault(key, cells)
         if starts_file and {"item", "worker"} & set(layout.guessed):
-            _check_ids(Votes(parts, layout))
-        if layout.slots[0].raters != NO_WORKER and not self._is_order_given:
-            masks = [to_numpy(pc.is_in(from_ids(part.item), first.followed), bool) for part in parts]
-            votes = Votes([part.take(mask) for part, mask in zip(parts, masks, strict=True)], layout)
-            _check_repeats(votes, np.concatenate(times)[np.concatenate(masks)])
+            _check_ids(Votes([cells] if cells is first else [first, cells], layout))
+        if layout.slots[0].raters == NO_WORKER or self._is_order_given:
+            return
+        all_items = from_ids(cells.item)
+        if cells is first:
+            items = pc.unique(all_items)
+            self._followed[key] = (
+                items[:: len(items) // _ITEMS_FOLLOWED + 1],
+                cells.take(np.arange(0)),
+                ts[:0],
+            )
+        items, earlier, earlier_ts = self._followed[key]
+        if (is_followed := to_numpy(pc.is_in(all_items, items), bool)).any():
+            cells, ts = cells.take(is_followed), ts[is_followed]
+            _check_repeats(Votes([earlier, cells], layout), np.concatenate([earlier_ts, ts]))
+            if not len(earlier_ts):
+                self._followed[key] = items, cells, ts
 
 
 def _check_ids(votes: Votes) -> None:
@@ -91,7 +97,10 @@ def _check_ids(votes: Votes) -> None:
     for name, rival in votes.spare().items():
         role, fault = "item", ""
         if is_alone and "worker" in layout.guessed and is_named(name, f".*{PERSON}(id|name|email)?"):
-            role, fault = "worker", "it is the same in all rows of an item" * votes.varies_within_items(rival)
+            role, fault = (
+                "worker",
+                "it is the same in all rows of an item" if votes.varies_within_items(rival) else "",
+            )
         if not fault and "item" in layout.guessed:
             role, fault = "item", _fault_of_item(votes, name, rival, n_items, is_alone)
         if fault:
@@ -108,20 +117,23 @@ def _fault_of_item(votes: Votes, name: str, rival: CodedColumn, n_items: int, is
     may_count_rows = chosen == ROW_NUMBER or is_named(chosen.text, BARE_ID, INDEX)
     is_id = names_an_id(name) or is_named(name, BARE_ID)
     is_text = not any(map(columns.answers.could_be_answer, rival.texts[:_SAMPLED]))
-    if not (is_id or is_text) or not (n_rivals >= n_items or (is_alone and (is_id or may_count_rows))):
+    may_split, may_join = n_rivals > n_items, is_alone and (is_id or may_count_rows)
+    may_cross = may_count_rows and n_rivals >= n_items
+    if not (may_split or ((is_id or is_text) and (may_join or may_cross))):
         return ""
     n_votes = n_distinct(rival.index, votes.worker, votes.question)
     is_once_each = n_votes >= (1 - _FEW) * n_distinct(votes.item, rival.index, votes.worker, votes.question)
     if not is_once_each or n_distinct(rival.index, votes.worker) < (1 + _MANY) * n_rivals:
         return ""
     if (n_both := n_distinct(votes.item, rival.index)) == n_items:
-        return "it gives no item two workers" * is_alone
+        return "it gives no item two workers" if is_alone else ""
     # A rival may cut across row numbers. Any other item it must split, and only a text or lost votes show a fault.
-    is_prose = any(" " in cell for cell in columns.texts(columns.first, chosen.root)[:_SAMPLED].to_pylist())
+    is_prose = any(" " in cell for cell in columns.sample(chosen.root).texts[:_SAMPLED])
     loses_votes = n_distinct(votes.item, votes.worker, votes.question) < n_votes
-    return "it puts different items together" * (
-        may_count_rows or (n_both == n_rivals and (is_prose or loses_votes))
+    is_split = n_both == n_rivals and (
+        loses_votes or (is_prose and (is_id or is_text or n_rivals < 2 * n_items))
     )
+    return "it puts different items together" if is_split or (may_count_rows and (is_id or is_text)) else ""
 
 
 def _check_repeats(votes: Votes, ts: np.ndarray) -> None:
