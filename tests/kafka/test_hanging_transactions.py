@@ -1,5 +1,6 @@
 """A transaction whose marker the broker has lost stops every reader, until `end_hanging_transactions` ends it."""
 
+import signal
 from contextlib import ExitStack, closing
 
 import pytest
@@ -8,6 +9,10 @@ from streamrasch.kafka.connect import connect
 from streamrasch.kafka.ports import Fenced
 from streamrasch.kafka.settings import CLIENTS
 from tests.broker import patiently, read, until
+from tests.daemon.conftest import compiled  # noqa: F401
+from tests.daemon.site import Site, terminate
+from tests.daemon.support import assert_published, counts, crowd, latest, wait_for
+from tests.daemon.test_groups import come_to_rest, start_members
 
 
 def commit(sink, topic, value, partition):
@@ -47,3 +52,38 @@ def test_committed_records_come_to_light_and_no_other_transaction_is_harmed(brok
         for partition, sink in enumerate(sinks):
             with pytest.raises(Fenced):
                 commit(sink, topic, b"late", partition)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("compiled")
+def test_a_group_outlasts_a_broker_that_loses_its_markers(broker, tmp_path):
+    events = crowd(600, n_workers=50)
+    first, rest = events[: len(events) // 2], events[len(events) // 2 :]
+    with closing(Site(broker, tmp_path, 6)) as site:
+        stays, leaves = start_members(site, 2)
+        site.send(first)
+        come_to_rest(site, counts(first))
+        topics = {f"{site.topic}.posteriors": 6, f"{site.topic}.{site.topic}.shared": 1}
+
+        def is_between_transactions():
+            stays.send_signal(signal.SIGSTOP)
+            leaves.send_signal(signal.SIGSTOP)
+            ends = site.cluster.end_offsets
+            if all(patiently(ends, topic) == patiently(ends, topic, False) for topic in topics):
+                return True
+            stays.send_signal(signal.SIGCONT)
+            leaves.send_signal(signal.SIGCONT)
+
+        until(is_between_transactions)
+        leaves.kill()
+        broker.stop()
+        try:
+            broker.lose_last_markers(*(f"{topic}-{p}" for topic, n in topics.items() for p in range(n)))
+        finally:
+            broker.start()
+            stays.send_signal(signal.SIGCONT)
+        wait_for(lambda: "hanging" in stays.log() and "covering partitions 0, 1, 2, 3, 4, 5" in stays.log())
+        site.send(rest)
+        engines = come_to_rest(site, counts(events))
+        assert_published(latest(site.read("posteriors")), engines)
+        terminate(stays)
