@@ -2,7 +2,8 @@
 
 import logging
 import re
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 
 import click
@@ -10,11 +11,14 @@ import click
 from streamrasch.cli import logs, options
 from streamrasch.cli.run import gold_option, questions_of, saying_when_compiling
 from streamrasch.daemon.loop import Loop
+from streamrasch.daemon.outputs import Basis
 from streamrasch.daemon.ranges import Bound, Range
 from streamrasch.daemon.status import Status
 from streamrasch.engine import Engine
 from streamrasch.errors import InputError, Rejected, quote
-from streamrasch.files import check_output, write_table
+from streamrasch.files import ReadOptions, check_output, write_table
+from streamrasch.files.answers import Answers
+from streamrasch.files.opening import open_table
 from streamrasch.files.progress_bar import progress
 from streamrasch.job import Job, holds_a_state
 from streamrasch.kafka.connect import connect
@@ -24,6 +28,8 @@ from streamrasch.settings import Settings
 from streamrasch.timestamps import MIN_EPOCH_SECONDS, parse_time
 
 log = logging.getLogger(__name__)
+
+_FORMULA_GUARD = re.compile(r"^'(?=\s*[=+\-@]|[\t\r])")  # which a CSV file has before such an id
 
 
 def _offsets(_: click.Context, __: click.Parameter, text: str | None) -> int | Offsets | None:
@@ -66,7 +72,7 @@ def _time(_: click.Context, __: click.Parameter, text: str | None) -> int | None
 @click.option(
     "--resume-from-earliest",
     is_flag=True,
-    help="Replace the results under --out-prefix even if they rest on more, or are on another scale.",
+    help="Replace the results in --out or under --out-prefix even if they rest on more, or are on another scale.",
 )
 @options.message_format
 @options.model
@@ -107,16 +113,36 @@ def replay(
         if holds_a_state(own.folder):
             raise InputError(f"{own.folder} already holds a state, and replay needs a new or empty folder")
     start, stop = Bound(from_offset, from_time), Bound(to_offset, to_time)
+    # A range is meant to have fewer ratings, but the whole topic has them only if it has lost some.
+    there = _labels_in(out) if out and out.is_file() and start == stop == Bound() else {}
     with saying_when_compiling(), closing(connect(kafka)) as cluster:
         for name, own in questions.items():
             with logs.about(name), progress(f"replaying {own.topic}") as show:
-                loop = Loop(cluster, own, Range(start, stop, not no_settle, show))
+                loop = Loop(cluster, own, Range(start, stop, not no_settle, show, out, there.get(name, {})))
                 job[name] = loop.run()
                 _log_totals(loop.status, *job[name])
     if workers_out:
         write_table(job.worker_table(), workers_out)
     if out:
         write_table(job.item_table(), out)
+
+
+def _labels_in(path: Path) -> dict[str, dict[str, Basis]]:
+    """By question, what the labels in this file rest on. A file that is no table of labels has none."""
+    found: dict[str, dict[str, Basis]] = {}
+    with suppress(InputError, KeyError, ValueError):
+        for row in _rows_of(path, {"question", "item", "n_ratings", "n_dont_know", "status"}):
+            basis = Basis(int(row["n_ratings"]) + int(row["n_dont_know"]), row.get("status") == "gold", False)
+            found.setdefault(row.get("question", ""), {})[_FORMULA_GUARD.sub("", row["item"])] = basis
+    return found
+
+
+def _rows_of(path: Path, wanted: set[str]) -> Iterator[dict[str, str]]:
+    with open_table(str(path), ReadOptions(), Answers.of(None, ReadOptions())) as (table, _):
+        columns = {name: at for at, name in enumerate(table.names) if name in wanted}
+        for block in table.blocks:
+            for cells in zip(*(block.column(at).to_pylist() for at in columns.values()), strict=True):
+                yield dict(zip(columns, cells, strict=True))
 
 
 def _log_totals(status: Status, engine: Engine) -> None:

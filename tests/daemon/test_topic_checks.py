@@ -20,6 +20,7 @@ from tests.daemon.in_process import replayed, run_until_it_fails, running
 from tests.daemon.site import Site
 from tests.daemon.support import SCALE, crowd, events_of, latest
 from tests.daemon.test_docs import program
+from tests.support import read_rows, streamrasch
 
 EVENTS = crowd(20)
 OUTPUTS = ("posteriors", "workers", "rejects")
@@ -160,6 +161,25 @@ class TestSettings:
             with pytest.raises(StreamraschError, match=r"votes there, and \d+ here"):
                 start(site.broker.settings(), site.state, site.topic, out_prefix=site.topic)
         assert site.read("posteriors") == before
+
+    @pytest.mark.slow
+    def test_a_replay_keeps_off_a_file_of_labels_once_compaction_has_dropped_ratings(self, site):
+        out = site.folder / "labels.csv"
+
+        def replay(state, *flags):
+            where = [*site.where, "--state", site.folder / state, "--out", out]
+            return streamrasch("replay", "--levels", "1..5", *where, *flags)
+
+        site.send([event | {"item": "@" + event["item"]} for event in EVENTS])  # CSV escapes such ids
+        out.write_text("notes\nthat are no labels\n")
+        assert replay("whole").returncode == replay("again").returncode == 0
+        before = out.read_bytes()
+        compact(site, site.topic)
+        refused = replay("poorer")
+        assert refused.returncode == 1 and f"results in {out} with poorer ones" in refused.stderr
+        assert out.read_bytes() == before
+        assert replay("poorer", "--resume-from-earliest").returncode == 0
+        assert {row["n_ratings"] for row in read_rows(out)} == {"1"}
 
     def test_send_makes_a_topic_that_keeps_everything_and_warns_of_one_that_does_not(self, site, caplog):
         topic = uuid.uuid4().hex
