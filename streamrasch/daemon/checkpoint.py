@@ -177,7 +177,8 @@ class Checkpointer:
     def save_now(self, output_ends: dict[str, TopicPosition]) -> None:
         """Raises if the checkpoint cannot be written."""
         self.finish(wait=True)
-        while not self._is_saved:
+        # Not until all is saved, since the page may go on granting leases for ever.
+        for _ in range(0 if self._is_saved else max(self._erasures_owed, 1)):
             for _ in self._save(output_ends, in_background=False):
                 pass
 
