@@ -44,7 +44,7 @@ class Settings:
 
     # A daemon's pace. No flag sets it; tests and benchmarks do.
     #: How often to ask the broker about the topic's id, partitions and ends.
-    survey_every_s: float = 2.0
+    metadata_every_s: float = 2.0
     #: How often to look again at the topics' settings and permissions.
     inspect_every_s: float = 60.0
     #: How often to write to a quiet posterior topic, so that Kafka can compact it.

@@ -218,7 +218,7 @@ class Bridge:
             if status.idle and not self._has_caught_up:
                 self._has_caught_up = True
                 log.info("caught up: %s", self._summary())
-        self._next_survey = self._clock.now() + self._settings.survey_every_s
+        self._next_survey = self._clock.now() + self._settings.metadata_every_s
 
     def _translate(self, records: Records) -> Translated:
         """While the schema registry is down, this waits in the group, since no other member would do better."""

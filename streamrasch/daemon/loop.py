@@ -164,7 +164,7 @@ class Loop:
             answer = self._fetcher.submit(fetch_metadata, self._context, clock.now() >= inspect_at)
             while not answer.done():
                 yield METADATA_POLL_S
-            ask_at = clock.now() + min(settings.survey_every_s, settings.checkpoint_every_s)
+            ask_at = clock.now() + min(settings.metadata_every_s, settings.checkpoint_every_s)
             try:
                 metadata = answer.result()
             except Unavailable as error:

@@ -48,7 +48,7 @@ def add(cluster, items, partition=None):
 
 
 def bridge_on(cluster, **changes):
-    pace = {"commit_every_s": 0, "survey_every_s": 0, "batch": 10}
+    pace = {"commit_every_s": 0, "metadata_every_s": 0, "batch": 10}
     return Bridge(cluster, route_of("tool", **{"mapping": NESTED, "group": "g"} | pace | changes), Hurried())
 
 

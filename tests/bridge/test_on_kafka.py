@@ -183,7 +183,7 @@ def test_the_right_votes_stand_on_the_posterior_topic_even_if_all_is_read_twice(
         for client in CLIENTS:
             with closing(connect(broker.settings(client))) as cluster:
                 for source, mapping in mappings.items():
-                    route = route_of(source, site.topic, mapping, group=source + client, survey_every_s=0.1)
+                    route = route_of(source, site.topic, mapping, group=source + client, metadata_every_s=0.1)
                     with running(Bridge(cluster, route)) as status:
                         until(lambda: status.idle, 60)
                     assert not status.rejects
@@ -216,7 +216,7 @@ def test_changes_mean_the_same_after_a_restart(broker, client):
         keys, values = ([as_bytes(part) for part in column] for column in zip(*changes, strict=True))
         sink.send(table, keys, values)
         assert sink.flush(30)
-        route = route_of(table, out, Mapping(where=("kind!=y",)), survey_every_s=0.1)
+        route = route_of(table, out, Mapping(where=("kind!=y",)), metadata_every_s=0.1)
         with running(Bridge(cluster, route)) as status:
             until(lambda: status.idle, 60)
         assert status.records == len(changes) and not status.rejects
@@ -252,7 +252,7 @@ def test_with_no_schema_a_numeric_column_is_still_known_after_a_restart(broker):
     with closing(connect(broker.settings())) as cluster:
         for part in (rows[:-1], rows[-1:]):
             fill(broker, table, [change("c", None, row) for row in part], 1)
-            with running(Bridge(cluster, route_of(table, out, survey_every_s=0.1))) as status:
+            with running(Bridge(cluster, route_of(table, out, metadata_every_s=0.1))) as status:
                 until(lambda: status.idle)
             assert status.rejects == {"needs_schema": len(part)}
         assert patiently(cluster.end_offsets, out) == {0: 0}
@@ -280,7 +280,7 @@ def test_a_delivery_that_fails_for_good_stops_it_and_loses_nothing(broker, clien
     with closing(connect(broker.settings(client))) as cluster:
         assert sum(patiently(cluster.end_offsets, out).values()) <= 3000
         broker.configure(rejects, max_message_bytes=10_000)
-        with running(Bridge(cluster, route_of(source, out, survey_every_s=0.1))) as status:
+        with running(Bridge(cluster, route_of(source, out, metadata_every_s=0.1))) as status:
             until(lambda: status.idle)
     assert status.records == 1001
 
@@ -296,7 +296,7 @@ def test_untimed_events_are_not_sent_to_a_topic_that_would_date_them_anew(broker
 
 def test_bridges_on_either_client_share_a_group(broker):
     source, out = broker.topic(4), broker.topic()
-    route = route_of(source, out, NESTED, survey_every_s=0.1)
+    route = route_of(source, out, NESTED, metadata_every_s=0.1)
     with ExitStack() as stack:
         clusters = [stack.enter_context(closing(connect(broker.settings(client)))) for client in CLIENTS]
         bridges = [Bridge(cluster, route) for cluster in clusters]
@@ -313,7 +313,7 @@ def test_bridges_on_either_client_share_a_group(broker):
 
 def test_a_topic_that_is_made_again_is_read_from_its_start(broker):
     source, out = broker.topic(), broker.topic()
-    route = route_of(source, out, NESTED, survey_every_s=0.1)
+    route = route_of(source, out, NESTED, metadata_every_s=0.1)
     fill(broker, source, [nested("old", "w", 4)] * 2, 1)
     with closing(connect(broker.settings())) as cluster, running(Bridge(cluster, route)) as status:
         until(lambda: status.idle)

@@ -123,7 +123,11 @@ def test_a_crash_keeps_the_leases_of_the_last_checkpoint_and_a_rating_still_ends
 def test_leases_survive_a_clean_restart_on_kafka(site_with, n_members):
     site, handed_out = site_with(3), []
     site.send([{"op": "register", "item": f"r{n}"} for n in range(400)])
-    job = {"group": site.topic if n_members > 1 else None, "checkpoint_every_s": 3600, "survey_every_s": 0.1}
+    job = {
+        "group": site.topic if n_members > 1 else None,
+        "checkpoint_every_s": 3600,
+        "metadata_every_s": 0.1,
+    }
     for worker, count in (("first", 200 // n_members), ("second", 400)):
         with ExitStack() as stack:
             start = lambda: running(site.broker.settings(), site.state, site.topic, **job)  # noqa: E731
@@ -144,7 +148,7 @@ def test_leases_survive_a_clean_restart_on_kafka(site_with, n_members):
 def test_leases_go_with_their_partitions_when_a_member_joins(site_with):
     site = site_with(4)
     site.send([{"op": "register", "item": f"r{n}"} for n in range(400)])
-    job = {"group": site.topic, "checkpoint_every_s": 3600, "survey_every_s": 0.1}
+    job = {"group": site.topic, "checkpoint_every_s": 3600, "metadata_every_s": 0.1}
     with running(site.broker.settings(), site.state, site.topic, **job) as first:
         first.until(lambda: first.status.has_caught_up and len(first.status.lag) == 4 and first.status.idle)
         handed_out = list(Assigner(first.status, 600).assign(200, "one"))

@@ -169,7 +169,7 @@ def test_a_lag_that_cannot_be_read_neither_stops_the_chores_nor_spins_the_loop(t
             partition: end + (topic == "ratings") for partition, end in real_ends(topic, **how).items()
         }
 
-    loop = loop_on(cluster, Settings(SCALE, tmp_path, survey_every_s=0))
+    loop = loop_on(cluster, Settings(SCALE, tmp_path, metadata_every_s=0))
 
     class Stop:
         steps = 0

@@ -1,4 +1,4 @@
-"""Ways for good posteriors to be replaced by worse ones, on Apache Kafka."""
+"""Ways for good posteriors to be replaced by worse ones, nearly all on Apache Kafka."""
 
 from contextlib import ExitStack
 
@@ -12,7 +12,7 @@ from streamrasch.records.naming import UNNAMED
 from streamrasch.scale import Scale
 from tests.broker import patiently
 from tests.daemon.in_process import replayed, run_until_it_fails, running
-from tests.daemon.support import T0, counts, crowd, latest, wait_for
+from tests.daemon.support import T0, counts, crowd, latest, log_of, quick_job, run_until_idle, wait_for
 
 EVENTS = crowd(50, per_item=6)
 LATE = {"item": "i0", "worker": "late", "label": 1, "ts": T0 + 10**6}
@@ -199,3 +199,16 @@ def test_of_two_daemons_on_a_prefix_the_earlier_stops_for_good(
 
         second.until(the_second_s_results_stand)
         second.has_read(len(events))
+
+
+@pytest.mark.parametrize("n_partitions", [2, 6])
+def test_a_group_finds_another_writer_however_the_posteriors_are_partitioned(tmp_path, caplog, n_partitions):
+    cluster, rests = log_of(EVENTS, partitions=3), [lambda: None] * 4
+    cluster.create_topic("ratings.posteriors", n_partitions, compacted=True)
+
+    def rival():
+        assert "something else" not in caplog.text
+        cluster.sink().send("ratings.posteriors", [b"i1"], [msgpack.packb({"version": 2**60})])
+
+    with pytest.raises(Superseded):
+        run_until_idle(cluster, quick_job(tmp_path, group="g"), *rests, rival, *rests)

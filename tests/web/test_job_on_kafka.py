@@ -85,7 +85,7 @@ def run_job(broker, folder, panel, n_members, lease_s):
     """Returns the job, the ratings, and what `ratings_needed` made of their number after the restart."""
     topic, n_items, force = broker.topic(PARTITIONS), len(panel.items), Workforce(panel)
     job = Settings(
-        SCALE, folder / "state", topic, group=topic if n_members > 1 else None, survey_every_s=0.1, **PACE
+        SCALE, folder / "state", topic, group=topic if n_members > 1 else None, metadata_every_s=0.1, **PACE
     )
     register(broker, job, panel.items)
 
