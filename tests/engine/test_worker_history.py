@@ -136,7 +136,7 @@ def test_workers_who_often_guess_are_noisy_also_when_reported_in_slices(seed, mo
     assert published == column(engine.worker_table(), "verdict")
     assert [published.pop("w0"), published.pop("w1")] == ["noisy"] * 2
     assert published.pop("w2") in ("noisy", "random")
-    assert set(published.figures()) == {"ok"}
+    assert set(published.values()) == {"ok"}
 
 
 def test_nobody_is_noisy_where_all_are_poor():
