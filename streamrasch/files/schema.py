@@ -35,7 +35,7 @@ class Columns:
     Attributes:
         names: The headings, made distinct by numbering any that several columns have.
         first: The table's first block, whose cells decide where the names alone cannot.
-        free: The columns that no flag has taken for an id or the time.
+        free: The columns that no flag has taken for an id.
         derived: Reads each column that the table itself lacks.
     """
 
@@ -48,7 +48,7 @@ class Columns:
             ROW_NUMBER.root: lambda block: numbers(block.start + 1 + np.arange(len(block.lines))),
         }
         self.sample = cache(lambda name: self.cells(first, name))  # a column of the first block
-        flags = filter(None, (options.item, options.worker, options.question, options.time))
+        flags = filter(None, (options.item, options.worker, options.question))
         parts = (part for flag in flags for part in flag_parts(table.names, flag))
         flagged = {path.root for part in parts for path in self.locate(part)}
         self.free = [name for name in self.names if name not in flagged]

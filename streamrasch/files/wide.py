@@ -14,7 +14,7 @@ from streamrasch.files.read_options import ReadOptions
 from streamrasch.files.schema import ROW_NUMBER, Columns
 from streamrasch.records.mapping import Binding
 from streamrasch.records.naming import NO_WORKER
-from streamrasch.records.paths import NO_PATH, Path
+from streamrasch.records.paths import Path
 from streamrasch.scale import MAX_LEVELS
 
 # Headings like `rater1` show that the rows are items, and headings like `q1` that they are workers.
@@ -38,7 +38,7 @@ Counts = dict[str, int]
 
 def wide_layout(columns: Columns, options: ReadOptions) -> Layout | None:
     """Without `--wide` this is a guess, so the result is None unless the table can hardly be anything else."""
-    (base,) = replace(options, label=None, time="none").bind(columns)
+    base, others = _base(columns, options)
     table, forced = columns.table, bool(options.wide)
     # A column named just `id` may number the workers as well as the items.
     has_bare_id = not options.item and any(is_named(path.root, BARE_ID) for path in base.item)
@@ -50,7 +50,6 @@ def wide_layout(columns: Columns, options: ReadOptions) -> Layout | None:
         return None
     check_size(columns.first, len(columns.names))
     counts = {name: _filled(columns.sample(name).counts()) for name in columns.names}
-    others = {path.root for path in replace(base, item=(), worker=()).paths if path is not NO_PATH}
     taken = others | {path.root for role in _OTHER if getattr(options, role) for path in getattr(base, role)}
 
     headed = _orientation(columns, taken | {path.root for path in base.paths})
@@ -102,7 +101,7 @@ def wide_layout(columns: Columns, options: ReadOptions) -> Layout | None:
 
 def counts_layout(columns: Columns, options: ReadOptions) -> Layout:
     """The columns are those that `--label` lists, or those headed by a level, or else all that hold numbers."""
-    (base,) = replace(options, label=None, time="none").bind(columns)
+    base, _ = _base(columns, options)
     labels, taken = columns.find("label", options.label), {path.root for path in base.paths}
     if not labels:
         free = [name for name in columns.names if name not in taken and not is_named(name, INDEX)]
@@ -123,6 +122,15 @@ def counts_layout(columns: Columns, options: ReadOptions) -> Layout:
     layout = _layout(columns, base, labels, "label", levels)
     layout.description += f", columns = {listing(levels)}"
     return layout
+
+
+def _base(columns: Columns, options: ReadOptions) -> tuple[Binding, set[str]]:
+    """What all slots share, and the columns that its filters, `--question` and `--by` have, which name no rows."""
+    options = replace(options, label=None, time="none")
+    (base,) = options.bind(columns)
+    others = {path.root for path in (*base.question, *base.kept, *(path for path, _ in base.filters))}
+    columns.free = [name for name in columns.free if name not in others]
+    return options.bind(columns)[0], others
 
 
 def _layout(columns: Columns, base: Binding, labels: list[Path], across: str, headings: list[str]) -> Layout:

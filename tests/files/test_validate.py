@@ -261,6 +261,21 @@ READ = {
         "",
         (20, 3, 60),
     ),
+    "a filter on a column named like a worker": (
+        wide("item model ann bob cy", lambda i, v: [i, "ab"[int(i[1:]) % 2], *v]),
+        "--where model=a",
+        (10, 3, 30),
+    ),
+    "one rating from each of many": (
+        table([(n, f"w{n}", "ab"[n % 2], 1 + n % 5) for n in range(9)], ("id", "rater", "group", "label")),
+        "",
+        (9, 9, 9),
+    ),
+    "minutes that several workers share": (
+        long("id rater label begun", lambda i, w, x, _: (i, w, x, f"at 10:{int(i[1:]) + 9 * int(w[1]):02}")),
+        "",
+        (20, 3, 60),
+    ),
     "an id after the raters": (wide("rater1 rater2 rater3 sent_id", lambda i, v: [*v, i]), "", (20, 3, 60)),
     "a harsh judge": (
         wide("item ann bob cy", lambda i, v: [i, v[0] + 1, 2 * v[1], 2 * v[2] - 1]),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from math import ceil
 
 import numpy as np
@@ -41,6 +42,11 @@ class Votes:
             self.worker = np.concatenate(
                 [np.arange(len(p.row)) - np.searchsorted(p.row, p.row) for p in parts]
             )
+
+    @cached_property
+    def meet(self) -> bool:
+        """Whether any item has two workers."""
+        return n_distinct(self.item, self.worker) > n_distinct(self.item)
 
     def spare(self) -> dict[str, CodedColumn]:
         """The columns that have no role, but for any that is too large to unpack."""
@@ -92,48 +98,48 @@ class Validator:
 
 def _check_ids(votes: Votes) -> None:
     """A column that was chosen by its name must group the ratings as well as any other does."""
-    layout, n_items = votes.layout, n_distinct(votes.item)
-    is_alone = n_distinct(votes.item, votes.worker) == n_items  # No item has two workers.
-    for name, rival in votes.spare().items():
-        role, fault = "item", ""
-        if is_alone and "worker" in layout.guessed and is_named(name, f".*{PERSON}(id|name|email)?"):
-            role, fault = (
-                "worker",
-                "it is the same in all rows of an item" if votes.varies_within_items(rival) else "",
-            )
-        if not fault and "item" in layout.guessed:
-            role, fault = "item", _fault_of_item(votes, name, rival, n_items, is_alone)
-        if fault:
-            chosen = layout.paths(role)[0].text
-            raise InputError(
-                f"{quote(chosen)} is taken for the {role}, but {fault}, unlike {quote(name)}. Pass "
-                f"{as_flag(role, [name])}, or {as_flag(role, [chosen])} if that is right"
-            )
+    rivals = sorted(votes.spare().items(), key=lambda rival: not names_an_id(rival[0]))
+    for role, find_fault in (("worker", _fault_of_worker), ("item", _fault_of_item)):
+        for name, rival in rivals if role in votes.layout.guessed else ():
+            if fault := find_fault(votes, name, rival):
+                chosen = votes.layout.paths(role)[0].text
+                raise InputError(
+                    f"{quote(chosen)} is taken for the {role}, but {fault}, unlike {quote(name)}. Pass "
+                    f"{as_flag(role, [name])}, or {as_flag(role, [chosen])} if that is right"
+                )
 
 
-def _fault_of_item(votes: Votes, name: str, rival: CodedColumn, n_items: int, is_alone: bool) -> str:
-    """A rival must itself be like an item: with several workers, and each only once, as a batch has not."""
-    columns, chosen, n_rivals = votes.layout.columns, votes.layout.paths("item")[0], len(rival.texts)
-    may_count_rows = chosen == ROW_NUMBER or is_named(chosen.text, BARE_ID, INDEX)
+def _fault_of_worker(votes: Votes, name: str, rival: CodedColumn) -> str:
+    is_better = is_named(name, f".*{PERSON}(id|name|email)?") and votes.varies_within_items(rival)
+    return "it is the same in all rows of an item" if is_better and not votes.meet else ""
+
+
+def _fault_of_item(votes: Votes, name: str, rival: CodedColumn) -> str:
+    columns, chosen = votes.layout.columns, votes.layout.paths("item")[0]
+    n_items, n_rivals, n = int(votes.item.max()) + 1, len(rival.texts), len(votes.item)
     is_id = names_an_id(name) or is_named(name, BARE_ID)
-    is_text = not any(map(columns.answers.could_be_answer, rival.texts[:_SAMPLED]))
-    may_split, may_join = n_rivals > n_items, is_alone and (is_id or may_count_rows)
-    may_cross = may_count_rows and n_rivals >= n_items
-    if not (may_split or ((is_id or is_text) and (may_join or may_cross))):
+    is_key = is_id or not any(map(columns.answers.could_be_answer, rival.texts[:_SAMPLED]))  # or a text
+    is_row_number = is_key and (chosen == ROW_NUMBER or is_named(chosen.text, BARE_ID, INDEX))
+    if n_rivals < n_items and votes.meet:
         return ""
+    # A rival must itself be like an item: with several workers, and each only once, as a batch has not.
     n_votes = n_distinct(rival.index, votes.worker, votes.question)
     is_once_each = n_votes >= (1 - _FEW) * n_distinct(votes.item, rival.index, votes.worker, votes.question)
     if not is_once_each or n_distinct(rival.index, votes.worker) < (1 + _MANY) * n_rivals:
         return ""
     if (n_both := n_distinct(votes.item, rival.index)) == n_items:
-        return "it gives no item two workers" if is_alone else ""
-    # A rival may cut across row numbers. Any other item it must split, and only a text or lost votes show a fault.
-    is_prose = any(" " in cell for cell in columns.sample(chosen.root).texts[:_SAMPLED])
-    loses_votes = n_distinct(votes.item, votes.worker, votes.question) < n_votes
-    is_split = n_both == n_rivals and (
-        loses_votes or (is_prose and (is_id or is_text or n_rivals < 2 * n_items))
+        # Where few workers come twice, any column has each only once.
+        is_clear = is_id or (is_row_number and n_distinct(votes.worker) <= (1 - _MANY) * n)
+        return "it gives no item two workers" if is_clear and not votes.meet else ""
+    is_alike = n_rivals < (1 + _MANY) * n_items
+    if n_both > n_rivals:  # It cuts across the items, as real ids do where each file numbers its own rows.
+        return "it puts different items together" if is_row_number and is_alike else ""
+    # It splits items. But one item may well be in two HITs, so only a text or lost votes show a fault.
+    is_prose = (is_key or is_alike) and any(
+        " " in cell for cell in columns.sample(chosen.root).texts[:_SAMPLED]
     )
-    return "it puts different items together" if is_split or (may_count_rows and (is_id or is_text)) else ""
+    loses_votes = n_distinct(votes.item, votes.worker, votes.question) < n_votes
+    return "it puts different items together" if is_prose or loses_votes else ""
 
 
 def _check_repeats(votes: Votes, ts: np.ndarray) -> None:
