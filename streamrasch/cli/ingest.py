@@ -51,7 +51,7 @@ def ingest(
 
     from streamrasch.bridge.loop import Bridge
     from streamrasch.bridge.translating import Route
-    from streamrasch.kafka.connect import connect
+    from streamrasch.kafka.settings import connect
 
     # The Kafka client's threads need the GIL for every fetch and send, and by default wait 5 ms for it.
     sys.setswitchinterval(0.0005)

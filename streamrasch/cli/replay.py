@@ -21,9 +21,8 @@ from streamrasch.files.answers import Answers
 from streamrasch.files.opening import open_table
 from streamrasch.files.progress_bar import progress
 from streamrasch.job import Job, holds_a_state
-from streamrasch.kafka.connect import connect
 from streamrasch.kafka.ports import Offsets
-from streamrasch.kafka.settings import KafkaSettings
+from streamrasch.kafka.settings import KafkaSettings, connect
 from streamrasch.settings import Settings
 from streamrasch.timestamps import MIN_EPOCH_SECONDS, parse_time
 

@@ -74,7 +74,7 @@ def run(
 
     from streamrasch.daemon.loop import Loop
     from streamrasch.engine import warm_up
-    from streamrasch.kafka.connect import connect
+    from streamrasch.kafka.settings import connect
     from streamrasch.messages.sending import EventProducer
 
     # The Kafka client's threads need the GIL for every fetch and send, and by default wait 5 ms for it.

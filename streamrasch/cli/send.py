@@ -13,8 +13,7 @@ from streamrasch.events import Events
 from streamrasch.files import read_item_table
 from streamrasch.files.progress_bar import progress
 from streamrasch.files.validate.rows import count_replaced
-from streamrasch.kafka.connect import connect
-from streamrasch.kafka.settings import KafkaSettings
+from streamrasch.kafka.settings import KafkaSettings, connect
 from streamrasch.messages.sending import send_events
 from streamrasch.records import question_topic
 from streamrasch.scale import Scale

@@ -10,8 +10,7 @@ import click
 from streamrasch.cli import options
 from streamrasch.errors import InputError, Rejected
 from streamrasch.kafka.batch import Record
-from streamrasch.kafka.connect import connect
-from streamrasch.kafka.settings import KafkaSettings
+from streamrasch.kafka.settings import KafkaSettings, connect
 from streamrasch.kafka.tailing import read_topic
 from streamrasch.messages.codec import pack, unpack
 from streamrasch.settings import Settings

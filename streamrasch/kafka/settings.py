@@ -1,12 +1,15 @@
-"""The settings for reaching Kafka, which are the same for both client libraries. This imports neither."""
+"""Reaching a real cluster: the settings, which are the same for both client libraries, and `connect`."""
 
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streamrasch.errors import InputError, quote
+
+if TYPE_CHECKING:  # Every command reads these settings, and the ports bring numba with them.
+    from streamrasch.kafka.ports import Cluster
 
 CLIENTS = ("kafka-python", "confluent-kafka")
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
@@ -135,3 +138,11 @@ class KafkaSettings:
 
 
 SECURITY_KEYS = tuple(f.name for f in fields(KafkaSettings) if f.name not in ("servers", "client"))
+
+
+def connect(settings: KafkaSettings) -> "Cluster":
+    """A `Cluster` with these settings. No broker is contacted until one of its methods is called."""
+    # Imported here because kafka-python is slow to import, and the demo and the file commands never need it.
+    from streamrasch.kafka.clients.cluster import KafkaCluster
+
+    return KafkaCluster(settings)

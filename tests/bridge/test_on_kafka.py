@@ -15,8 +15,7 @@ import pytest
 
 from streamrasch.bridge.loop import Bridge
 from streamrasch.errors import StreamraschError
-from streamrasch.kafka.connect import connect
-from streamrasch.kafka.settings import CLIENTS
+from streamrasch.kafka.settings import CLIENTS, connect
 from streamrasch.kafka.tailing import read_topic
 from streamrasch.labeler import Labeler
 from streamrasch.records import Mapping

@@ -12,10 +12,9 @@ from streamrasch.cli import cli
 from streamrasch.errors import InputError, StreamraschError
 from streamrasch.events import NO_TS, Event, Events, Op
 from streamrasch.kafka import ports, tailing
-from streamrasch.kafka.connect import connect
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.kafka.ports import Unavailable
-from streamrasch.kafka.settings import CLIENTS
+from streamrasch.kafka.settings import CLIENTS, connect
 from streamrasch.messages import sending
 from streamrasch.messages.codec import pack, unpack
 from streamrasch.records import question_topic

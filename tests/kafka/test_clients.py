@@ -32,9 +32,8 @@ from streamrasch.kafka.batch import (
     split_batches,
 )
 from streamrasch.kafka.clients import connector
-from streamrasch.kafka.connect import connect
 from streamrasch.kafka.ports import DeliveryFailed, Unavailable
-from streamrasch.kafka.settings import CLIENTS, KafkaSettings
+from streamrasch.kafka.settings import CLIENTS, KafkaSettings, connect
 from streamrasch.messages.codec import pack
 from streamrasch.messages.decoding import Decoder
 from streamrasch.scale import Scale

@@ -8,8 +8,7 @@ from kafka.admin import ConfigResource
 from kafka.record.memory_records import MemoryRecords
 
 from streamrasch.kafka.clients import patches
-from streamrasch.kafka.connect import connect
-from streamrasch.kafka.settings import CLIENTS
+from streamrasch.kafka.settings import CLIENTS, connect
 from streamrasch.kafka.tailing import read_topic
 from tests.broker import patiently, until
 

@@ -5,9 +5,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from streamrasch.kafka.connect import connect
 from streamrasch.kafka.ports import Fenced
-from streamrasch.kafka.settings import CLIENTS
+from streamrasch.kafka.settings import CLIENTS, connect
 from tests.broker import patiently, read, until
 from tests.daemon.conftest import compiled  # noqa: F401
 from tests.daemon.site import Site, terminate

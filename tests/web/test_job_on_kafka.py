@@ -16,7 +16,7 @@ from streamrasch.engine import Engine
 from streamrasch.events import Events
 from streamrasch.ids import Ids
 from streamrasch.job import load_engines
-from streamrasch.kafka.connect import connect
+from streamrasch.kafka.settings import connect
 from streamrasch.kafka.tailing import read_topic
 from streamrasch.messages.codec import encode_events
 from streamrasch.messages.sending import EventProducer
