@@ -48,7 +48,8 @@ class Cells:
     def text(self, path: Path) -> pa.Array:
         if path in self.kept:
             return text_cells(self.kept[path].tolist())
-        return self.columns.texts(self.block, path.root).take(from_numpy(self.row))
+        texts = self.columns.texts(self.block, path.root)
+        return texts if np.array_equal(self.row, np.arange(len(texts))) else texts.take(from_numpy(self.row))
 
     def coded(self, *paths: Path) -> CodedColumn:
         """The values at a path, or at several joined."""
@@ -177,7 +178,11 @@ class Layout:
             parts = [
                 _joined([columns.texts(block, p.root) for p in paths or [NO_PATH]]) for paths in distinct
             ]
-            found = to_ids(pa.concat_arrays(parts) if len(parts) > 1 else parts[0])
+            if (
+                len(parts) > 1
+            ):  # pandas writes the ids of a column with gaps as floats, and another's as integers.
+                parts = [pc.replace_substring_regex(pa.concat_arrays(parts), r"^(\d+)\.0$", r"\1")]
+            found = to_ids(parts[0])
             return found.take(places[slot] * n + row) if width > 1 else found
 
         labels = [one.label.root for one in self.slots]

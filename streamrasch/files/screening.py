@@ -204,7 +204,11 @@ class _Screen:
         # An export may list tasks that nobody has done yet, a list may be empty, and so may a slot.
         if len(layout.slots) > 1 or cells.columns.preset.roles or layout.is_nested:
             self._drop(no_answer & (no_worker | (len(layout.slots) > 1)) & (op == Op.RATE), "blank")
-        if is_sheet and (layout.across or self._file.op == Op.GOLD) and _ends_in_totals(cells):
+        if (
+            is_sheet
+            and (len(layout.slots) > 1 or layout.across or self._file.op == Op.GOLD)
+            and _ends_in_totals(cells)
+        ):
             self._drop(cells.row == cells.row[-1], "left out", "a row of totals")
         for name, reasons in self._left_out.items():
             status = cells.coded(Path.of(name))

@@ -276,6 +276,11 @@ READ = {
         "",
         (20, 3, 60),
     ),
+    "slots with gaps, from pandas, and totals": (
+        "item,w1,x1,w2,x2\na,11,1,12.0,2.0\nb,12,3,,\nc,12,5,11.0,4.0\nTotal,35,9,23,6\n",
+        "--worker w1,w2 --label x1,x2 --slots",
+        (3, 2, 5),
+    ),
     "an id after the raters": (wide("rater1 rater2 rater3 sent_id", lambda i, v: [*v, i]), "", (20, 3, 60)),
     "a harsh judge": (
         wide("item ann bob cy", lambda i, v: [i, v[0] + 1, 2 * v[1], 2 * v[2] - 1]),

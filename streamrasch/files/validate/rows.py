@@ -120,17 +120,18 @@ def _fault_of_item(votes: Votes, name: str, rival: CodedColumn) -> str:
     is_id = names_an_id(name) or is_named(name, BARE_ID)
     is_key = is_id or not any(map(columns.answers.could_be_answer, rival.texts[:_SAMPLED]))  # or a text
     is_row_number = is_key and (chosen == ROW_NUMBER or is_named(chosen.text, BARE_ID, INDEX))
-    if n_rivals < n_items and votes.meet:
+    n_both = n_distinct(votes.item, rival.index)
+    if votes.meet and (n_rivals < n_items or n_both == n_items):
         return ""
     # A rival must itself be like an item: with several workers, and each only once, as a batch has not.
     n_votes = n_distinct(rival.index, votes.worker, votes.question)
     is_once_each = n_votes >= (1 - _FEW) * n_distinct(votes.item, rival.index, votes.worker, votes.question)
     if not is_once_each or n_distinct(rival.index, votes.worker) < (1 + _MANY) * n_rivals:
         return ""
-    if (n_both := n_distinct(votes.item, rival.index)) == n_items:
+    if n_both == n_items:
         # Where few workers come twice, any column has each only once.
         is_clear = is_id or (is_row_number and n_distinct(votes.worker) <= (1 - _MANY) * n)
-        return "it gives no item two workers" if is_clear and not votes.meet else ""
+        return "it gives no item two workers" if is_clear else ""
     is_alike = n_rivals < (1 + _MANY) * n_items
     if n_both > n_rivals:  # It cuts across the items, as real ids do where each file numbers its own rows.
         return "it puts different items together" if is_row_number and is_alike else ""
@@ -235,8 +236,12 @@ def _combined(*columns: np.ndarray) -> np.ndarray:
     """A number from 0 up for each distinct row of the columns, which hold integers."""
     codes = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        own = _encoded(from_numpy(column))
-        codes = _encoded(from_numpy(codes * len(codes) + own)) if codes.any() else own
+        own = (
+            column
+            if 0 <= column.min(initial=0) <= column.max(initial=0) < 1 << 31
+            else _encoded(from_numpy(column))
+        )
+        codes = _encoded(from_numpy(codes << 31 | own))
     return codes
 
 
