@@ -21,8 +21,8 @@ from bench.crowds.experiments import class_error, fit, order_agreement, predict
 from bench.crowds.recipes import HELD_BACK, INDEPENDENT, UNLIKE, rounded
 from bench.crowds.stopping import Stopped, fixed_number, stop_early
 from bench.tables import add_data_option, print_table, text
-from streamrasch.analysis import baselines
-from streamrasch.analysis.scores import ECE, ERROR, LOG_LOSS, SCORES
+from streamrasch.stats import baselines
+from streamrasch.stats.scores import ECE, ERROR, LOG_LOSS, SCORES
 
 PLOT = Path(__file__).parent.parent / "docs" / "img" / "error-by-ratings.png"
 arguments = argparse.Namespace()

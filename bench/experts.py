@@ -9,10 +9,10 @@ import numpy as np
 from bench.crowds.datasets import ALL_SETS, PANELS, load_questions, read_rows
 from bench.crowds.experiments import fit, predict
 from bench.tables import add_data_option, print_table
-from streamrasch import experts
-from streamrasch.analysis.scores import ERROR
+from streamrasch import stats
+from streamrasch.core.events import Event, Events, Op, parse_sample
 from streamrasch.engine import Engine
-from streamrasch.events import Event, Events, Op, parse_sample
+from streamrasch.stats.scores import ERROR
 
 LEAST_TRUTHS = 600
 arguments = argparse.Namespace()
@@ -55,7 +55,7 @@ def means():
 
     def draw(data, plain, random):
         gold, rest = np.split(random.permutation(len(data.truth)), [100])
-        table = experts.estimate([with_gold(plain, data, gold)]).table
+        table = stats.estimate([with_gold(plain, data, gold)]).table
         levels, truth = np.arange(data.n_levels), data.truth.astype(float)
         expected = predict(data, plain).probs @ levels
         ours = table["low"][0], table["high"][0]
@@ -93,7 +93,7 @@ def systems():
             holds = []
             for random in map(np.random.default_rng, range(arguments.draws // 8)):
                 gold = np.concatenate([random.choice(own, n, replace=False) for own in members])
-                found = experts.estimate([with_gold(plain, data, gold)], dict(enumerate(system))).table
+                found = stats.estimate([with_gold(plain, data, gold)], dict(enumerate(system))).table
                 holds.append((found["low"] - 1e-9 <= truth) & (truth <= found["high"] + 1e-9))
             cells.append(f"{np.mean(holds):.1%}")
         table.append([question, *cells])
@@ -110,9 +110,9 @@ def review():
         data = replace(data, item=number[data.item], truth=data.truth[np.argsort(number)])
         plain = chosen = fit(data)
         for _ in range(4):
-            table = experts.review([chosen], 50)
+            table = stats.review([chosen], 50)
             chosen = with_gold(chosen, data, table["item"], table["sample"])
-        by_chance = with_gold(plain, data, experts.review([plain], 200, "random")["item"])
+        by_chance = with_gold(plain, data, stats.review([plain], 200, "random")["item"])
         errors = [100 * data.scores(predict(data, engine))[ERROR] for engine in (plain, by_chance, chosen)]
         return [*errors, errors[1] - errors[2]]
 
@@ -128,7 +128,7 @@ def checked():
         data = data.take(np.isin(data.item, data.scored_items()))  # or the gold is no sample of the job
         gold, rest = np.split(random.permutation(data.scored_items()), [100])
         engine = with_gold(fit(data), data, gold)
-        found, truth = experts.accuracy([engine]), 1 - data.scores(predict(data, engine), rest)[ERROR]
+        found, truth = stats.accuracy([engine]), 1 - data.scores(predict(data, engine), rest)[ERROR]
         return found.accuracy, truth, found.low <= truth <= found.high
 
     n = arguments.draws // 10

@@ -15,8 +15,8 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from bench.harness import alternate, report, spread, standard_crowd
 from bench.rig import TOPIC, local_rig, running, usage
+from streamrasch.kafka.connection import CLIENTS
 from streamrasch.kafka.ports import retry
-from streamrasch.kafka.settings import CLIENTS
 
 PARTITIONS = 3
 QUIET_S = 3  # once nothing has been published for this long, the daemon is taken to have finished

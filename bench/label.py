@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.crowds.datasets import SEVEN_SETS, load_dataset
 from bench.harness import alternate, report, standard_crowd
 from bench.tables import DATA, add_data_option
-from streamrasch.analysis.simulate import simulate_crowd
+from streamrasch.stats.simulate import simulate_crowd
 
 PEER = """
 import sys

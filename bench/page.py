@@ -8,13 +8,13 @@ import urllib.request
 
 from bench.harness import LEVELS, spread, standard_crowd
 from streamrasch import web
+from streamrasch.core.events import Event, Events, Op
+from streamrasch.core.ids import Ids
+from streamrasch.core.scale import Scale
 from streamrasch.daemon.status import Engines, Status
 from streamrasch.engine import Engine
-from streamrasch.engine.idtable import Registry
-from streamrasch.events import Event, Events, Op
-from streamrasch.ids import Ids
+from streamrasch.engine.state.ids import Registry
 from streamrasch.messages.codec import encode_events
-from streamrasch.scale import Scale
 
 TOKEN = "bench"
 N_GOLD = 1_000

@@ -14,7 +14,7 @@ from bench.rig import TOPIC, local_rig, running
 from streamrasch import cli
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.clients import kafka_python, patches
-from streamrasch.kafka.settings import CLIENTS
+from streamrasch.kafka.connection import CLIENTS
 
 READING, WRITING = "fetch_whole_batches", "send_in_batches"
 WITHOUT = "--without"  # and a patch's name, or none, before the arguments of a command

@@ -20,13 +20,13 @@ from bench.crowds.datasets import (
 from bench.crowds.experiments import fit
 from bench.crowds.recipes import INDEPENDENT, UNLIKE
 from bench.tables import add_data_option, print_table, texts
-from streamrasch.analysis.baselines import Prediction, majority
-from streamrasch.analysis.scores import ERROR, SCORES, Scored
-from streamrasch.engine.fitting import CrowdOf
-from streamrasch.engine.recomputing import evidence_of
+from streamrasch.engine.items.posterior import evidence_of
+from streamrasch.engine.update.m_step import CrowdOf
 from streamrasch.model.base import rows_to_one
 from streamrasch.model.robust import Robust, Weights
 from streamrasch.model.worker_kernels import ONE_VOTE
+from streamrasch.stats.baselines import Prediction, majority
+from streamrasch.stats.scores import ERROR, SCORES, Scored
 
 # What each job counts in the fit, where one that is cut from a real set counts 1.
 WHOLE_SET, LOPSIDED, UNLIKE_CROWD, INDEPENDENT_CROWD = 28, 3, 8, 4

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import msgpack
 
 from bench.harness import LEVELS
+from streamrasch.kafka.connection import KafkaSettings, connect
 from streamrasch.kafka.ports import retry
-from streamrasch.kafka.settings import KafkaSettings, connect
 
 ROOT = Path(__file__).parent.parent
 TOPIC = "ratings"

@@ -18,11 +18,11 @@ import msgpack
 import numpy as np
 
 from bench.harness import LEVELS
+from streamrasch.core.scale import Scale
 from streamrasch.daemon.loop import Loop
 from streamrasch.kafka import batch as columns
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.memory import MemoryCluster
-from streamrasch.scale import Scale
 from streamrasch.settings import Settings
 
 TOPIC, N_WORKERS, PER_ITEM = "ratings", 2000, 5

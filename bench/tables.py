@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streamrasch.analysis.scores import SCORES
+from streamrasch.stats.scores import SCORES
 
 DATA = Path(__file__).parent.parent.parent / "shared" / "data"
 

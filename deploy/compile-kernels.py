@@ -5,13 +5,13 @@ import sys
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-from streamrasch.analysis.simulate import simulate_crowd
+from streamrasch.core.events import Event, Events, Op
+from streamrasch.core.scale import Scale
 from streamrasch.engine import MODELS, Engine
-from streamrasch.events import Event, Events, Op
 from streamrasch.kafka.batch import Records, hash_keys, split_batches
 from streamrasch.messages.codec import encode_events
-from streamrasch.messages.decoding import Decoder
-from streamrasch.scale import Scale
+from streamrasch.messages.decoder import Decoder
+from streamrasch.stats.simulate import simulate_crowd
 from streamrasch.web import search
 
 

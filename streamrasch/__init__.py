@@ -3,10 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from streamrasch.errors import InputError, NotFound, StreamraschError
+from streamrasch.core.errors import InputError, NotFound, StreamraschError
 
 if TYPE_CHECKING:
-    from streamrasch.estimator import Aggregator
+    from streamrasch.aggregator import Aggregator
     from streamrasch.labeler import Labeler, Posterior, Score, Vote
 
 __all__ = [
@@ -22,7 +22,7 @@ __all__ = [
 
 # Loaded on first use, so that the command line can print its help without numba.
 _HOMES = {
-    "Aggregator": "estimator",
+    "Aggregator": "aggregator",
     "Labeler": "labeler",
     "Posterior": "labeler",
     "Score": "labeler",

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamrasch.core.events import Events, Op, Outcome
 from streamrasch.engine import Engine, Groups
-from streamrasch.events import Events, Op, Outcome
 
 _SIZES_SHOWN = 5
 # A second question makes a conflict of up to half of all ratings, and of a tenth even where four answers in five

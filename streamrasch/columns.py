@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from streamrasch.errors import InputError, Rejected
-from streamrasch.events import Events
-from streamrasch.ids import MAX_ID_BYTES, Ids, clean_id
-from streamrasch.scale import Scale
-from streamrasch.timestamps import MAX_TS, from_number, parse_time
+from streamrasch.core.errors import InputError, Rejected
+from streamrasch.core.events import Events
+from streamrasch.core.ids import MAX_ID_BYTES, Ids, clean_id
+from streamrasch.core.scale import Scale
+from streamrasch.core.timestamps import MAX_TS, from_number, parse_time
 
 _NARROW_RANGE = 100  # integer labels that span less than this are converted through a look-up table
 

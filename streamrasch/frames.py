@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamrasch.errors import InputError, Rejected, quote
-from streamrasch.events import NO_ANSWER, Sample, parse_sample
-from streamrasch.scale import MAX_LEVELS, Level, Scale
+from streamrasch.core.errors import InputError, Rejected, quote
+from streamrasch.core.events import NO_ANSWER, Sample, parse_sample
+from streamrasch.core.scale import MAX_LEVELS, Level, Scale
 
 if TYPE_CHECKING:
     import pandas as pd

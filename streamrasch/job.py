@@ -11,15 +11,16 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from streamrasch.engine import Engine, Snapshot, tables
-from streamrasch.engine.tables import Table
-from streamrasch.errors import InputError, quote
-from streamrasch.events import Events, Op
+from streamrasch.core import tables
+from streamrasch.core.errors import InputError, quote
+from streamrasch.core.events import Events, Op
+from streamrasch.core.tables import Table
+from streamrasch.engine import Engine, Snapshot
 from streamrasch.settings import QUESTION_FOLDER, Settings, question_folder
 from streamrasch.storage.folder import StateFolder, replace_state
 
 if TYPE_CHECKING:  # A daemon does without pyarrow.
-    from streamrasch.files import Ratings
+    from streamrasch.io import Ratings
 
 log = logging.getLogger(__name__)
 

@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from streamrasch import checks, experts
+from streamrasch import checks, stats
 from streamrasch.columns import ratings_of, registrations_of
+from streamrasch.core.errors import InputError, NotFound
+from streamrasch.core.events import Event, Events, parse_event, parse_sample
+from streamrasch.core.ids import clean_id
+from streamrasch.core.scale import Level, Scale
+from streamrasch.core.tables import flat
+from streamrasch.core.timestamps import Time
 from streamrasch.engine import Engine, Snapshot
-from streamrasch.engine.tables import flat
-from streamrasch.errors import InputError, NotFound
-from streamrasch.events import Event, Events, parse_event, parse_sample
-from streamrasch.ids import clean_id
-from streamrasch.scale import Level, Scale
 from streamrasch.settings import Settings
 from streamrasch.storage.folder import StateFolder, replace_state
-from streamrasch.timestamps import Time
 
 Id = str | int
 _MOST_WAITING = 4096
@@ -279,7 +279,7 @@ class Labeler:
         """
         with self._turn() as engine:
             engine.settle()
-            table = experts.review([engine], n, sample)
+            table = stats.review([engine], n, sample)
         return dict(zip(table["item"], table["sample"], strict=True))
 
     def estimate(self, by: Mapping[Any, Any] | None = None) -> dict[str, Any]:
@@ -290,10 +290,10 @@ class Labeler:
         """
         with self._turn() as engine:
             engine.settle()
-            table, notes = experts.estimate([engine], by)
+            table, notes = stats.estimate([engine], by)
         if notes:
             warnings.warn(" ".join(notes), stacklevel=2)
-        return experts.ranked(table)
+        return stats.ranked(table)
 
     def labels(self) -> dict[str, Any]:
         """The label table as columns, ready for `pandas.DataFrame`."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from streamrasch.errors import InputError, quote
-from streamrasch.events import Events
+from streamrasch.core.errors import InputError, quote
+from streamrasch.core.events import Events
+from streamrasch.core.scale import Scale
 from streamrasch.records import MAX_QUESTIONS, question_topic
-from streamrasch.scale import Scale
 
 LEASE_S = 600  # how long an item is held for the worker to whom it was handed, by default
 TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")  # the names that Kafka allows

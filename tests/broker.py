@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from kafka.record.default_records import DefaultRecordBatch
 
+from streamrasch.kafka.connection import CLIENTS, KafkaSettings
 from streamrasch.kafka.ports import Unavailable
-from streamrasch.kafka.settings import CLIENTS, KafkaSettings
 from tests.support import ROOT, need_program
 
 MARKER_BYTES = 78  # the batch that ends a transaction

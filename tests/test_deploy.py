@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 
 from streamrasch.cli import options
 from streamrasch.cli.run import run
-from streamrasch.kafka.settings import SECURITY_KEYS
+from streamrasch.kafka.connection import SECURITY_KEYS
 from tests.support import ROOT, need_program
 
 DEPLOY = ROOT / "deploy"

@@ -4,8 +4,9 @@ import doctest
 
 import pytest
 
-from streamrasch import estimator, labeler, scale
-from streamrasch.analysis import simulate
+from streamrasch import aggregator, labeler
+from streamrasch.core import scale
+from streamrasch.stats import simulate
 from tests.support import ROOT
 
 
@@ -16,7 +17,7 @@ def test_a_page(page):
     assert not failed
 
 
-@pytest.mark.parametrize("module", [estimator, labeler, scale, simulate])
+@pytest.mark.parametrize("module", [aggregator, labeler, scale, simulate])
 def test_a_module(module):
     failed, attempted = doctest.testmod(module)
     assert attempted

@@ -11,7 +11,7 @@ import pytest
 import streamrasch
 from streamrasch import InputError, Labeler, NotFound
 from tests.engine.crowds import crowd
-from tests.files import samples
+from tests.io import samples
 from tests.support import ROOT
 
 AGES = ["child", "teen", "adult"]

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from streamrasch import Aggregator, Labeler
-from streamrasch.errors import InputError
+from streamrasch.core.errors import InputError
 from tests.cli import judges
 
 

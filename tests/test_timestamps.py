@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 from streamrasch import Labeler
-from streamrasch.errors import Rejected
-from streamrasch.files.arrow import from_texts
-from streamrasch.files.times import TimeReader
-from streamrasch.timestamps import MAX_TS, parse_time
+from streamrasch.core.errors import Rejected
+from streamrasch.core.timestamps import MAX_TS, parse_time
+from streamrasch.io.arrow import from_texts
+from streamrasch.io.times import TimeReader
 
 AT = 1_600_000_000_123
 NUMBERS = [AT / 1000, AT, AT + 0.75, AT * 1000 + 999, AT * 10**6]

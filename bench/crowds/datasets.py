@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from streamrasch.analysis.baselines import Prediction, Votes
-from streamrasch.analysis.scores import Scored
-from streamrasch.events import Events
-from streamrasch.ids import Ids
+from streamrasch.core.events import Events
+from streamrasch.core.ids import Ids
+from streamrasch.stats.baselines import Prediction, Votes
+from streamrasch.stats.scores import Scored
 
 #: The public sets of docs/results.md, each with its number of levels. Their files are not in the repository.
 SEVEN_SETS = {"age": 7, "web": 5, "adult": 4, "trec": 3, "weather": 3, "metaphor": 4, "movies": 5}

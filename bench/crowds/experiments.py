@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from bench.crowds.datasets import UNKNOWN, Dataset
-from streamrasch.analysis import baselines
-from streamrasch.analysis.baselines import Prediction
-from streamrasch.analysis.scores import ERROR, LOG_LOSS
+from streamrasch.core.events import Event, Events, Op, Sample
+from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
-from streamrasch.events import Event, Events, Op, Sample
-from streamrasch.scale import Scale
+from streamrasch.stats import baselines
+from streamrasch.stats.baselines import Prediction
+from streamrasch.stats.scores import ERROR, LOG_LOSS
 
 
 def fit(

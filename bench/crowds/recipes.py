@@ -1,6 +1,6 @@
 """Simulated crowds that break the models' assumptions in chosen ways, to see where the labels suffer.
 
-`streamrasch/analysis/simulate.py` has the one crowd that the `simulate` and `demo` commands show to users.
+`streamrasch/stats/simulate.py` has the one crowd that the `simulate` and `demo` commands show to users.
 """
 
 from collections.abc import Callable

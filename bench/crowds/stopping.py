@@ -6,10 +6,10 @@ import numpy as np
 
 from bench.crowds.datasets import UNKNOWN, Dataset
 from bench.crowds.experiments import column, predict
-from streamrasch.analysis.scores import ERROR
+from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
-from streamrasch.scale import Scale
 from streamrasch.settings import Settings
+from streamrasch.stats.scores import ERROR
 
 # The items are read once for this many arrivals, so one that finishes in between may get a rating too many.
 _LOOK_EVERY = 25

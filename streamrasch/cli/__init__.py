@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from streamrasch.errors import InputError, StreamraschError
+from streamrasch.core.errors import InputError, StreamraschError
 
 COMMANDS = {  # each with its module
     "run": "run",

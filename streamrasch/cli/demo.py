@@ -15,23 +15,23 @@ from pathlib import Path
 
 import click
 
-from streamrasch import experts
-from streamrasch.analysis.simulate import Panel
+from streamrasch import stats
 from streamrasch.cli import options
 from streamrasch.cli.demo_view import Board, showing
-from streamrasch.daemon.assigner import Assigner
+from streamrasch.core.events import Event, Events, Op, Sample
+from streamrasch.core.ids import Ids
+from streamrasch.core.scale import Scale
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.status import Busy
 from streamrasch.daemon.topics import ensure_outputs
 from streamrasch.engine import warm_up
-from streamrasch.events import Event, Events, Op, Sample
-from streamrasch.ids import Ids
 from streamrasch.jit import on_first_compile
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.messages.codec import unpack
-from streamrasch.messages.sending import EventProducer, create_ratings_topic
-from streamrasch.scale import Scale
+from streamrasch.messages.producer import EventProducer, create_ratings_topic
 from streamrasch.settings import LEASE_S, Settings
+from streamrasch.stats.simulate import Panel
+from streamrasch.web.assigner import Assigner
 
 SCALE = Scale("awful,poor,fair,good,great")
 SHOW_S = 15.0
@@ -82,7 +82,7 @@ class _Run:
 
     def _ask_the_expert(self) -> None:
         with self._loop.status.engines.borrowed(PATIENCE_S) as engines:
-            items = experts.review(engines, GOLD, "random")["item"]
+            items = stats.review(engines, GOLD, "random")["item"]
         truth = self._panel.truth[self._panel.rows_of(items)].tolist()
         gold = [
             Event(Op.GOLD, item, answer=level, sample=Sample.RANDOM)

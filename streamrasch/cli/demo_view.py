@@ -12,8 +12,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from streamrasch.analysis.simulate import KINDS, Panel
-from streamrasch.scale import Scale
+from streamrasch.core.scale import Scale
+from streamrasch.stats.simulate import KINDS, Panel
 
 WATCHED = 8
 PLAIN_LINES = 10

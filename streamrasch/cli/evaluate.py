@@ -9,30 +9,32 @@ from typing import Any
 import click
 import numpy as np
 
-from streamrasch.analysis.evaluation import compare, plot_calibrations
-from streamrasch.analysis.scores import Scored, score_table
-from streamrasch.cli import logs, options, reading
-from streamrasch.cli.reading import STDOUT, check_outputs
+from streamrasch.cli import logs, on_files, options
+from streamrasch.cli.on_files import STDOUT, check_outputs
+from streamrasch.core.errors import InputError
 from streamrasch.engine import MODELS
-from streamrasch.errors import InputError
-from streamrasch.files import read_item_table, write_table
-from streamrasch.files.item_tables import LABEL, QUESTION
-from streamrasch.files.writer import atomic
+from streamrasch.io import read_item_table, write_table
+from streamrasch.io.item_tables import LABEL, QUESTION
+from streamrasch.io.write import atomic
 from streamrasch.job import stacked
 from streamrasch.settings import Settings
+from streamrasch.stats.evaluation import compare, plot_calibrations
+from streamrasch.stats.scores import Scored, score_table
 
 _HEADINGS = {"error": "error", "mae": "MAE", "log_loss": "log loss", "ece": "ECE"}
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=reading.FILE, metavar="FILE...")
-@click.option("--truth", type=reading.FILE, required=True, help="A file of item,label rows to score against.")
+@click.argument("files", nargs=-1, required=True, type=on_files.FILE, metavar="FILE...")
+@click.option(
+    "--truth", type=on_files.FILE, required=True, help="A file of item,label rows to score against."
+)
 @options.levels
 @options.model
-@reading.gold_files
+@on_files.gold_files
 @click.option("--out", type=options.PATH, help="Also write the scores here, as a table.")
 @click.option("--plot", type=options.PATH, help="Draw the calibration here (.png, .svg or .pdf).")
-@reading.read_options
+@on_files.read_options
 @options.as_settings
 @options.common
 def evaluate(
@@ -42,7 +44,7 @@ def evaluate(
     gold: tuple[str, ...],
     out: Path | None,
     plot: Path | None,
-    read_options: reading.ReadOptions,
+    read_options: on_files.ReadOptions,
 ) -> None:
     """Score the labels against truth, beside majority vote, mean, median and Dawid-Skene.
 
@@ -56,13 +58,13 @@ def evaluate(
     check_outputs([STDOUT, out], [*files, truth, *gold])
     if plot:
         _check_plot(plot)
-    questions = reading.read_files(files, settings, read_options, gold)
+    questions = on_files.read_files(files, settings, read_options, gold)
     columns, scale = [LABEL] if "" in questions else [LABEL, QUESTION], next(iter(questions.values())).scale
     table = read_item_table([truth], replace(read_options, sheet=None), columns, scale)
     known = {
         name: questions[name].code_gold(rows) for name, rows in table.by_question(list(questions)).items()
     }
-    job = reading.fit(questions, settings)
+    job = on_files.fit(questions, settings)
     logs.say(table.summary)
 
     methods: dict[str, dict[str, Scored]] = {}
@@ -73,7 +75,7 @@ def evaluate(
                 true_levels = dict(zip(events.item.texts(), events.answer.tolist(), strict=True))
                 methods[name], unscored[name] = compare(engine, true_levels, job.gold_items[name])
             else:
-                reading.warn("the truth has no label for this question, so it is not scored")
+                on_files.warn("the truth has no label for this question, so it is not scored")
     scores = {name: score_table(scored) for name, scored in methods.items()}
     if out:  # the files first, since a reader of standard output may stop early
         write_table(stacked(scores), out)

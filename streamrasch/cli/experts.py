@@ -11,15 +11,15 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from streamrasch import experts
-from streamrasch.cli import options, reading
+from streamrasch import stats
+from streamrasch.cli import on_files, options
 from streamrasch.cli.logs import about, say
-from streamrasch.cli.reading import STDOUT, check_not_inputs, check_outputs
+from streamrasch.cli.on_files import STDOUT, check_not_inputs, check_outputs
+from streamrasch.core.errors import InputError, quote
 from streamrasch.engine import Engine
-from streamrasch.errors import InputError, quote
-from streamrasch.files import ReadOptions, read_item_table, write_table
-from streamrasch.files.item_tables import LABEL, QUESTION
-from streamrasch.files.writer import atomic
+from streamrasch.io import ReadOptions, read_item_table, write_table
+from streamrasch.io.item_tables import LABEL, QUESTION
+from streamrasch.io.write import atomic
 from streamrasch.job import Job, stacked
 from streamrasch.report import document, findings
 from streamrasch.settings import Settings
@@ -42,8 +42,8 @@ class _Source:
         """It is settled."""
         if self.files:
             read_options = replace(self.read_options, by=by)
-            return reading.fit(
-                reading.read_files(self.files, self.settings, read_options, self.gold), self.settings
+            return on_files.fit(
+                on_files.read_files(self.files, self.settings, read_options, self.gold), self.settings
             )
         if by and by != "-" and not os.path.exists(by):
             raise InputError(
@@ -58,8 +58,8 @@ class _Source:
             self._apply_flags(engine)
         if self.gold:  # in memory only, since a daemon may be using the folder
             scales = {name: engines[0].scale for name, engines in job.items()}
-            reading.add_gold(job, reading.gold_for(scales, self.gold, self.read_options), of_state=True)
-        reading.settle(job)
+            on_files.add_gold(job, on_files.gold_for(scales, self.gold, self.read_options), of_state=True)
+        on_files.settle(job)
         return job
 
     def _apply_flags(self, engine: Engine) -> None:
@@ -80,14 +80,14 @@ def _is_typed(name: str) -> bool:
 def _source(command: Callable[..., Any]) -> Callable[..., Any]:
     """Decorator that adds the files, `--state` and the flags for a fit, and passes them as one `source`."""
 
-    @click.argument("files", nargs=-1, type=reading.FILE, metavar="[FILE...]")
+    @click.argument("files", nargs=-1, type=on_files.FILE, metavar="[FILE...]")
     @options.setting(
         "--state", required=False, help="Read this state folder in place of files. Nothing is written there."
     )
-    @reading.gold_files
+    @on_files.gold_files
     @options.levels
     @options.model
-    @reading.read_options
+    @on_files.read_options
     @options.as_settings
     @functools.wraps(command)
     def with_source(
@@ -141,7 +141,7 @@ def review(source: _Source, n: int, sample: str | None, out: Path | None) -> Non
         _check_unfilled(out)
     chosen = {}
     for name, engines in source.load().items():
-        chosen[name] = table = experts.review(engines, n, sample)
+        chosen[name] = table = stats.review(engines, n, sample)
         kinds = Counter[str](table["sample"])
         short = "; no other rated item lacks gold" if kinds.total() < n else ""
         listed = f"{kinds['random']:,} random and {kinds['picked']:,} picked"
@@ -178,8 +178,8 @@ def estimate(source: _Source, by: str | None, out: Path | None) -> None:
     job, estimates = source.load(by), {}
     for name, engines in job.items():
         with about(name):
-            table, notes = experts.estimate(engines, job.groups[name] if by else None)
-            estimates[name] = experts.ranked(table)
+            table, notes = stats.estimate(engines, job.groups[name] if by else None)
+            estimates[name] = stats.ranked(table)
             for note in notes:
                 say(note)
     write_table(stacked(estimates), out)

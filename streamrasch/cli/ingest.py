@@ -8,7 +8,7 @@ import click
 
 from streamrasch.cli import options
 from streamrasch.cli.run import saying_when_compiling, stop_on_signals
-from streamrasch.kafka.settings import KafkaSettings
+from streamrasch.kafka.connection import KafkaSettings
 from streamrasch.settings import Settings
 
 
@@ -49,9 +49,9 @@ def ingest(
     """
     stop = stop_on_signals()  # before the imports, which take a while
 
-    from streamrasch.bridge.loop import Bridge
-    from streamrasch.bridge.translating import Route
-    from streamrasch.kafka.settings import connect
+    from streamrasch.ingest.loop import Bridge
+    from streamrasch.ingest.translator import Route
+    from streamrasch.kafka.connection import connect
 
     # The Kafka client's threads need the GIL for every fetch and send, and by default wait 5 ms for it.
     sys.setswitchinterval(0.0005)

@@ -6,28 +6,28 @@ from pathlib import Path
 
 import click
 
-from streamrasch import checks, experts
-from streamrasch.cli import options, reading
+from streamrasch import checks, stats
+from streamrasch.cli import on_files, options
 from streamrasch.cli.logs import about, say
-from streamrasch.cli.reading import STDOUT, check_outputs
-from streamrasch.files import ReadOptions, write_table
+from streamrasch.cli.on_files import STDOUT, check_outputs
+from streamrasch.io import ReadOptions, write_table
 from streamrasch.job import Job, check_folder
 from streamrasch.settings import Settings
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=reading.FILE, metavar="FILE...")
+@click.argument("files", nargs=-1, required=True, type=on_files.FILE, metavar="FILE...")
 @options.levels
 @options.model
 @options.outputs
-@reading.gold_files
+@on_files.gold_files
 # This is no setting, or a daemon's config file would aim it at the daemon's folder.
 @click.option(
     "--state", type=options.FOLDER, metavar="DIR", help="Also save the state, into this new folder."
 )
 @options.workers_from
 @click.option("--no-settle", is_flag=True, help="Give the labels as they stand after one pass.")
-@reading.read_options
+@on_files.read_options
 @options.as_settings
 @options.common
 def label(
@@ -46,16 +46,16 @@ def label(
     integer answers, --levels may be left out.
     """
     check_outputs([out or STDOUT, workers_out], [*files, *gold])
-    questions = reading.read_files(files, settings, read_options, gold)
+    questions = on_files.read_files(files, settings, read_options, gold)
     if settings.state:
         check_folder(settings.state, questions, is_new=True)
-    job = reading.fit(questions, settings, is_settled=not no_settle)
+    job = on_files.fit(questions, settings, is_settled=not no_settle)
     for name, engines in job.items():
         with about(name):
             if settings.workers_from:
                 say(f"Carried {job.n_carried[name]:,} workers over from {settings.workers_from}.")
-            reading.warn(checks.target(engines[0]))
-            say(experts.accuracy(engines).summary())
+            on_files.warn(checks.target(engines[0]))
+            say(stats.accuracy(engines).summary())
     if settings.state:
         job.save(settings.state)
     if workers_out:  # first, since a reader of standard output may stop early

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 import click
 
-from streamrasch.errors import InputError, StreamraschError, quote
+from streamrasch.core.errors import InputError, StreamraschError, quote
 
 FORMATS = ("text", "json")
 LEVELS = ("debug", "info", "warning", "error")

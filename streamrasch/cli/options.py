@@ -16,10 +16,10 @@ from typing import Any
 import click
 
 from streamrasch.cli import logs
-from streamrasch.errors import InputError, quote
-from streamrasch.kafka.settings import CLIENTS, SECURITY_KEYS, KafkaSettings
+from streamrasch.core.errors import InputError, quote
+from streamrasch.core.scale import Scale
+from streamrasch.kafka.connection import CLIENTS, SECURITY_KEYS, KafkaSettings
 from streamrasch.records import Mapping
-from streamrasch.scale import Scale
 from streamrasch.settings import LEASE_S, Settings
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]

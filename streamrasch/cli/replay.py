@@ -10,21 +10,21 @@ import click
 
 from streamrasch.cli import logs, options
 from streamrasch.cli.run import gold_option, questions_of, saying_when_compiling
+from streamrasch.core.errors import InputError, Rejected, quote
+from streamrasch.core.timestamps import MIN_EPOCH_SECONDS, parse_time
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.outputs import Basis
 from streamrasch.daemon.ranges import Bound, Range
 from streamrasch.daemon.status import Status
 from streamrasch.engine import Engine
-from streamrasch.errors import InputError, Rejected, quote
-from streamrasch.files import ReadOptions, check_output, write_table
-from streamrasch.files.answers import Answers
-from streamrasch.files.opening import open_table
-from streamrasch.files.progress_bar import progress
+from streamrasch.io import ReadOptions, check_output, write_table
+from streamrasch.io.answers import Answers
+from streamrasch.io.formats.detect import open_table
+from streamrasch.io.progress import progress
 from streamrasch.job import Job, holds_a_state
+from streamrasch.kafka.connection import KafkaSettings, connect
 from streamrasch.kafka.ports import Offsets
-from streamrasch.kafka.settings import KafkaSettings, connect
 from streamrasch.settings import Settings
-from streamrasch.timestamps import MIN_EPOCH_SECONDS, parse_time
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING
 import click
 
 from streamrasch.cli import logs, options
-from streamrasch.errors import InputError
-from streamrasch.kafka.settings import KafkaSettings
+from streamrasch.core.errors import InputError
+from streamrasch.kafka.connection import KafkaSettings
 from streamrasch.settings import Settings
 
 if TYPE_CHECKING:
@@ -74,8 +74,8 @@ def run(
 
     from streamrasch.daemon.loop import Loop
     from streamrasch.engine import warm_up
-    from streamrasch.kafka.settings import connect
-    from streamrasch.messages.sending import EventProducer
+    from streamrasch.kafka.connection import connect
+    from streamrasch.messages.producer import EventProducer
 
     # The Kafka client's threads need the GIL for every fetch and send, and by default wait 5 ms for it.
     sys.setswitchinterval(0.0005)
@@ -108,8 +108,8 @@ def questions_of(settings: Settings, gold: Path | None) -> dict[str, Settings]:
     check_folder(settings.folder, questions)
     if gold is None:
         return questions
-    from streamrasch.cli.reading import gold_for  # pyarrow is slow to load
-    from streamrasch.files import ReadOptions, read_events
+    from streamrasch.cli.on_files import gold_for  # pyarrow is slow to load
+    from streamrasch.io import ReadOptions, read_events
 
     if "" in questions:
         found = {"": read_events([], settings.scale, gold=[gold])}

@@ -6,35 +6,35 @@ from dataclasses import replace
 import click
 
 from streamrasch import checks
-from streamrasch.cli import options, reading
+from streamrasch.cli import on_files, options
 from streamrasch.cli.logs import say
-from streamrasch.errors import InputError
-from streamrasch.events import Events
-from streamrasch.files import read_item_table
-from streamrasch.files.progress_bar import progress
-from streamrasch.files.validate.rows import count_replaced
-from streamrasch.kafka.settings import KafkaSettings, connect
-from streamrasch.messages.sending import send_events
+from streamrasch.core.errors import InputError
+from streamrasch.core.events import Events
+from streamrasch.core.scale import Scale
+from streamrasch.io import read_item_table
+from streamrasch.io.progress import progress
+from streamrasch.io.validate.rows import count_replaced
+from streamrasch.kafka.connection import KafkaSettings, connect
+from streamrasch.messages.producer import send_events
 from streamrasch.records import question_topic
-from streamrasch.scale import Scale
 from streamrasch.settings import Settings
 
 _ANY_SCALE = Scale("0..1")  # a registration has no label
 
 
 @click.command()
-@click.argument("files", nargs=-1, type=reading.FILE, metavar="[FILE]...")
+@click.argument("files", nargs=-1, type=on_files.FILE, metavar="[FILE]...")
 @options.levels
 @options.kafka
 @options.partitions
 @options.message_format
 @click.option(
     "--items",
-    type=reading.FILE,
+    type=on_files.FILE,
     help="Register these items, which await their first rating: one id a line, or a table with a column of them.",
 )
-@reading.gold_files
-@reading.read_options
+@on_files.gold_files
+@on_files.read_options
 @options.as_settings
 @options.common
 def send(
@@ -44,7 +44,7 @@ def send(
     partitions: int,
     items: str | None,
     gold: tuple[str, ...],
-    read_options: reading.ReadOptions,
+    read_options: on_files.ReadOptions,
 ) -> None:
     """Send the ratings and other events in files to the ratings topic.
 
@@ -68,7 +68,7 @@ def send(
             say(f"Sent {sent:,} event{'' if sent == 1 else 's'} to the topic {name}.")
 
 
-def _registrations(path: str, read_options: reading.ReadOptions) -> list[Events]:
+def _registrations(path: str, read_options: on_files.ReadOptions) -> list[Events]:
     table = read_item_table([path], replace(read_options, label=None, where=()), columns=())
     found = [Events.registrations(batch.events.item) for batch in table.batches if len(batch.events)]
     if not found:
@@ -80,14 +80,14 @@ def _registrations(path: str, read_options: reading.ReadOptions) -> list[Events]
 
 
 def _read_by_topic(
-    settings: Settings, files: tuple[str, ...], read_options: reading.ReadOptions, gold: tuple[str, ...]
+    settings: Settings, files: tuple[str, ...], read_options: on_files.ReadOptions, gold: tuple[str, ...]
 ) -> dict[str, tuple[Scale, list[Events]]]:
-    questions = reading.read_files(files, settings, replace(read_options, unordered=True), gold)
+    questions = on_files.read_files(files, settings, replace(read_options, unordered=True), gold)
     topics = {name: question_topic(settings.topic, name) for name in questions}
     batches = {name: list(ratings) for name, ratings in questions.items()}
     if files:
         say(summary := next(iter(questions.values())).summary)
-        reading.warn(checks.replaced_votes(sum(map(count_replaced, batches.values())), summary.read))
-    for name, gold_events in reading.gold_of(questions).items():
+        on_files.warn(checks.replaced_votes(sum(map(count_replaced, batches.values())), summary.read))
+    for name, gold_events in on_files.gold_of(questions).items():
         batches[name].append(gold_events)
     return {topics[name]: (ratings.scale, batches[name]) for name, ratings in questions.items()}

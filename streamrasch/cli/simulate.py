@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 import numpy as np
 
-from streamrasch.analysis.simulate import KINDS, simulate_crowd
 from streamrasch.cli import options
-from streamrasch.errors import InputError
-from streamrasch.files import check_output, write_table
-from streamrasch.scale import Scale
+from streamrasch.core.errors import InputError
+from streamrasch.core.scale import Scale
+from streamrasch.io import check_output, write_table
+from streamrasch.stats.simulate import KINDS, simulate_crowd
 
 _COUNT = click.IntRange(min=1)
 

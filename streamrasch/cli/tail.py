@@ -8,10 +8,10 @@ from contextlib import closing, suppress
 import click
 
 from streamrasch.cli import options
-from streamrasch.errors import InputError, Rejected
+from streamrasch.core.errors import InputError, Rejected
 from streamrasch.kafka.batch import Record
-from streamrasch.kafka.settings import KafkaSettings, connect
-from streamrasch.kafka.tailing import read_topic
+from streamrasch.kafka.connection import KafkaSettings, connect
+from streamrasch.kafka.reading import read_topic
 from streamrasch.messages.codec import pack, unpack
 from streamrasch.settings import Settings
 

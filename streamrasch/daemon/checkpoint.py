@@ -18,13 +18,13 @@ import msgspec
 import numpy as np
 
 from streamrasch import checks
+from streamrasch.core.errors import InputError, StreamraschError
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.intake import Intake
 from streamrasch.daemon.offsets import CheckpointMeta, Offsets
 from streamrasch.daemon.publisher import Publisher
 from streamrasch.daemon.topics import TopicPosition
 from streamrasch.engine import Engine, Snapshot
-from streamrasch.errors import InputError, StreamraschError
 from streamrasch.job import new_engine
 from streamrasch.settings import Settings
 from streamrasch.storage.checkpoint import Contents

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from streamrasch.daemon.clock import Clock
+from streamrasch.core.clock import Clock
 from streamrasch.daemon.scheduler import Traffic
 from streamrasch.daemon.status import Status
 from streamrasch.kafka.ports import Cluster, retry

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrasch import checks
+from streamrasch.core.errors import Rejected, quote
+from streamrasch.core.events import ARRIVAL, NO_TS, Events, Op, Outcome
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.offsets import Offsets
 from streamrasch.engine import Engine
-from streamrasch.errors import Rejected, quote
-from streamrasch.events import ARRIVAL, NO_TS, Events, Op, Outcome
 from streamrasch.kafka.batch import Record, Records
-from streamrasch.messages.decoding import MAX_FUTURE_MS, Decoder
+from streamrasch.messages.decoder import MAX_FUTURE_MS, Decoder
 
 log = logging.getLogger(__name__)
 

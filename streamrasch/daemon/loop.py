@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
+from streamrasch.core.clock import Clock
 from streamrasch.daemon.assignment import Assignment, Reassigned, WholeTopic
-from streamrasch.daemon.clock import Clock
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.group.member import Member
 from streamrasch.daemon.outputs import Superseded

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 import msgspec
 
+from streamrasch.core.errors import InputError, StreamraschError
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.topics import TopicPosition
-from streamrasch.errors import InputError, StreamraschError
 from streamrasch.kafka.ports import Topic, Unavailable
 from streamrasch.settings import Settings
 

@@ -16,16 +16,16 @@ from itertools import chain, compress, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from streamrasch.core.errors import InputError, Rejected, StreamraschError, quote
+from streamrasch.core.ids import Ids
+from streamrasch.core.scale import Scale
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.offsets import CheckpointMeta
 from streamrasch.daemon.topics import TopicPosition, ensure_outputs, lacks
 from streamrasch.engine import Engine
-from streamrasch.errors import InputError, Rejected, StreamraschError, quote
-from streamrasch.ids import Ids
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import READ
 from streamrasch.messages.codec import unpack
-from streamrasch.scale import Scale
 from streamrasch.settings import Settings
 
 log = logging.getLogger(__name__)

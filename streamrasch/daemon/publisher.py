@@ -4,12 +4,13 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from streamrasch.core import tables
+from streamrasch.core.errors import Rejected
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.offsets import CheckpointMeta, Offsets
 from streamrasch.daemon.outputs import Count, Guard, Superseded, UnsavedOutput, WriterWatch, read
 from streamrasch.daemon.topics import TopicPosition
-from streamrasch.engine import Engine, tables
-from streamrasch.errors import Rejected
+from streamrasch.engine import Engine
 from streamrasch.kafka.batch import Record, Records
 from streamrasch.kafka.ports import DeliveryFailed, Sink
 from streamrasch.messages.codec import encode_posteriors, encode_reject, encode_workers

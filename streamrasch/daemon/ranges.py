@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from streamrasch.core.errors import InputError, StreamraschError
 from streamrasch.daemon.assignment import Assignment
 from streamrasch.daemon.checkpoint import OwnFolder, restore
 from streamrasch.daemon.context import Context
@@ -17,7 +18,6 @@ from streamrasch.daemon.offsets import Offsets
 from streamrasch.daemon.outputs import Basis, Guard, read_back
 from streamrasch.daemon.shard import Shard
 from streamrasch.daemon.topics import TopicMetadata, TopicPosition
-from streamrasch.errors import InputError, StreamraschError
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Cluster, OffsetsLost, Source, Topic, retry
 

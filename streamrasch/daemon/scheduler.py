@@ -72,7 +72,7 @@ GUARANTEED = 0.2
 MOST_IN_TRAFFIC = 0.25
 #: While live, this bounds how long the time that tasks are owed can keep a new rating waiting.
 MOST_OWED_S = 0.05
-#: While records come, rescans are lenient (see engine/feed.py), but for one in this many seconds.
+#: While records come, rescans are lenient (see engine/items/changes.py), but for one in this many seconds.
 STRICT_EVERY_S = 10.0
 
 

@@ -6,6 +6,7 @@ A group has one for each partition.
 
 import math
 
+from streamrasch.core.events import Op
 from streamrasch.daemon.checkpoint import Checkpointer, Destination, Restored
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.intake import Intake, Taken
@@ -15,7 +16,6 @@ from streamrasch.daemon.publisher import Publisher
 from streamrasch.daemon.scheduler import MOST_OWED_S, Mode, Scheduler, Situation, Task
 from streamrasch.daemon.tasks import Tasks
 from streamrasch.daemon.topics import TopicMetadata, TopicPosition
-from streamrasch.events import Op
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Sink
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamrasch.daemon.clock import Clock
+from streamrasch.core.clock import Clock
+from streamrasch.core.errors import Rejected, StreamraschError
+from streamrasch.core.events import Events, Op
+from streamrasch.core.ids import Ids
 from streamrasch.engine import Engine, hash_ids
-from streamrasch.errors import Rejected, StreamraschError
-from streamrasch.events import Events, Op
-from streamrasch.ids import Ids
 from streamrasch.kafka.batch import Record
 
 log = logging.getLogger(__name__)

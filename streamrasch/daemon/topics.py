@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from streamrasch.core.errors import StreamraschError
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.status import Notices
-from streamrasch.errors import StreamraschError
 from streamrasch.kafka import retention
 from streamrasch.kafka.ports import READ, WRITE, Cluster, Configs, DeliveryFailed, Setup, Topic, Unavailable
 from streamrasch.settings import Settings

@@ -3,16 +3,16 @@
 The rest of the program imports only these names.
 """
 
-from streamrasch.engine.core import Engine, warm_up
-from streamrasch.engine.evidence import WorkerVotes
-from streamrasch.engine.exchange import CROWD
-from streamrasch.engine.feed import Catalog
-from streamrasch.engine.idtable import hash_ids
-from streamrasch.engine.labels import STATUSES
-from streamrasch.engine.offers import Remaining, Turn
-from streamrasch.engine.patterns import Groups
-from streamrasch.engine.snapshot import Snapshot
-from streamrasch.engine.verdicts import VERDICTS
+from streamrasch.engine.engine import Engine, warm_up
+from streamrasch.engine.items.changes import Catalog
+from streamrasch.engine.items.labels import STATUSES
+from streamrasch.engine.items.queue import Remaining, Turn
+from streamrasch.engine.state.ids import hash_ids
+from streamrasch.engine.state.snapshot import Snapshot
+from streamrasch.engine.update.exchange import CROWD
+from streamrasch.engine.update.patterns import Groups
+from streamrasch.engine.workers.verdicts import VERDICTS
+from streamrasch.engine.workers.votes import WorkerVotes
 from streamrasch.model import MODELS
 
 __all__ = [

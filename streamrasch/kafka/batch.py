@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamrasch.ids import Ids
+from streamrasch.core.ids import Ids
 from streamrasch.jit import helper, kernel
 
 NULL = -1  # the size of a null key or value, as in Kafka's own format

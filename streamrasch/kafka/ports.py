@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
-from streamrasch.errors import StreamraschError
+from streamrasch.core.errors import StreamraschError
 from streamrasch.kafka.batch import Records
 
 T = TypeVar("T")

@@ -19,9 +19,9 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote_plus, urlencode
 
-from streamrasch.errors import InputError, StreamraschError
+from streamrasch.core.errors import InputError, StreamraschError
+from streamrasch.kafka.connection import MSK_IAM, KafkaSettings
 from streamrasch.kafka.ports import Unavailable
-from streamrasch.kafka.settings import MSK_IAM, KafkaSettings
 
 log = logging.getLogger(__name__)
 

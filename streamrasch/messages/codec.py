@@ -15,12 +15,12 @@ import msgpack
 import msgspec
 import numpy as np
 
-from streamrasch.errors import Rejected
-from streamrasch.events import NO_ANSWER, NO_TS, Events, Op, Sample
-from streamrasch.ids import MAX_ID_BYTES
+from streamrasch.core.errors import Rejected
+from streamrasch.core.events import NO_ANSWER, NO_TS, Events, Op, Sample
+from streamrasch.core.ids import MAX_ID_BYTES
+from streamrasch.core.scale import Scale
+from streamrasch.core.timestamps import MIN_EPOCH_SECONDS
 from streamrasch.kafka.batch import Record
-from streamrasch.scale import Scale
-from streamrasch.timestamps import MIN_EPOCH_SECONDS
 
 FORMATS = ("msgpack", "json")
 MAX_MESSAGE_BYTES = 1 << 20  # about the largest record that a broker accepts by default

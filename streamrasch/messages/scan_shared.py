@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from streamrasch.core.timestamps import from_number
 from streamrasch.jit import helper, subroutine
-from streamrasch.timestamps import from_number
 
 UNUSUAL = -1  # returned in place of a position, a time or an answer, for what is left to the full decoder
 

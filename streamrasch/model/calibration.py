@@ -10,7 +10,7 @@ import functools
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamrasch.events import Sample
+from streamrasch.core.events import Sample
 from streamrasch.model.base import LEAST_PROBABILITY, levels_in_a_unit, softmax
 
 # How far each weight may be from zero, as a standard deviation. The order is that of `_inputs`.

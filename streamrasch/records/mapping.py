@@ -10,14 +10,14 @@ from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
-from streamrasch.errors import InputError, Rejected, quote
-from streamrasch.ids import MAX_ID_BYTES, clean_id
+from streamrasch.core.errors import InputError, Rejected, quote
+from streamrasch.core.ids import MAX_ID_BYTES, clean_id
+from streamrasch.core.scale import Scale
 from streamrasch.records.naming import FILE_WORKER, NO_WORKER, joined_id, question_names, unnamed_worker
 from streamrasch.records.paths import NO_PATH, Fan, Path, split_paths
 from streamrasch.records.rules import BLANKS, AnswerRules, Filter
 from streamrasch.records.selection import Selection
 from streamrasch.records.values import ABSENT, Once, opened, unwrap
-from streamrasch.scale import Scale
 
 
 class Row(NamedTuple):

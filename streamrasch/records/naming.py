@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 from hashlib import blake2b
 
-from streamrasch.errors import InputError, Rejected, quote
+from streamrasch.core.errors import InputError, Rejected, quote
 from streamrasch.records.paths import Path
 
 #: The values of `--worker` that are not paths.

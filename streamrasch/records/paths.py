@@ -8,7 +8,7 @@ from enum import Enum
 from itertools import chain, islice
 from typing import Any
 
-from streamrasch.errors import InputError, Rejected, quote
+from streamrasch.core.errors import InputError, Rejected, quote
 from streamrasch.records.values import MAX_DEPTH, opened
 
 _STEP = re.compile(

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from streamrasch.errors import InputError, Rejected, quote
+from streamrasch.core.errors import InputError, Rejected, quote
 
 #: What people and programs write for no answer, in lower case. A scale may still have one as a level.
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "-", "\u2013", "\u2014", "."})

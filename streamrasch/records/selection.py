@@ -10,11 +10,11 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import Any
 
-from streamrasch.errors import Rejected
+from streamrasch.core.errors import Rejected
+from streamrasch.core.scale import Scale
 from streamrasch.records.paths import Fan, Path, Step
 from streamrasch.records.rules import BLANKS
 from streamrasch.records.values import ABSENT, Once, opened
-from streamrasch.scale import Scale
 
 #: The most rows that one record may give.
 MAX_ROWS = 100_000

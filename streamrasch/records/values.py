@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any
 
-from streamrasch.errors import Rejected
+from streamrasch.core.errors import Rejected
 
 #: The longest text that is opened as JSON.
 MAX_JSON_CHARS = 1 << 20

@@ -7,8 +7,8 @@ of its own, `{"id": ...}`, so that nothing in it is taken for markup.
 from collections.abc import Iterator
 
 from streamrasch import checks
-from streamrasch.experts import TAKEN_AS_RANDOM, UNFREEZE
-from streamrasch.report.assembling import Row
+from streamrasch.report.html import Row
+from streamrasch.stats import TAKEN_AS_RANDOM, UNFREEZE
 
 Parts = Iterator[str | dict[str, str]]
 

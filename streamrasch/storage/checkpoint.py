@@ -12,7 +12,7 @@ import numpy as np
 from crc32c import crc32c
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from streamrasch.errors import InputError, StreamraschError
+from streamrasch.core.errors import InputError, StreamraschError
 from streamrasch.storage.atomic import replacing, sync_folder
 from streamrasch.storage.migrations import FORMAT, upgraded
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from streamrasch.errors import InputError, StreamraschError
-from streamrasch.scale import Scale
+from streamrasch.core.errors import InputError, StreamraschError
+from streamrasch.core.scale import Scale
 from streamrasch.storage import checkpoint
 from streamrasch.storage.atomic import TEMPORARY, make_private_folder
 from streamrasch.storage.checkpoint import Contents, Damaged

@@ -10,8 +10,8 @@ from typing import Any
 
 from waitress import create_server, wasyncore
 
+from streamrasch.core.errors import InputError, StreamraschError
 from streamrasch.daemon.status import Status
-from streamrasch.errors import InputError, StreamraschError
 from streamrasch.web import access
 from streamrasch.web.actions import MAX_BODY_BYTES
 from streamrasch.web.app import MAX_ADMITTED, Console, create_app

@@ -6,7 +6,7 @@ import re
 from flask import Request, abort
 from werkzeug.datastructures import WWWAuthenticate
 
-from streamrasch.errors import InputError, quote
+from streamrasch.core.errors import InputError, quote
 
 _LOCAL_NAME = re.compile(r"(([\w.-]+\.)?localhost|[\d.]+|\[[\da-f:.]+\])(:\d+)?|", re.IGNORECASE)
 # The host is spelled out and has ended before the first {item}, so no id can change it or the scheme.

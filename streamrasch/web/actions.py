@@ -3,13 +3,13 @@
 import math
 from typing import Protocol
 
+from streamrasch.core.errors import InputError, Rejected
+from streamrasch.core.events import Event, Events, Op, parse_event
+from streamrasch.core.ids import Ids
+from streamrasch.core.scale import Scale
 from streamrasch.daemon.status import Status
-from streamrasch.errors import InputError, Rejected
-from streamrasch.events import Event, Events, Op, parse_event
-from streamrasch.ids import Ids
 from streamrasch.messages.codec import MAX_MESSAGE_BYTES, unpack
-from streamrasch.messages.decoding import MAX_FUTURE_MS
-from streamrasch.scale import Scale
+from streamrasch.messages.decoder import MAX_FUTURE_MS
 from streamrasch.web.listing import Row
 
 MAX_BODY_BYTES = MAX_MESSAGE_BYTES

@@ -8,13 +8,13 @@ from flask import Flask, Response, abort, after_this_request, request, send_from
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from werkzeug.exceptions import HTTPException
 
-from streamrasch.daemon.assigner import Assigner
+from streamrasch.core.errors import InputError, NotFound, quote
+from streamrasch.core.ids import clean_id
 from streamrasch.daemon.status import Busy, Status
-from streamrasch.errors import InputError, NotFound, quote
-from streamrasch.ids import clean_id
 from streamrasch.kafka.ports import Unavailable
 from streamrasch.settings import LEASE_S
 from streamrasch.web import access, actions, items, metrics, overview
+from streamrasch.web.assigner import Assigner
 from streamrasch.web.listing import MAX_PAGE, Query, Row
 from streamrasch.web.workers import Workers
 

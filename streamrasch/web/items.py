@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamrasch import experts
+from streamrasch import stats
+from streamrasch.core import tables
+from streamrasch.core.errors import NotFound, quote
+from streamrasch.core.ids import Ids
 from streamrasch.daemon.status import Status
-from streamrasch.engine import STATUSES, Catalog, Engine, hash_ids, tables
-from streamrasch.errors import NotFound, quote
-from streamrasch.ids import Ids
+from streamrasch.engine import STATUSES, Catalog, Engine, hash_ids
 from streamrasch.web import search
 from streamrasch.web.listing import MAX_PAGE, Pins, Query, Row, places_in, rows_of
 
@@ -145,7 +146,7 @@ def for_review(status: Status, query: Query) -> Row:
     shortlists = [_shortlist(catalog, size) for catalog in catalogs]
     with status.engines.borrowed():
         among = [engine.listed_rows(ids) for engine, ids in zip(engines, shortlists, strict=True)]
-        table = experts.review(engines, count, among=among)
+        table = stats.review(engines, count, among=among)
     return {"items": rows_of({"item": table["item"], "sample": table["sample"]})}
 
 
@@ -163,7 +164,7 @@ def _shortlist(catalog: Catalog, size: int) -> Ids:
 def labels_csv(status: Status) -> Iterator[bytes]:
     """The label table, a few items at a time. Each item that was there when the download began comes once, as it
     stands when its turn comes."""
-    from streamrasch.files.writer import csv_bytes  # pyarrow is slow to load
+    from streamrasch.io.write import csv_bytes  # pyarrow is slow to load
 
     with status.engines.borrowed(_PATIENCE_S) as engines:
         if not engines:

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 import numpy as np
 
-from streamrasch.errors import InputError, quote
+from streamrasch.core.errors import InputError, quote
 
 MAX_PAGE = 200  # rows, which bounds the time for which a request holds the loop's lock
 MAX_PINS = 4  # this bounds the memory: a pin of the items takes 7 bytes for each

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from streamrasch import checks, experts
+from streamrasch import checks, stats
 from streamrasch.daemon.status import Status
 from streamrasch.engine import STATUSES, Engine, Remaining
 from streamrasch.web import actions
@@ -23,7 +23,7 @@ _TOTALS = (
     "statuses",
     *Remaining._fields,
 )
-_ACCURACIES = weakref.WeakKeyDictionary[Engine, experts.LiveAccuracy]()  # each by its question's first engine
+_ACCURACIES = weakref.WeakKeyDictionary[Engine, stats.LiveAccuracy]()  # each by its question's first engine
 
 
 def state_totals(status: Status) -> Row:
@@ -90,7 +90,7 @@ def _checked(status: Status) -> Row | None:
     with status.engines.borrowed() as engines:
         if not engines:
             return None
-        checker = _ACCURACIES.setdefault(engines[0], experts.LiveAccuracy())
+        checker = _ACCURACIES.setdefault(engines[0], stats.LiveAccuracy())
 
     @contextmanager
     def turn() -> Iterator[None]:

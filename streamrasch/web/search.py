@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamrasch.ids import Ids
+from streamrasch.core.ids import Ids
 from streamrasch.jit import kernel
 
 NONE, PART, WHOLE = 0, 1, 2

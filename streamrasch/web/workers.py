@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import numpy as np
 
+from streamrasch.core.errors import NotFound, quote
+from streamrasch.core.ids import Ids
 from streamrasch.daemon.status import Status
 from streamrasch.engine import VERDICTS, Engine
-from streamrasch.errors import NotFound, quote
-from streamrasch.ids import Ids
 from streamrasch.web import search
 from streamrasch.web.listing import Pins, Query, Row, places_in, rows_of
 

@@ -1,1 +1,1 @@
-from tests.files.conftest import run  # noqa: F401
+from tests.io.conftest import run  # noqa: F401

@@ -11,8 +11,8 @@ from streamrasch import Labeler
 from streamrasch.storage.folder import StateFolder
 from tests.cli import judges
 from tests.cli.test_send_tail import on_topic
-from tests.experts.jobs import TRUTH, partitions
-from tests.files.test_docs import examples
+from tests.io.test_docs import examples
+from tests.stats.jobs import TRUTH, partitions
 from tests.support import read_rows
 
 SEVERAL = ("several.csv", "--question", "question")

@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from streamrasch.cli import logs, options
+from streamrasch.core.errors import InputError
 from streamrasch.engine import MODELS
-from streamrasch.errors import InputError
 from streamrasch.settings import Settings
 
 

@@ -9,16 +9,16 @@ import pytest
 from click.testing import CliRunner
 
 from streamrasch.cli import cli
-from streamrasch.errors import InputError, StreamraschError
-from streamrasch.events import NO_TS, Event, Events, Op
-from streamrasch.kafka import ports, tailing
+from streamrasch.core.errors import InputError, StreamraschError
+from streamrasch.core.events import NO_TS, Event, Events, Op
+from streamrasch.core.scale import Scale
+from streamrasch.kafka import ports, reading
+from streamrasch.kafka.connection import CLIENTS, connect
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.kafka.ports import Unavailable
-from streamrasch.kafka.settings import CLIENTS, connect
-from streamrasch.messages import sending
+from streamrasch.messages import producer
 from streamrasch.messages.codec import pack, unpack
 from streamrasch.records import question_topic
-from streamrasch.scale import Scale
 from tests.broker import free_port, patiently, until
 from tests.support import COMMAND, ROOT, streamrasch
 
@@ -42,7 +42,7 @@ def invoke(servers, *args):
 
 def on_topic(broker, topic):
     with closing(connect(broker.settings())) as cluster:
-        return [record for records in tailing.read_topic(cluster, topic, follow=False) for record in records]
+        return [record for records in reading.read_topic(cluster, topic, follow=False) for record in records]
 
 
 def publish(broker, topic, keys, values):
@@ -112,7 +112,7 @@ def test_missing_times_run_on_across_batches():
     batches = [
         Events.of([Event(Op.RATE, "a", "w", 0, ts) for ts in part]) for part in ([NO_TS, 7, 5], [], [NO_TS])
     ]
-    assert [list(events.ts) for events in sending.with_times(batches, 99)] == [[5, 7, 5], [], [7]]
+    assert [list(events.ts) for events in producer.with_times(batches, 99)] == [[5, 7, 5], [], [7]]
 
 
 def test_wrong_levels_send_nothing(broker, name, tmp_path):
@@ -128,7 +128,7 @@ def test_a_lost_delivery_is_an_error():
     cluster = MemoryCluster()
     cluster.delivers = lambda: False
     with pytest.raises(StreamraschError, match="sending them again is safe"):
-        sending.send_events(cluster, "t", 1, [Events.of([Event(Op.FORGET, "a")])], Scale("1..2"), "json")
+        producer.send_events(cluster, "t", 1, [Events.of([Event(Op.FORGET, "a")])], Scale("1..2"), "json")
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -173,11 +173,11 @@ def test_tail_waits_for_its_topic_and_ends_cleanly_on_a_signal(broker, name):
 
 
 def test_following_takes_up_added_partitions_and_a_topic_made_again(monkeypatch):
-    monkeypatch.setattr(tailing, "SURVEY_S", 0)
+    monkeypatch.setattr(reading, "SURVEY_S", 0)
     cluster = MemoryCluster()
     cluster.create_topic("t", 1)
     cluster.append("t", b"k", b"first")
-    batches = tailing.read_topic(cluster, "t", follow=True)
+    batches = reading.read_topic(cluster, "t", follow=True)
     assert [record.value for record in next(batches)] == [b"first"]
     cluster.add_partition("t")
     cluster.append("t", b"k", b"added", partition=1)
@@ -190,11 +190,11 @@ def test_following_takes_up_added_partitions_and_a_topic_made_again(monkeypatch)
 
 @pytest.mark.parametrize("client", CLIENTS)
 def test_following_outlives_a_real_topic_that_is_made_again(broker, client, monkeypatch):
-    monkeypatch.setattr(tailing, "SURVEY_S", 0.3)
+    monkeypatch.setattr(reading, "SURVEY_S", 0.3)
     topic = broker.topic()
     publish(broker, topic, [b"k"] * 5, [b"old"] * 5)
     with closing(connect(broker.settings(client))) as cluster:
-        batches = tailing.read_topic(cluster, topic, follow=True)
+        batches = reading.read_topic(cluster, topic, follow=True)
         assert len(until(lambda: next(batches))) == 5
         with broker.admin() as admin:
             admin.delete_topics([topic])

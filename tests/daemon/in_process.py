@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.ranges import Range
-from streamrasch.kafka.settings import connect
+from streamrasch.kafka.connection import connect
 from streamrasch.settings import Settings
 from tests.daemon.support import SCALE, wait_for
 

@@ -8,10 +8,10 @@ from contextlib import closing, contextmanager
 
 import msgpack
 
-from streamrasch.errors import InputError
+from streamrasch.core.errors import InputError
 from streamrasch.job import load_engines
+from streamrasch.kafka.connection import connect
 from streamrasch.kafka.ports import DeliveryFailed
-from streamrasch.kafka.settings import connect
 from tests.broker import patiently
 from tests.daemon.support import column, encode, wait_for
 from tests.support import COMMAND, ROOT, read_rows, shared

@@ -8,13 +8,13 @@ import msgpack
 import numpy as np
 import pytest
 
-from streamrasch.daemon.clock import Clock
+from streamrasch.core.clock import Clock
+from streamrasch.core.events import Events, parse_event
+from streamrasch.core.scale import Scale
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.ranges import Range
 from streamrasch.engine import Engine
-from streamrasch.events import Events, parse_event
 from streamrasch.kafka.memory import MemoryCluster
-from streamrasch.scale import Scale
 from streamrasch.settings import Settings
 
 SCALE = Scale("1..5")

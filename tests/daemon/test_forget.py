@@ -8,9 +8,9 @@ import pytest
 from kafka import KafkaProducer
 
 from streamrasch import Labeler
-from streamrasch.events import NO_TS, Event, Events, Op
+from streamrasch.core.events import NO_TS, Event, Events, Op
 from streamrasch.job import load_engines
-from streamrasch.messages.sending import send_events, with_times
+from streamrasch.messages.producer import send_events, with_times
 from streamrasch.settings import Settings
 from streamrasch.web.metrics import registry
 from tests.daemon.support import (

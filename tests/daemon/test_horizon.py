@@ -3,7 +3,7 @@
 import time
 
 from streamrasch.job import load_engines
-from streamrasch.messages.sending import send_events
+from streamrasch.messages.producer import send_events
 from tests.daemon.support import (
     SCALE,
     T0,

@@ -9,13 +9,13 @@ from contextlib import nullcontext
 import msgpack
 import pytest
 
+from streamrasch.core.errors import InputError, StreamraschError
+from streamrasch.core.events import Event, Events, Op, Sample
+from streamrasch.core.scale import Scale
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.outputs import Superseded
-from streamrasch.errors import InputError, StreamraschError
-from streamrasch.events import Event, Events, Op, Sample
 from streamrasch.job import load_engines
 from streamrasch.kafka.memory import MemoryCluster
-from streamrasch.scale import Scale
 from streamrasch.storage.folder import StateFolder
 from tests.daemon.support import (
     T0,
@@ -34,7 +34,7 @@ from tests.daemon.support import (
     wait_for,
 )
 from tests.engine.crowds import digest
-from tests.files.samples import HEADER, crowd_with_a_copy
+from tests.io.samples import HEADER, crowd_with_a_copy
 
 HOUR = 3_600_000
 EVENTS = crowd(200)

@@ -21,12 +21,13 @@ import numpy as np
 import pytest
 
 from streamrasch import Labeler
+from streamrasch.core.errors import StreamraschError
+from streamrasch.core.scale import Scale
 from streamrasch.engine import MODELS
-from streamrasch.errors import StreamraschError
 from streamrasch.job import load_engines
-from streamrasch.scale import Scale
 from streamrasch.storage.folder import StateFolder
 from streamrasch.storage.migrations import FORMAT, upgraded
+from tests.daemon.group.test_groups import run_alone
 from tests.daemon.support import (
     T0,
     assert_published,
@@ -40,7 +41,6 @@ from tests.daemon.support import (
     quick_job,
     run_until_idle,
 )
-from tests.daemon.test_groups import run_alone
 from tests.support import streamrasch
 
 STATES = Path(__file__).parent / "states"

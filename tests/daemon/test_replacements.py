@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from streamrasch.checks import RecentReplacements
-from streamrasch.events import Outcome
+from streamrasch.core.events import Outcome
 from tests.daemon.support import T0, crowd, events_of, log_of, quick_job, run_until_idle
 
 EVENTS = crowd(60)

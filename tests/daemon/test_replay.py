@@ -8,12 +8,12 @@ import msgpack
 import pytest
 from confluent_kafka import Producer
 
+from streamrasch.core.errors import InputError
+from streamrasch.core.scale import Scale
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.ranges import Bound, Range, merged
-from streamrasch.errors import InputError
 from streamrasch.job import load_engines
 from streamrasch.records.naming import UNNAMED
-from streamrasch.scale import Scale
 from tests.broker import free_port
 from tests.daemon.support import (
     T0,

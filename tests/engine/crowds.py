@@ -4,10 +4,10 @@ import hashlib
 
 import numpy as np
 
+from streamrasch.core.events import Event, Events, Op
+from streamrasch.core.ids import Ids
+from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
-from streamrasch.events import Event, Events, Op
-from streamrasch.ids import Ids
-from streamrasch.scale import Scale
 
 SCALE = Scale("0..4")
 

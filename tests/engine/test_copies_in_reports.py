@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamrasch.engine.patterns import update_patterns
-from streamrasch.events import Event, Events, Op
+from streamrasch.core.events import Event, Events, Op
+from streamrasch.engine.update.patterns import update_patterns
 from tests.engine.crowds import column, fitted, noisy, ratings
 
 

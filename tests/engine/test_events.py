@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from streamrasch.core.events import Event, Events, Op, Outcome
 from streamrasch.engine import MODELS, Engine
-from streamrasch.engine.fitting import CrowdOf
-from streamrasch.engine.kernels import ingest, refresh
+from streamrasch.engine.kernels import e_step, responsibilities
 from streamrasch.engine.kernels.arrays import COUNTED
-from streamrasch.events import Event, Events, Op, Outcome
+from streamrasch.engine.update.m_step import CrowdOf
 from streamrasch.model import worker_kernels
 from tests.engine.crowds import SCALE, column, counts_of, crowd, digest, fitted, rate, ratings, send
 
@@ -113,9 +113,9 @@ def test_batching_never_changes_a_state_that_outgrows_the_m_steps_budget():
 
 def test_neither_threads_nor_the_length_of_slices_change_the_state(monkeypatch):
     events = crowd(n_items=10_000, n_workers=100)
-    monkeypatch.setattr("streamrasch.engine.fitting.CELLS_WORTH_A_THREAD", 0)
+    monkeypatch.setattr("streamrasch.engine.update.m_step.CELLS_WORTH_A_THREAD", 0)
     threaded = fitted(events)
-    monkeypatch.setattr("streamrasch.engine.fitting.CELLS_WORTH_A_THREAD", 10**12)
+    monkeypatch.setattr("streamrasch.engine.update.m_step.CELLS_WORTH_A_THREAD", 10**12)
     plain = Engine(SCALE)
     plain.apply(events)
     while not plain.settled:
@@ -135,9 +135,9 @@ def test_a_settling_ends_while_ratings_keep_coming():
 def test_the_kernels_are_compiled_without_python_objects():
     fitted(crowd())
     for kernel in (
-        ingest.apply_events,
-        refresh.recompute_items,
-        refresh.replace_counts,
+        e_step.apply_events,
+        responsibilities.recompute_items,
+        responsibilities.replace_counts,
         worker_kernels.fit_workers,
     ):
         assert len(kernel.nopython_signatures) == len(kernel.signatures) == 1
@@ -197,7 +197,7 @@ def test_a_sample_of_the_workers_tells_whether_most_votes_are_from_known_ones(mo
     assert engine.freeze(10**6) == 600  # their 3,000 votes still count
     engine.apply(ratings(1000 + np.arange(n_lone) // 4, 100 + np.arange(n_lone), np.arange(n_lone) % 5))
     assert CrowdOf(engine._state).is_known == (n_lone < 3_000)
-    monkeypatch.setattr("streamrasch.engine.fitting._WORKERS_SAMPLED", 100)
+    monkeypatch.setattr("streamrasch.engine.update.m_step._WORKERS_SAMPLED", 100)
     assert CrowdOf(engine._state).is_known == (n_lone < 3_000)
 
 

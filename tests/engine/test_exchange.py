@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from streamrasch.core.events import Event, Op, Sample
 from streamrasch.engine import Engine
-from streamrasch.events import Event, Op, Sample
 from streamrasch.model.calibration import case_type
 from tests.engine.crowds import SCALE, agreement, column, crowd, fitted, send
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from streamrasch import experts
-from streamrasch.analysis.simulate import Panel
+from streamrasch import stats
+from streamrasch.core.events import Event, Events, Op, Sample
+from streamrasch.core.ids import Ids
 from streamrasch.engine import Engine
-from streamrasch.events import Event, Events, Op, Sample
-from streamrasch.ids import Ids
+from streamrasch.stats.simulate import Panel
 from tests.engine.crowds import SCALE, agreement, column, crowd, digest, fitted, rate, ratings, send
 
 N_ITEMS = 300
@@ -40,7 +40,7 @@ class QueuedJob:
                 self.apply(Events.ratings(Ids.of(items), Ids.of([worker] * len(items)), answers))
             if n_gold and engine.n_ratings >= 2 * len(panel.items):
                 truth = dict(zip(panel.items, panel.truth.tolist(), strict=True))
-                drawn, n_gold = experts.review([engine], n_gold, "random")["item"], 0
+                drawn, n_gold = stats.review([engine], n_gold, "random")["item"], 0
                 self.apply(
                     Events.of([Event(Op.GOLD, i, answer=truth[i], sample=Sample.RANDOM) for i in drawn])
                 )
@@ -117,7 +117,7 @@ def test_early_random_gold_is_rated_as_the_rest_and_checks_the_final_labels():
     gaps = []
     for seed in range(16):
         job = QueuedJob(bad_share=0.3, n_gold=100, n_items=900, seed=seed)
-        table, check = job.engine.item_table(), experts.accuracy([job.engine])
+        table, check = job.engine.item_table(), stats.accuracy([job.engine])
         is_gold, truth = (
             np.array(table["status"]) == "gold",
             job.panel.truth[job.panel.rows_of(table["item"])],
@@ -129,7 +129,7 @@ def test_early_random_gold_is_rated_as_the_rest_and_checks_the_final_labels():
                 table["n_ratings"][is_gold].mean() - table["n_ratings"][~is_gold].mean(),
                 check.accuracy - accuracy,
                 table["confidence"][~is_gold].mean() - accuracy,
-                experts.estimate([job.engine]).table["mean"][0] - truth.mean(),
+                stats.estimate([job.engine]).table["mean"][0] - truth.mean(),
             ]
         )
     assert (np.abs(np.mean(gaps, axis=0)) <= [0.3, 0.025, 0.02, 0.03]).all()

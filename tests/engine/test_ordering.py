@@ -5,9 +5,9 @@ from itertools import permutations
 import numpy as np
 import pytest
 
+from streamrasch.core.errors import InputError
+from streamrasch.core.events import ARRIVAL, Event, Events, Op, Outcome
 from streamrasch.engine import Engine
-from streamrasch.errors import InputError
-from streamrasch.events import ARRIVAL, Event, Events, Op, Outcome
 from tests.engine.crowds import SCALE, crowd, digest, fitted, rate, ratings, send
 
 NOW, AHEAD = 1_000_000, 1_120_000
@@ -137,7 +137,7 @@ def test_a_hidden_row_that_does_not_exist_is_refused():
 
 
 def test_a_search_for_groups_outlasts_growth_and_freezing(monkeypatch):
-    monkeypatch.setattr("streamrasch.engine.patterns._SLICE_VOTES", 1000)
+    monkeypatch.setattr("streamrasch.engine.update.patterns._SLICE_VOTES", 1000)
     engine = fitted(crowd())
     engine.apply(ratings([900, 900, 901], [90, 91, 92], [1, 1, 1]))
     engine.item_feed.pop_all()

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamrasch import InputError, Labeler
+from streamrasch.core.events import ARRIVAL, NO_TS, Event, Events, Op, Outcome
+from streamrasch.core.ids import Ids
 from streamrasch.engine import Engine
-from streamrasch.events import ARRIVAL, NO_TS, Event, Events, Op, Outcome
-from streamrasch.ids import Ids
 from tests.engine.crowds import SCALE, crowd, digest, fitted, rate, send
 
 

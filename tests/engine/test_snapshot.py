@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from numpy.lib.recfunctions import append_fields, drop_fields
 
-from streamrasch.engine import Engine, state
-from streamrasch.engine.parts import Part, array, number
-from streamrasch.errors import InputError
-from streamrasch.events import Event, Op
+from streamrasch.core.errors import InputError
+from streamrasch.core.events import Event, Op
+from streamrasch.engine import Engine
+from streamrasch.engine.state import state
+from streamrasch.engine.state.parts import Part, array, number
 from tests.engine.crowds import crowd, fitted, rate, send
 
 

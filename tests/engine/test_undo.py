@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from streamrasch.core.errors import NotFound
+from streamrasch.core.events import Event, Events, Op
+from streamrasch.core.ids import Ids
+from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
-from streamrasch.errors import NotFound
-from streamrasch.events import Event, Events, Op
-from streamrasch.ids import Ids
-from streamrasch.scale import Scale
 from tests.engine.crowds import SCALE, agreement, column, crowd, fitted, rate, send
 from tests.support import read_rows, shared
 

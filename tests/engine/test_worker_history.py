@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from streamrasch import Labeler
+from streamrasch.core.events import Event, Op
 from streamrasch.engine import Engine
-from streamrasch.engine.tallies import history_of
-from streamrasch.events import Event, Op
-from streamrasch.messages.sending import with_times
+from streamrasch.engine.workers.statistics import history_of
+from streamrasch.messages.producer import with_times
 from streamrasch.storage.migrations.to_3 import count_history
 from tests.engine.crowds import SCALE, assignments, column, crowd, fitted, noisy, rate, ratings, send
 from tests.engine.test_exchange import trade_until_quiet
@@ -129,7 +129,7 @@ def guessers(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_workers_who_often_guess_are_noisy_also_when_reported_in_slices(seed, monkeypatch):
-    monkeypatch.setattr("streamrasch.engine.reports._SLICE_VOTES", 300)
+    monkeypatch.setattr("streamrasch.engine.workers.report._SLICE_VOTES", 300)
     engine, published = fitted(guessers(seed)), {}
     for table in engine.worker_feed.due_reports():
         published |= column(table, "verdict")

@@ -67,11 +67,11 @@ def test_no_kernel_depends_on_a_module_that_imports_at_run_time():
 
 
 def test_the_files_whose_constants_the_scanner_compiles_in_are_among_its_sources():
-    scan = PACKAGE / "messages" / "decoding.py"
+    scan = PACKAGE / "messages" / "decoder.py"
     assert scan in WITH_KERNELS
     sources = set(map(name_of, sources_of(scan)))
-    assert {"ids.py", "messages/codec.py", "kafka/batch.py", "jit/compiling.py"} <= sources
-    assert "messages/sending.py" not in sources  # or every edit would mean compiling again
+    assert {"core/ids.py", "messages/codec.py", "kafka/batch.py", "jit/compiling.py"} <= sources
+    assert "messages/producer.py" not in sources  # or every edit would mean compiling again
 
 
 @pytest.mark.parametrize(

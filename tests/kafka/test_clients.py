@@ -16,7 +16,8 @@ from kafka.partitioner.default import murmur2
 from kafka.record.default_records import DefaultRecordBatch
 from kafka.record.memory_records import MemoryRecordsBuilder
 
-from streamrasch.errors import InputError
+from streamrasch.core.errors import InputError
+from streamrasch.core.scale import Scale
 from streamrasch.kafka.batch import (
     BODY_SIZE,
     KEY_SIZE,
@@ -32,11 +33,10 @@ from streamrasch.kafka.batch import (
     split_batches,
 )
 from streamrasch.kafka.clients import connector
+from streamrasch.kafka.connection import CLIENTS, KafkaSettings, connect
 from streamrasch.kafka.ports import DeliveryFailed, Unavailable
-from streamrasch.kafka.settings import CLIENTS, KafkaSettings, connect
 from streamrasch.messages.codec import pack
-from streamrasch.messages.decoding import Decoder
-from streamrasch.scale import Scale
+from streamrasch.messages.decoder import Decoder
 from tests.broker import free_port, patiently, read, until
 
 RATING = pack({"item": "a", "worker": "w", "label": 1}, "msgpack")

@@ -7,9 +7,9 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from streamrasch.kafka.batch import partitions_of
+from streamrasch.kafka.connection import CLIENTS, connect
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.kafka.ports import CALL_TIMEOUT_S, DeliveryFailed, Fenced, OffsetsLost, Unavailable
-from streamrasch.kafka.settings import CLIENTS, connect
 from tests.broker import patiently, read, until
 
 

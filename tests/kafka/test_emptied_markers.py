@@ -8,8 +8,8 @@ from kafka.admin import ConfigResource
 from kafka.record.memory_records import MemoryRecords
 
 from streamrasch.kafka.clients import patches
-from streamrasch.kafka.settings import CLIENTS, connect
-from streamrasch.kafka.tailing import read_topic
+from streamrasch.kafka.connection import CLIENTS, connect
+from streamrasch.kafka.reading import read_topic
 from tests.broker import patiently, until
 
 READ_COMMITTED = 1

@@ -5,13 +5,13 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from streamrasch.kafka.connection import CLIENTS, connect
 from streamrasch.kafka.ports import Fenced
-from streamrasch.kafka.settings import CLIENTS, connect
 from tests.broker import patiently, read, until
 from tests.daemon.conftest import compiled  # noqa: F401
+from tests.daemon.group.test_groups import come_to_rest, start_members
 from tests.daemon.site import Site, terminate
 from tests.daemon.support import assert_published, counts, crowd, latest, wait_for
-from tests.daemon.test_groups import come_to_rest, start_members
 
 
 def commit(sink, topic, value, partition):

@@ -13,9 +13,9 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from kafka.net.transport import KafkaSSLTransport
 
-from streamrasch.errors import InputError, StreamraschError
+from streamrasch.core.errors import InputError, StreamraschError
+from streamrasch.kafka.connection import CLIENTS, KafkaSettings, connect
 from streamrasch.kafka.ports import Unavailable
-from streamrasch.kafka.settings import CLIENTS, KafkaSettings, connect
 from tests.broker import Broker, free_port, patiently, read, until
 from tests.kafka.token_endpoint import CLIENT_SECRET, SCOPE, TokenEndpoint, unsigned_token
 from tests.support import need_program

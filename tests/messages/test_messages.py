@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamrasch.errors import Rejected
-from streamrasch.events import NO_ANSWER, NO_TS, Event, Events, Op, Sample
+from streamrasch.core.errors import Rejected
+from streamrasch.core.events import NO_ANSWER, NO_TS, Event, Events, Op, Sample
+from streamrasch.core.scale import Scale
 from streamrasch.kafka.batch import Record, Records
 from streamrasch.messages.codec import (
     FORMATS,
@@ -24,8 +25,7 @@ from streamrasch.messages.codec import (
     pack,
     unpack,
 )
-from streamrasch.messages.decoding import MAX_FUTURE_MS, Decoder
-from streamrasch.scale import Scale
+from streamrasch.messages.decoder import MAX_FUTURE_MS, Decoder
 
 NOW = 1_700_000_000_000
 SCALE = Scale("1..5")

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamrasch.events import Event, Op
+from streamrasch.core.events import Event, Op
+from streamrasch.core.scale import Scale
 from streamrasch.messages.codec import FORMATS, MAX_DEPTH, pack, unpack
-from streamrasch.messages.decoding import Decoder
-from streamrasch.scale import Scale
+from streamrasch.messages.decoder import Decoder
 from tests.messages.test_messages import NOW, RATING, SCALE, batch, nested, one_by_one, outcomes
 
 WRITERS = {

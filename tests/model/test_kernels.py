@@ -9,10 +9,10 @@ import pytest
 
 from bench.crowds.experiments import fit
 from bench.crowds.recipes import Recipe
-from streamrasch.engine.fitting import update_responsibilities
+from streamrasch.engine.items.posterior import evidence_of
 from streamrasch.engine.kernels.arrays import POOL
-from streamrasch.engine.kernels.refresh import EVERY
-from streamrasch.engine.recomputing import evidence_of
+from streamrasch.engine.kernels.responsibilities import EVERY
+from streamrasch.engine.update.m_step import update_responsibilities
 from streamrasch.jit import lanes
 from streamrasch.model import MODELS
 from streamrasch.model.partial_credit import Ordinal, Rasch

@@ -30,8 +30,8 @@ from bench.crowds.experiments import (
     with_random_gold,
 )
 from bench.crowds.stopping import fixed_number, stop_early
-from streamrasch.analysis import baselines
-from streamrasch.analysis.scores import ERROR, LOG_LOSS
+from streamrasch.stats import baselines
+from streamrasch.stats.scores import ERROR, LOG_LOSS
 from tests.support import read_rows, shared
 
 

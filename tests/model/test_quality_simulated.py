@@ -20,12 +20,13 @@ from bench.crowds.experiments import (
 )
 from bench.crowds.recipes import UNLIKE, Recipe, assign, by_levels, rounded
 from streamrasch import Labeler
-from streamrasch.analysis import baselines
-from streamrasch.analysis.scores import ECE, ERROR, LOG_LOSS, MAE
-from streamrasch.engine import Engine, fitting
-from streamrasch.events import Event, Events, Op
+from streamrasch.core.events import Event, Events, Op
+from streamrasch.core.scale import Scale
+from streamrasch.engine import Engine
+from streamrasch.engine.update import m_step
 from streamrasch.model.partial_credit import Ordinal
-from streamrasch.scale import Scale
+from streamrasch.stats import baselines
+from streamrasch.stats.scores import ECE, ERROR, LOG_LOSS, MAE
 from tests.support import streamrasch
 
 
@@ -151,9 +152,9 @@ def test_the_mix_of_answers_in_a_large_crowd_counts_its_busiest_worker_once(monk
     light = rounded(np.arange(600) % 3, n_workers=300, per_item=3)
     judge = replace(light, item=np.arange(600), worker=np.full(600, 300), answer=np.full(600, 4))
     state = fit(light.followed_by(judge).shuffled())._state
-    exact = fitting.CrowdOf(state).answers
-    monkeypatch.setattr(fitting, "_COUNTS_SUMMED", 100 * state.fit.counts[0].size)
-    assert fitting.CrowdOf(state).answers == pytest.approx(exact, rel=0.15, abs=30)
+    exact = m_step.CrowdOf(state).answers
+    monkeypatch.setattr(m_step, "_COUNTS_SUMMED", 100 * state.fit.counts[0].size)
+    assert m_step.CrowdOf(state).answers == pytest.approx(exact, rel=0.15, abs=30)
 
 
 def test_a_long_scale_takes_little_memory_for_each_worker():

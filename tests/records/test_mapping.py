@@ -3,8 +3,9 @@ import json
 
 import pytest
 
-from streamrasch import records, scale
-from streamrasch.errors import InputError, Rejected
+from streamrasch import records
+from streamrasch.core import scale
+from streamrasch.core.errors import InputError, Rejected
 from streamrasch.records import Mapping, Row, Skipped, is_unnamed, question_topic
 from streamrasch.records.rules import MAX_PATTERN_CHARS, Filter
 from streamrasch.records.selection import MAX_ROWS

@@ -2,8 +2,8 @@
 
 import pytest
 
-from streamrasch.errors import InputError, Rejected
-from streamrasch.scale import Scale
+from streamrasch.core.errors import InputError, Rejected
+from streamrasch.core.scale import Scale
 
 
 @pytest.mark.parametrize(

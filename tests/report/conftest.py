@@ -1,2 +1,2 @@
-from tests.files.conftest import run  # noqa: F401
+from tests.io.conftest import run  # noqa: F401
 from tests.web.conftest import browser  # noqa: F401

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from streamrasch.core.events import Events
+from streamrasch.core.ids import MAX_ID_BYTES, Ids
+from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
-from streamrasch.events import Events
-from streamrasch.ids import MAX_ID_BYTES, Ids
 from streamrasch.records import MAX_QUESTIONS
 from streamrasch.report import document, findings
-from streamrasch.scale import Scale
 from tests.cli import judges
-from tests.experts import jobs
+from tests.stats import jobs
 
 LIMIT = 5_000_000
 ODD = ["</script><script>alert(1)</script>", "<!--<script>", '"><img src=x onerror=alert(1)>', "`a` {b} é"]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from crc32c import crc32c
 
-from streamrasch.errors import InputError, StreamraschError
+from streamrasch.core.errors import InputError, StreamraschError
 from streamrasch.storage import checkpoint
 from streamrasch.storage.checkpoint import Damaged
 from streamrasch.storage.folder import StateFolder

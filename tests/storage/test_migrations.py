@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from streamrasch import Labeler
-from streamrasch.engine.parts import EARLIER_JOB, NO_SWEEP, SWEEPING_ITEMS, SWEEPING_WORKERS
+from streamrasch.engine.state.parts import EARLIER_JOB, NO_SWEEP, SWEEPING_ITEMS, SWEEPING_WORKERS
 
 PHASES = {"among-items": SWEEPING_ITEMS, "among-workers": SWEEPING_WORKERS, "frozen": NO_SWEEP}
 

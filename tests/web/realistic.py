@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamrasch.analysis.simulate import simulate_crowd
+from streamrasch.stats.simulate import simulate_crowd
 
 LEVELS = ["Strongly disagree", "Disagree", "Neither agree nor disagree", "Agree", "Strongly agree"]
 

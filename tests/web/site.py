@@ -9,15 +9,15 @@ from contextlib import contextmanager
 import numpy as np
 
 from streamrasch import web
-from streamrasch.analysis.simulate import simulate_crowd
+from streamrasch.core.events import Events, parse_event
+from streamrasch.core.ids import Ids
+from streamrasch.core.scale import Scale
 from streamrasch.daemon.status import Engines, Leases, Status
 from streamrasch.engine import Engine
-from streamrasch.events import Events, parse_event
-from streamrasch.ids import Ids
 from streamrasch.records import question_topic
-from streamrasch.scale import Scale
+from streamrasch.stats.simulate import simulate_crowd
 from streamrasch.web.actions import RECEIPT
-from tests.files.samples import crowd_with_a_copy
+from tests.io.samples import crowd_with_a_copy
 
 SCALE = Scale("awful,poor,fair,good,great")
 ODD_IDS = [

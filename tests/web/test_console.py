@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from streamrasch import experts
+from streamrasch import stats
+from streamrasch.core.errors import InputError
+from streamrasch.core.events import Event, Events, Op, Sample
+from streamrasch.core.ids import Ids
+from streamrasch.core.tables import flat
 from streamrasch.engine import Engine
-from streamrasch.engine.tables import flat
-from streamrasch.errors import InputError
-from streamrasch.events import Event, Events, Op, Sample
-from streamrasch.files import write_table
-from streamrasch.ids import Ids
+from streamrasch.io import write_table
 from streamrasch.web import access, actions
 from streamrasch.web import items as item_routes
 from tests.daemon.support import FakeClock
@@ -111,12 +111,12 @@ def test_a_job_that_its_workers_cannot_finish_says_so(new_job):
 def test_the_experts_queue_is_that_of_a_review_of_all_items(partitions, n_gold, monkeypatch):
     monkeypatch.setattr(item_routes, "_SHORTLIST", 0)
     engines = fitted(partitions=partitions, n_items=900)
-    for item in experts.review(engines, n_gold, "random")["item"]:
+    for item in stats.review(engines, n_gold, "random")["item"]:
         (home,) = (engine for engine in engines if engine.are_listed(Ids.of([item]))[0])
         answer = SCALE.code(home.item_table([home.item_row(item)])["label"][0])
         home.apply(Events.of([Event(Op.GOLD, item, answer=answer, sample=Sample.RANDOM)]))
         publish(home)
-    whole = experts.review(engines, 20)
+    whole = stats.review(engines, 20)
     with serving(engines) as site:
         got = [(row["item"], row["sample"]) for row in site.get("review", n=20)["items"]]
     assert got == list(zip(whole["item"], whole["sample"], strict=True))

@@ -10,17 +10,17 @@ import numpy as np
 import pytest
 
 from streamrasch import web
-from streamrasch.analysis.simulate import Panel
+from streamrasch.core.events import Events
+from streamrasch.core.ids import Ids
 from streamrasch.daemon.loop import Loop
 from streamrasch.engine import Engine
-from streamrasch.events import Events
-from streamrasch.ids import Ids
 from streamrasch.job import load_engines
-from streamrasch.kafka.settings import connect
-from streamrasch.kafka.tailing import read_topic
+from streamrasch.kafka.connection import connect
+from streamrasch.kafka.reading import read_topic
 from streamrasch.messages.codec import encode_events
-from streamrasch.messages.sending import EventProducer
+from streamrasch.messages.producer import EventProducer
 from streamrasch.settings import Settings
+from streamrasch.stats.simulate import Panel
 from tests.broker import patiently
 from tests.daemon.in_process import PACE, replayed
 from tests.daemon.support import SCALE, column, latest, wait_for

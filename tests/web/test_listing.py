@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamrasch.ids import Ids
+from streamrasch.core.ids import Ids
 from streamrasch.web import listing, search
 from streamrasch.web.items import SIDES, _sides
 from tests.web.site import fitted, publish, serving

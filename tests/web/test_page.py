@@ -3,10 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from streamrasch.analysis.simulate import simulate_crowd
+from streamrasch.core.events import Events
+from streamrasch.core.ids import Ids
 from streamrasch.engine import Engine
-from streamrasch.events import Events
-from streamrasch.ids import Ids
+from streamrasch.stats.simulate import simulate_crowd
 from tests.web.site import ODD_IDS, SCALE, fitted, publish, serving, with_a_copy
 
 

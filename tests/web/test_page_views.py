@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from streamrasch.core.events import Events
+from streamrasch.core.ids import Ids
+from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
-from streamrasch.events import Events
-from streamrasch.ids import Ids
-from streamrasch.scale import Scale
 from tests.web.realistic import overlapping
 from tests.web.site import fitted, publish, serving
 

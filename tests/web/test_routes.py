@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamrasch import web
-from streamrasch.errors import StreamraschError
-from streamrasch.ids import Ids
+from streamrasch.core.errors import StreamraschError
+from streamrasch.core.ids import Ids
 from streamrasch.web import metrics, search, workers
 from tests.engine.crowds import digest
 from tests.support import ROOT

@@ -7,13 +7,13 @@ import secrets
 
 import numpy as np
 
+from streamrasch.core.errors import InputError, StreamraschError
+from streamrasch.core.ids import MAX_ID_BYTES, Ids
+from streamrasch.core.scale import Scale
 from streamrasch.daemon.checkpoint import made_otherwise
 from streamrasch.daemon.publisher import Publisher
 from streamrasch.engine import hash_ids
-from streamrasch.errors import InputError, StreamraschError
-from streamrasch.ids import MAX_ID_BYTES, Ids
 from streamrasch.kafka.batch import KEY_SIZE, KEY_START, Records, partitions_of
-from streamrasch.scale import Scale
 from streamrasch.settings import Settings
 from streamrasch.storage.checkpoint import Contents, Damaged
 from streamrasch.storage.folder import StateFolder

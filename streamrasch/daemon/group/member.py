@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 
+from streamrasch.core.ids import Ids
 from streamrasch.daemon.assignment import Assignment, log_carried
 from streamrasch.daemon.checkpoint import Restored, restore
 from streamrasch.daemon.context import Context
@@ -19,7 +20,6 @@ from streamrasch.daemon.outputs import Count, UnsavedOutput, read_back
 from streamrasch.daemon.shard import Shard
 from streamrasch.daemon.topics import TopicPosition, describe_ratings, ensure_outputs, stop_if_forbidden
 from streamrasch.engine import Engine
-from streamrasch.ids import Ids
 from streamrasch.job import new_engine
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import READ, DeliveryFailed, Membership, Sink, Source, Topic, Unavailable

@@ -11,18 +11,18 @@ from contextlib import suppress
 
 import numpy as np
 
+from streamrasch.core.errors import Rejected, StreamraschError
+from streamrasch.core.events import MAX_TS, Events
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.group.folder import NO_HOME, Homes
 from streamrasch.daemon.group.sync import SharedView, Watermark
 from streamrasch.daemon.offsets import CheckpointMeta, Offsets, Relay
 from streamrasch.daemon.publisher import Publisher
 from streamrasch.daemon.topics import TopicPosition, ensure_topic
-from streamrasch.errors import Rejected, StreamraschError
-from streamrasch.events import MAX_TS, Events
 from streamrasch.kafka.batch import BAD_HEADER, VALUE_SIZE, Records
 from streamrasch.kafka.retention import KEEP_EVERYTHING
 from streamrasch.messages.codec import encode_events
-from streamrasch.messages.decoding import Decoder
+from streamrasch.messages.decoder import Decoder
 
 # With one record more, a bundle still fits the 256 KiB that a topic must take.
 BUNDLE_BYTES, LARGE_VALUE_BYTES = 128 << 10, 64 << 10

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamrasch.core.errors import Rejected
+from streamrasch.core.events import NO_TS, Event, Events, Op
+from streamrasch.core.timestamps import parse_time
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.publisher import Publisher
 from streamrasch.daemon.scheduler import Mode, Scheduler
 from streamrasch.daemon.topics import ensure_topic
 from streamrasch.engine import CROWD, Engine
-from streamrasch.errors import Rejected
-from streamrasch.events import NO_TS, Event, Events, Op
 from streamrasch.messages.codec import encode_time
 from streamrasch.storage.migrations import upgraded_row
-from streamrasch.timestamps import parse_time
 
 log = logging.getLogger(__name__)
 

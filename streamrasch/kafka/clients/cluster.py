@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 from kafka import KafkaAdminClient, OffsetSpec, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType
 
-from streamrasch.errors import InputError, quote
+from streamrasch.core.errors import InputError, quote
 from streamrasch.kafka.clients.connector import Connector, close_promptly, in_background
 from streamrasch.kafka.clients.consumer_groups import KafkaMembership
 from streamrasch.kafka.clients.kafka_python import PythonSink, PythonSource
+from streamrasch.kafka.connection import KafkaSettings
 from streamrasch.kafka.ports import (
     READ,
     WRITE,
@@ -28,7 +29,6 @@ from streamrasch.kafka.ports import (
     Topic,
     Unavailable,
 )
-from streamrasch.kafka.settings import KafkaSettings
 from streamrasch.settings import TOPIC_NAME
 
 log = logging.getLogger(__name__)

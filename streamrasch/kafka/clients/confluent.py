@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
-from streamrasch.errors import StreamraschError
+from streamrasch.core.errors import StreamraschError
 from streamrasch.kafka.batch import BAD_HEADER, NEW_KEY, Records
 from streamrasch.kafka.clients.connector import CLIENT_ID, RECONNECT_MAX_MS, Connector, close_promptly
 from streamrasch.kafka.clients.kafka_python import BATCH_BYTES, TOPIC_WAIT_S, TRANSACTION_TIMEOUT_MS

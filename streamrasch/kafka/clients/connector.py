@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 
 from kafka import errors
 
-from streamrasch.errors import InputError, StreamraschError
+from streamrasch.core.errors import InputError, StreamraschError
 from streamrasch.kafka.clients import patches
+from streamrasch.kafka.connection import KafkaSettings
 from streamrasch.kafka.ports import CALL_TIMEOUT_S, Unavailable
-from streamrasch.kafka.settings import KafkaSettings
 from streamrasch.kafka.tokens import Tokens
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 
-from streamrasch.errors import StreamraschError
+from streamrasch.core.errors import StreamraschError
 from streamrasch.kafka.batch import (
     ALL_READ,
     BASE_OFFSET,

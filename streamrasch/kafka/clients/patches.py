@@ -23,7 +23,7 @@ from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.net.selector import NetworkSelector
 from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 
-from streamrasch.errors import StreamraschError
+from streamrasch.core.errors import StreamraschError
 
 T = TypeVar("T")
 

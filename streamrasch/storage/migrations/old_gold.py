@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streamrasch.events import Sample
+from streamrasch.core.events import Sample
 from streamrasch.model import calibration
 from streamrasch.model.base import GOLD_LEVELS, Crowd, Evidence, levels_in_a_unit, softmax
 from streamrasch.model.robust import Robust

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from streamrasch.core.errors import StreamraschError
 from streamrasch.engine import Engine, Snapshot
-from streamrasch.errors import StreamraschError
 from streamrasch.storage import checkpoint
 from streamrasch.storage.folder import StateFolder
 

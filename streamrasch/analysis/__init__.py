@@ -1,1 +1,0 @@
-"""Measuring how good labels are: scores, baselines, and a simulated crowd."""

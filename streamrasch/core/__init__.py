@@ -1,0 +1,1 @@
+"""What every other part has in common."""

@@ -1,0 +1,1 @@
+"""All that changes the state: events, fitting, freezing, and counts from elsewhere."""

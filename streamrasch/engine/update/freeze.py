@@ -1,0 +1,102 @@
+"""Freezing: old items leave memory, and only their part of the sums and a hash of their id stay."""
+
+import numpy as np
+
+from streamrasch.engine.items.changes import mark_moved
+from streamrasch.engine.kernels.arrays import CURRENT, ERASED, OUT
+from streamrasch.engine.kernels.responsibilities import EVERY
+from streamrasch.engine.kernels.votes import link_votes
+from streamrasch.engine.state.ids import hash_ids
+from streamrasch.engine.state.parts import FROZEN, SWEEPING_ITEMS, Summary
+from streamrasch.engine.state.state import State
+from streamrasch.engine.update.calibrate import frozen_cases_after
+from streamrasch.engine.update.m_step import update_responsibilities
+from streamrasch.engine.workers.statistics import sum_old_votes
+from streamrasch.model.base import NO_GOLD
+
+_VOTES_AT_ONCE = 65_536
+# Freezing rewrites the whole state, so one with more items than this waits until a 32nd of them are due.
+_ALWAYS_FREEZE_UP_TO, _WORTH_FREEZING = 100_000, 32
+
+
+def freeze(state: State, before_ts: int, heard_before_ts: int) -> int:
+    """Freeze the items that are old by both times, but for those that the topic has wrong.
+
+    Those are due for publishing, and can freeze the next time.
+    """
+    items, votes = state.items, state.votes
+    old = (items["seen_ts"] < before_ts) & (items["heard_ts"] < heard_before_ts) & (state.marks == CURRENT)
+    old &= (items["gold"] == NO_GOLD) | (items["length"] > 0)  # gold that awaits its first rating stays
+    old[_awaited(state, np.flatnonzero(old & (items["listed"] == 0)))] = False
+    if np.count_nonzero(old) <= (len(items) // _WORTH_FREEZING if len(items) > _ALWAYS_FREEZE_UP_TO else 0):
+        return 0
+    mark_moved(state, np.flatnonzero(old))
+    old &= state.marks == CURRENT
+    if not old.any():
+        return 0
+    ledger, frozen = state.ledger, state.summary(FROZEN)
+    uncounted = np.flatnonzero(old & (items["changes"] > 0))
+    while len(uncounted):
+        uncounted = uncounted[update_responsibilities(state, uncounted, EVERY, _VOTES_AT_ONCE).n_rows :]
+    _keep_statistics(state, frozen, 1 + np.flatnonzero((old[votes["item_row"]] & (votes["answer"] >= 0))[1:]))
+    frozen.set_cases(frozen_cases_after(state, old))
+    hashes = state.item_ids.hashes(np.flatnonzero(old))
+    is_new = ~state.are_frozen(hashes)  # a frozen item that was then forgotten has a row again
+    ledger.n_frozen_unlisted += int(np.count_nonzero(is_new & (items["listed"][old] == 0)))
+    hashes = np.sort(hashes[is_new])
+    ledger.frozen_hashes = np.insert(
+        ledger.frozen_hashes, np.searchsorted(ledger.frozen_hashes, hashes), hashes
+    )
+    ledger.n_frozen = len(ledger.frozen_hashes)
+    _keep_only(state, ~old)
+    state.registry = state.registry.compacted()
+    state.revision += 1
+    state.numbering += 1
+    return len(hashes)
+
+
+def _awaited(state: State, unlisted: np.ndarray) -> np.ndarray:
+    """Those of these rows, left by a forget or a retraction, whose items are registered. They go by hash, since a
+    restored state has no ids for them."""
+    if not len(unlisted):
+        return unlisted
+    return unlisted[np.isin(state.item_ids.hashes(unlisted), hash_ids(state.registry.waiting()))]
+
+
+def _keep_statistics(state: State, frozen: Summary, votes: np.ndarray) -> None:
+    for start in range(0, len(votes), _VOTES_AT_ONCE):
+        rows = votes[start : start + _VOTES_AT_ONCE].astype(np.int32)
+        workers = np.unique(state.votes["worker_row"][rows])
+        frozen.statistics[workers] += sum_old_votes(state, workers, rows)
+
+
+def _keep_only(state: State, keep: np.ndarray) -> None:
+    """Close up the items and their votes. The arrays are new, so views held by readers stay valid."""
+    ledger, schedule, published = state.ledger, state.schedule, state.published
+    new_row = (np.cumsum(keep) - 1).astype(np.int32)
+    keep_vote = keep[state.votes["item_row"]] & (state.votes["answer"] != ERASED)
+    keep_vote[0] = True  # the row that ends every list
+    for axis, rows in (("votes", np.flatnonzero(keep_vote)), ("items", np.flatnonzero(keep))):
+        for part, name in state.arrays_along(axis):
+            setattr(part, name, getattr(part, name).take(rows, axis=0))
+    ledger.votes["item_row"][1:] = new_row[ledger.votes["item_row"][1:]]
+    state.item_ids = state.item_ids.keeping(keep)
+    ledger.n_votes, ledger.n_items = len(ledger.votes), len(ledger.items)
+    ledger.n_listed = int(np.count_nonzero(ledger.items["listed"]))
+    n_gone = ledger.n_in_force - int(np.count_nonzero(ledger.votes["standing"] != OUT))
+    ledger.n_in_force -= n_gone
+    ledger.n_frozen_votes += n_gone
+
+    recent = schedule.recent[: schedule.n_recent]
+    recent = new_row[recent[keep[recent]]]
+    schedule.recent[: len(recent)], schedule.n_recent = recent, len(recent)
+    stops = state.stretches.stops[: state.stretches.n_ended]
+    stops[:] = np.append(0, np.cumsum(keep))[stops]
+    published.cursor = int(np.count_nonzero(keep[: published.cursor]))
+    if schedule.phase == SWEEPING_ITEMS:
+        schedule.cursor = int(np.count_nonzero(keep[: schedule.cursor]))
+
+    ledger.items["newest_vote"] = ledger.items["length"] = ledger.items["voters"] = 0
+    ledger.workers["newest_vote"] = 0
+    link_votes(state.store)
+    state.rebuild_lookup()

@@ -1,0 +1,1 @@
+"""Reading workers out: their statistics, verdicts and reports."""

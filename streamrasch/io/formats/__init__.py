@@ -1,0 +1,1 @@
+"""Bytes into named columns of text, with a module for each format."""

@@ -1,0 +1,1 @@
+"""Where a table's ratings are: in rows, in cells, or as counts."""

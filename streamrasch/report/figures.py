@@ -1,0 +1,146 @@
+"""One question's figures, as the plain data that the report's scripts draw."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from streamrasch import checks, stats
+from streamrasch.core.tables import Table
+from streamrasch.engine import Engine
+from streamrasch.report import prose
+from streamrasch.report.html import Row, plain, rows_of
+from streamrasch.report.prose import DOUBTED
+
+_BINS = 48  # of the items' histogram
+_GOLD_TO_JUDGE_BY = 20  # items of one worker's
+_SCORE_REACH = 5  # scores beyond this are off the map that charts.js draws, and go into the outermost bins
+
+
+def findings(
+    question: str,
+    engines: Sequence[Engine],
+    groups: Mapping[str, str] | None = None,
+    is_unnamed: bool = False,
+    n_questions: int = 1,
+) -> Row:
+    """The engines must be settled. The report's `n_questions` share the room for its long tables."""
+    engine, check = engines[0], stats.accuracy(engines)
+    overall, is_in_proportion = stats.overall_estimate(engines, groups)
+    facts: Row = plain(
+        {
+            "question": question,
+            "model": engine.model.name,
+            "has_levels": engine.model.has_levels,
+            "levels": engine.scale.names,
+            "values": engine.scale.values,
+            "target": engine.settings.target,
+            "max_ratings": engine.settings.max_ratings,
+            "items": _items(engines),
+            "is_gold_in_proportion": is_in_proportion,
+            "alpha": stats.alpha(engines)._asdict(),
+            "check": check._asdict() | {"calibration": _all_rows(check.calibration), "text": check.summary()},
+            "overall": _all_rows(_folded(overall.table, engine))[0] | {"notes": overall.notes},
+        }
+    )
+    facts["groups"] = None if groups is None else _groups(engines, groups, n_questions)
+    facts["workers"] = None if is_unnamed else _workers(engines, n_questions)
+    summary = prose.summary(facts, checks.of_fit(engines))
+    return facts | {"summary": summary, "methods": prose.methods(facts, engine.model.description)}
+
+
+def _all_rows(table: Table) -> list[Row]:
+    return rows_of(table, range(len(table["n_gold"])))
+
+
+def _items(engines: Sequence[Engine]) -> Row:
+    """Frozen items leave only their number, so a job that has some gets no other figure of its items."""
+    n, n_gone = sum(engine.n_items for engine in engines), stats.n_frozen(engines)
+    return {"n": n + n_gone, "n_frozen": n_gone} | ({} if n_gone else _item_figures(engines))
+
+
+def _item_figures(engines: Sequence[Engine]) -> Row:
+    scale, has_levels = engines[0].scale, engines[0].model.has_levels
+    span = (-0.5, scale.size - 0.5) if has_levels else (-_SCORE_REACH, _SCORE_REACH)
+    statuses, labels = Counter[str](), Counter[str]()
+    places, doubts, n_finished, answers = [], [], 0, np.zeros(scale.size + 1, np.int64)
+    for engine in engines:
+        table = engine.item_table()
+        statuses.update(table.get("status", ()))
+        n_finished += int(table["finished"].sum())
+        answers += engine.answer_counts(engine.item_rows()).sum(axis=0)
+        is_placed = table["n_ratings"] > 0
+        if has_levels:
+            is_placed &= table["p_off_scale"] <= 0.5
+            labels.update(np.array(table["label"], object)[is_placed])
+        places.append((table["probs"] @ np.arange(scale.size) if has_levels else table["score"])[is_placed])
+        doubts.append(table["confidence" if has_levels else "se"][is_placed])
+    place, doubt = np.concatenate(places), np.concatenate(doubts)
+    # An odd number of bins to a level puts the level itself in the middle of one.
+    n_bins = scale.size * (_BINS // scale.size | 1) if has_levels else _BINS
+    found: Row = {
+        "n_finished": n_finished,
+        "n_ratings": answers.sum(),
+        "n_dont_know": answers[-1],
+        "ratings": answers[:-1],
+        "labels": [labels[name] for name in scale.names],
+        "statuses": dict(statuses),
+        "histogram": {"span": span, "counts": np.histogram(np.clip(place, *span), n_bins, span)[0]},
+    }
+    if has_levels:
+        return found | {"confidence": doubt.mean() if len(doubt) else None}
+    # The scores are posterior means, so the true scores' variance is theirs plus that of their errors.
+    reliability = place.var() / (place.var() + np.mean(doubt**2)) if len(place) else None
+    return found | {"se": np.median(doubt) if len(doubt) else None, "reliability": reliability}
+
+
+def _folded(estimates: Table, engine: Engine, ends: Sequence[str] = ("", "_low", "_high")) -> Table:
+    """An estimate's table, with the shares of all levels in one column: `shares`, and the same for each end."""
+    table = {name: column for name, column in estimates.items() if not name.startswith("share_")}
+    for end in ends:
+        table[f"shares{end}"] = np.column_stack([estimates[f"share_{n}{end}"] for n in engine.scale.names])
+    return table
+
+
+def _groups(engines: Sequence[Engine], groups: Mapping[str, str], n_questions: int) -> Row:
+    estimate = stats.estimate(engines, groups)
+    table = _folded(stats.ranked(estimate.table), engines[0], ends=[""])
+    n = len(table["group"])
+    return {
+        "n": n,
+        "n_without_interval": int(np.isnan(table["low"]).sum()),
+        "n_close_to_first": int(np.sum(table["high"][1:] >= table["low"][:1])),
+        "rows": rows_of(table, range(n), n_questions),
+        "notes": estimate.notes,
+    }
+
+
+def _workers(engines: Sequence[Engine], n_questions: int) -> Row:
+    """A group's partitions share their workers, so the first speaks for all."""
+    table = engines[0].worker_table()
+    if not engines[0].model.has_levels:
+        table |= engines[0].severities()
+    is_tested = table["n_gold"] >= _GOLD_TO_JUDGE_BY
+    accuracies, is_cleared = table["gold_accuracy"][is_tested], np.zeros_like(is_tested)
+    if len(accuracies) > 1:
+        is_cleared[is_tested] = (accuracies >= np.median(accuracies)) & (accuracies > accuracies.min())
+    table["is_cleared"] = is_cleared = is_cleared & np.isin(table["verdict"], DOUBTED)
+    doubts = (
+        v for v, cleared in zip(table["verdict"], is_cleared, strict=True) if v in DOUBTED and not cleared
+    )
+    return {
+        "doubts": dict(Counter(doubts)),
+        "n_cleared": int(is_cleared.sum()),
+        "n_tested": len(accuracies),
+        "gold_range": plain(np.quantile(accuracies, [0, 0.5, 1])) if len(accuracies) > 1 else None,
+        "n": len(table["worker"]),
+        "n_copies": sum(map(bool, table["copies"])),
+        "verdicts": dict(Counter(table["verdict"]).most_common()),
+        "rows": rows_of(table, _worker_order(table), n_questions),
+    }
+
+
+def _worker_order(workers: Table) -> np.ndarray:
+    """The doubted workers first, and those with no verdict last. Within each kind, the busiest lead."""
+    ranks = dict.fromkeys(DOUBTED, 0) | {"too_few": 2}
+    return np.lexsort((-workers["n_ratings"], [ranks.get(verdict, 1) for verdict in workers["verdict"]]))

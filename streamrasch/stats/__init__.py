@@ -1,0 +1,36 @@
+"""Statistics for a job that experts check. The manual has the methods, and how well they do.
+
+Each function takes a job's engines: one, or one for each partition of a group. None changes them, and they should
+be settled first. A table is a dict of columns, in which NaN is an empty cell.
+
+| Call | Result |
+|---|---|
+| `review(engines, n, sample=None)` | The table `item,label,sample` of the items for an expert |
+| `estimate(engines, by=None)` | `Estimate`: a table of each group's mean level and shares, and notes for the user |
+| `accuracy(engines)` | `Accuracy`: the labels' on random gold, its `summary()` line, and a calibration table |
+| `LiveAccuracy().latest(engines, turn)` | The same, remembered until the gold or the fit has changed |
+| `alpha(engines, metric="ordinal")` | `Alpha`: Krippendorff's alpha, with its interval |
+"""
+
+from streamrasch.stats.agreement import Alpha, alpha
+from streamrasch.stats.estimates import UNFREEZE, Estimate, estimate, overall_estimate, ranked
+from streamrasch.stats.gold_accuracy import Accuracy, LiveAccuracy, accuracy
+from streamrasch.stats.gold_sample import TAKEN_AS_RANDOM
+from streamrasch.stats.items import n_frozen
+from streamrasch.stats.review_list import review
+
+__all__ = [
+    "TAKEN_AS_RANDOM",
+    "UNFREEZE",
+    "Accuracy",
+    "Alpha",
+    "Estimate",
+    "LiveAccuracy",
+    "accuracy",
+    "alpha",
+    "estimate",
+    "n_frozen",
+    "overall_estimate",
+    "ranked",
+    "review",
+]

@@ -1,0 +1,1 @@
+"""Daemons that start from a folder that something else wrote."""

@@ -1,0 +1,293 @@
+"""Change events, most of them from debezium.jsonl.
+
+That holds what Debezium 3.6.1 wrote for PostgreSQL 15, with its times moved back and its long values cut short. A
+topic's name there gives the connector's settings, and then the table:
+
+    schema    the defaults
+    bare      schemas.enable=false
+    flat      that, and ExtractNewRecordState with delete.tombstone.handling.mode=rewrite
+    strings   as bare, with decimal.handling.mode=string and time.precision.mode=isostring
+
+    plain, plainint   key (id), all NOT NULL        dflt    key (id), and a DEFAULT on each other column
+    keyed             key (task, usr)               toast   key (task, usr), with large values
+    whole, nums       key (id), REPLICA IDENTITY FULL
+"""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from streamrasch.core.timestamps import parse_time
+from streamrasch.kafka.batch import Records
+from streamrasch.records import Mapping
+from tests.ingest.support import NOW, Result, as_bytes, as_numeric, change, rating, retraction
+
+RECORDED = [json.loads(line) for line in Path(__file__).with_name("debezium.jsonl").read_text().splitlines()]
+ROW = {"id": 1, "task": "a", "usr": "w", "score": 4, "at": 1_600_000_000_000_000}
+MAPPING = Mapping("task", "usr", "score")
+AT = NOW - 500  # the time of a made-up change
+VOTE_KEY = b'{"task":"a","usr":"w"}'
+
+
+def recorded(topic, picks=None, **paths):
+    lines = [line for line in RECORDED if line["topic"] == topic]
+    lines = lines if picks is None else [lines[at] for at in picks]
+    records = Records.of([(0, 0, NOW, as_bytes(line["key"]), as_bytes(line["value"])) for line in lines])
+    new_keys = {at: line["new_key"].encode() for at, line in enumerate(lines) if line["new_key"]}
+    return Result(records.with_new_keys(new_keys), replace(MAPPING, **paths))
+
+
+def said(result):
+    return [(event["item"], event["worker"], event.get("label")) for event in result.ratings]
+
+
+@pytest.mark.parametrize(
+    ("prefix", "wrapped"),
+    [("", False), ("after.", False), ("", True), ("after.", True), ("payload.after.", True)],
+)
+def test_a_rows_life(prefix, wrapped):
+    corrected = ROW | {"score": 5}
+    changes = [change("c", None, ROW), change("u", ROW, corrected), change("d", corrected)]
+    changes = [{"schema": {"type": "struct"}, "payload": each} if wrapped else each for each in changes]
+    result = Result([*changes, None], Mapping(*(prefix + name for name in ("task", "usr", "score"))))
+    assert result.ratings == [rating("a", "w", "4", AT), rating("a", "w", "5", AT), retraction("a", "w", AT)]
+    assert not result.reasons
+
+
+def test_the_products_own_columns_need_no_mapping():
+    row = {"item": "a", "worker": "w", "label": 4}
+    result = Result([change("r", None, row), change("d", row), None], Mapping())
+    assert result.ratings == [rating("a", "w", "4", AT), retraction("a", "w", AT)]
+    assert not result.reasons
+
+
+def test_an_unnamed_rater_is_known_by_the_rows_key():
+    changes = [change("c", None, ROW), change("d", ROW)]
+    vote, taken_back = Result(changes, replace(MAPPING, worker="none"), key=b'{"id":1}').ratings
+    assert taken_back == retraction("a", vote["worker"], AT)
+
+
+def test_a_column_hides_no_part_of_the_envelope():
+    result = recorded("bare.whole", [0], worker="source", where=("source.table=whole",))
+    assert said(result) == [("17", "web", "4")]
+    row = {"task": "a", "usr": "w", "payload": '{"score": 4}', "source": "web", "op": "u", "after": 1}
+    flat = {"schema": None, "payload": row | {"__deleted": "false"}}
+    result = Result([change("c", None, row), flat], replace(MAPPING, label="payload.score"))
+    assert said(result) == [("a", "w", "4")] * 2
+
+
+class TestUpdates:
+    @pytest.mark.parametrize("new", [{"score": None}, {"usr": "v"}, {"id": 2}])
+    def test_one_retracts_the_vote_that_it_ends(self, new):
+        result = Result([change("u", ROW, ROW | new)], replace(MAPPING, where=("id=1",)))
+        assert result.ratings[0] == retraction("a", "w", AT - 1)
+        assert len(result.ratings) == 1 + ("usr" in new)
+
+    @pytest.mark.parametrize("old", [None, {"id": 1, "task": "", "usr": "", "score": 0}])
+    def test_with_no_old_row(self, old):
+        changes = [change("u", old, ROW | {"score": score}) for score in (5, None)]
+        assert Result(changes, MAPPING).ratings == [rating("a", "w", "5", AT), retraction("a", "w", AT)]
+
+    def test_one_that_where_now_leaves_out_retracts_if_the_key_is_the_vote(self):
+        changes = [change("u", None, ROW | {"kind": "y"})]
+        assert said(Result(changes, replace(MAPPING, where=("kind=x",)), key=VOTE_KEY)) == [("a", "w", None)]
+
+    @pytest.mark.parametrize("topic", ["bare.whole", "flat.whole"])
+    def test_one_to_null_retracts(self, topic):
+        assert said(recorded(topic, [3])) == [("17", "ann", None)]
+
+    @pytest.mark.parametrize("marks", [{"__op": "u"}, {"__deleted": "false"}])
+    def test_so_does_one_whose_answer_was_within_the_column(self, marks):
+        result = Result([ROW | {"score": None} | marks], replace(MAPPING, label="score.tone"))
+        assert said(result) == [("a", "w", None)] and not result.reasons
+
+    @pytest.mark.parametrize("topic", ["bare.toast", "flat.toast"])
+    @pytest.mark.parametrize("label", ["result.score", "txt", "arr[0]"])
+    def test_a_value_that_is_left_out_is_neither_an_answer_nor_a_blank(self, topic, label):
+        result = recorded(topic, [1], label=label)
+        assert result.reasons == ["unavailable_value"] and not result.events
+        assert "REPLICA IDENTITY FULL" in result.details[0]
+
+    def test_it_spoils_only_its_own_question(self):
+        result = recorded("bare.toast", [1], label="result.score,note")
+        assert list(result.events) == ["ratings.note"] and result.reasons == ["unavailable_value"]
+
+    @pytest.mark.parametrize("new", [{"score": "{broken"}, {"score": "own placeholder"}, {"usr": 1.5}, None])
+    @pytest.mark.parametrize("is_whole", [True, False])
+    def test_a_row_that_cannot_be_read_retracts_nothing(self, new, is_whole):
+        old = ROW | {"score": '{"tone": 4}'}
+        result = Result(
+            [change("u", old if is_whole else None, new and old | new)], replace(MAPPING, label="score.tone")
+        )
+        assert len(result.reasons) == 1 and not result.events
+
+
+class TestDeletes:
+    @pytest.mark.parametrize("topic", ["bare.plain", "flat.plain", "bare.plainint", "schema.dflt"])
+    @pytest.mark.parametrize("paths", [{}, {"worker": "none"}, {"time": "at"}])
+    def test_values_that_were_not_logged_name_no_vote(self, topic, paths):
+        result = recorded(topic, [-1], **paths)
+        assert result.reasons == ["incomplete_delete"] and not result.events
+        assert "REPLICA IDENTITY FULL" in result.details[0]
+
+    def test_nor_do_they_pass_for_a_row_that_is_left_out(self):
+        assert said(recorded("bare.keyed", [-1], where=("score=4",))) == [("0", "3", None)]
+
+    @pytest.mark.parametrize("where", ["source.table=other", "task=1"])
+    def test_but_the_envelope_and_the_key_can_leave_it_out(self, where):
+        result = recorded("bare.keyed", [-1], where=("score=4", where))
+        assert not result.events and not result.reasons
+
+    def test_so_can_what_flattening_adds(self):
+        old = {"task": "a", "usr": "w", "score": 0, "__deleted": "true"}
+        changes = [old | {"__table": table} for table in ("other", "votes")]
+        result = Result(changes, replace(MAPPING, where=("__table=votes", "score=4")), key=VOTE_KEY)
+        assert said(result) == [("a", "w", None)] and not result.reasons
+
+    @pytest.mark.parametrize(
+        ("kind", "paths"),
+        [
+            ("x", {"where": ("kind=x",)}),
+            (0, {"where": ("kind=0",)}),
+            ("y", {"where": ("kind=x",)}),
+            ("x", {"question": "kind"}),
+        ],
+    )
+    def test_a_whole_row_whose_answer_is_zero_is_retracted(self, kind, paths):
+        old = {"task": "a", "usr": "w", "score": 0, "kind": kind}
+        result = Result([change("d", old)], replace(MAPPING, **paths), key=VOTE_KEY)
+        assert list(result.events.values()) == [[retraction("a", "w", AT)]] and not result.reasons
+
+    @pytest.mark.parametrize(
+        ("kind", "paths", "key"),
+        [
+            (0, {"question": "kind"}, VOTE_KEY),
+            (0, {"where": ("kind=0",)}, b'{"task":"a","usr":"w","round":1}'),
+        ],
+    )
+    def test_but_not_if_a_made_up_value_could_miss_the_vote_or_hit_another_rows(self, kind, paths, key):
+        old = {"task": "a", "usr": "w", "round": 0, "score": 0, "kind": kind}
+        result = Result([change("d", old)], replace(MAPPING, **paths), key=key)
+        assert result.reasons == ["incomplete_delete"] and not result.events
+
+    @pytest.mark.parametrize(("kind", "events"), [("x", [("a", "w", None)]), ("y", [])])
+    def test_mysqls_rows_are_always_whole(self, kind, events):
+        deleted = change("d", {"task": "a", "usr": "w", "round": 0, "score": 0, "kind": kind})
+        deleted["source"]["connector"] = "mysql"
+        result = Result(
+            [deleted], replace(MAPPING, where=("kind=x",)), key=b'{"task":"a","usr":"w","round":0}'
+        )
+        assert said(result) == events and not result.reasons
+
+    def test_a_zero_is_an_id_in_the_key_or_in_a_whole_row(self):
+        assert said(recorded("bare.keyed")) == [("0", "3", "4"), ("0", "3", None)]
+        assert said(Result([change("d", ROW | {"task": 0})], MAPPING, key=b'{"id":1}')) == [("0", "w", None)]
+
+    def test_one_has_the_time_of_its_vote_if_that_was_logged_and_is_otherwise_untimed(self):
+        result = Result(
+            [change("d", old) for old in (ROW, ROW | {"score": 0, "at": 0})], replace(MAPPING, time="at")
+        )
+        assert result.ratings == [retraction("a", "w", 1_600_000_000_000), retraction("a", "w")]
+        assert result.parcels[0].ts == [AT - 1] * 2
+
+    @pytest.mark.parametrize("answers", [{}, {"tone": 0, "pace": None}])
+    def test_one_by_primary_key_reaches_every_question(self, answers):
+        result = Result(
+            [change("d", {"task": "a", "usr": "w"} | answers)], replace(MAPPING, label="tone,pace")
+        )
+        assert result.events == {
+            f"ratings.{name}": [retraction("a", "w", AT - 1)] for name in ("tone", "pace")
+        }
+
+    def test_what_cannot_be_retracted_is_rejected(self):
+        changes = [change("d", {"id": 1, "task": None, "usr": None, "score": None}), change("d"), change("t")]
+        assert Result(changes, MAPPING).reasons == ["incomplete_delete", "incomplete_delete", "truncated"]
+
+    @pytest.mark.parametrize("topic", ["bare.whole", "flat.whole"])
+    @pytest.mark.parametrize("time", [None, "at"])
+    def test_a_vote_outlives_a_change_of_primary_key_whichever_bridge_is_first(self, topic, time):
+        _, taken_back = recorded(topic, [0, 1], time=time).ratings
+        (again,) = recorded(topic, [2], time=time).ratings
+        assert taken_back["ts"] < again["ts"]
+
+    def test_unless_the_new_key_names_another_vote(self):
+        vote, taken_back = recorded("bare.toast", [0, 2], label="note").ratings
+        assert taken_back["worker"] == "ann" and taken_back["ts"] >= vote["ts"]
+
+    def test_a_row_that_replaces_another_wins_and_a_row_loses_to_its_own_delete(self):
+        (taken_back,) = Result([change("d", ROW)], MAPPING, key=b'{"id":1}').ratings
+        vote, own = Result([change("c", None, ROW), change("d", ROW)], MAPPING, key=b'{"id":2}').ratings
+        assert taken_back["ts"] < vote["ts"] == own["ts"]
+
+    @pytest.mark.parametrize(("key", "time"), [(VOTE_KEY, None), (b'{"id":1}', "at")])
+    def test_it_does_so_across_a_restart_if_the_key_is_the_vote_or_the_vote_has_a_time(self, key, time):
+        (vote,), (own,) = (
+            Result([each], replace(MAPPING, time=time), key=key).ratings
+            for each in (change("c", None, ROW), change("d", ROW))
+        )
+        assert own == retraction("a", "w", vote["ts"])
+
+
+class TestLogicalTypes:
+    @pytest.mark.parametrize("topic", ["schema.nums", "strings.nums"])
+    def test_decimals_and_dates_are_read_and_a_bad_one_that_is_not_used_does_no_harm(self, topic):
+        result = recorded(topic, [0], where=("score=4.5",))
+        assert said(result) == [("17", "300", "4.5")] and not result.reasons
+
+    @pytest.mark.parametrize("topic", ["schema.nums", "strings.nums"])
+    def test_a_date_is_its_midnight(self, topic):
+        assert recorded(topic, [0], time="d").ratings[0]["ts"] == 1_675_123_200_000
+
+    def test_a_date_of_infinity_is_no_time(self):
+        assert recorded("schema.nums", [0], time="far").reasons == ["bad_ts"]
+
+    @pytest.mark.parametrize(
+        ("paths", "setting"),
+        [
+            ({"item": "task"}, "decimal.handling.mode=string"),
+            ({"worker": "usr"}, "decimal.handling.mode=string"),
+            ({"label": "score"}, "decimal.handling.mode=string"),
+            ({"where": ("score=4.5",)}, "decimal.handling.mode=string"),
+            ({"time": "d"}, "time.precision.mode=isostring"),
+        ],
+    )
+    def test_with_no_schema_they_are_rejected(self, paths, setting):
+        result = recorded("bare.nums", [0, 1], **dict.fromkeys(("item", "worker", "label"), "id") | paths)
+        assert result.reasons == ["needs_schema"] * 2 and not result.events
+        assert setting in result.details[0]
+
+    @pytest.mark.parametrize("text", ["anna", "VXNlcjoxMg==", "3q2+796tvu/erb7v3q2+7w=="])
+    def test_but_other_text_is_not(self, text):
+        assert said(Result([change("c", None, ROW | {"usr": text})], MAPPING)) == [("a", text, "4")]
+
+    @pytest.mark.parametrize("first", [40_000, 8_000_000, 10**12])
+    def test_numbers_of_three_or_six_bytes_are_known_by_their_column(self, first):
+        changes = [change("c", None, ROW | {"task": as_numeric(first + n)}) for n in range(64)]
+        result = Result(changes, MAPPING)
+        assert result.reasons == ["needs_schema"] * 64 and not result.events
+
+    @pytest.mark.parametrize(
+        "ids",
+        [
+            ["anna", "AnnB", "AJxA", "aB3xK9pQ", "doc/1234", "00001234", "VXNlcjox"],
+            ["a+b1", "anna", "bob"],
+        ],
+    )
+    def test_ids_that_could_be_base64_are_not(self, ids):
+        result = Result([change("c", None, ROW | {"task": each}) for each in ids], MAPPING)
+        assert said(result) == [(each, "w", "4") for each in ids]
+
+    @pytest.mark.parametrize("ms", [86_400_000, 10 * 86_400_000, 76_204_800_000, 1_675_123_200_000])
+    @pytest.mark.parametrize(
+        ("name", "ticks"),
+        [("Date", 1 / 86_400_000), ("Timestamp", 1), ("MicroTimestamp", 10**3), ("NanoTimestamp", 10**6)],
+    )
+    def test_a_time_of_any_year_reaches_the_daemon_as_it_is(self, name, ticks, ms):
+        fields = [{"field": "at", "name": f"io.debezium.time.{name}"}]
+        schema = {"fields": [{"field": side, "fields": fields} for side in ("before", "after")]}
+        row = ROW | {"at": round(ms * ticks)}
+        changes = [{"schema": schema, "payload": each} for each in (change("c", None, row), change("d", row))]
+        result = Result(changes, replace(MAPPING, time="at"))
+        assert [parse_time(event["ts"]) for event in result.ratings] == [ms, ms]
