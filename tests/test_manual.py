@@ -10,6 +10,7 @@ from streamrasch.cli import COMMANDS, cli
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+SOURCE = ROOT / "streamrasch"
 FLAG = r"(?<![\w-])--[a-z][a-z-]*"
 
 
@@ -27,7 +28,7 @@ def anchors(page):
 
 
 def in_source(pattern):
-    return set(re.findall(pattern, text_of(*ROOT.glob("streamrasch/**/*.py"))))
+    return set(re.findall(pattern, text_of(*SOURCE.rglob("*.py"))))
 
 
 def reference(heading):
@@ -67,10 +68,26 @@ def test_the_examples_use_only_their_commands_flags(command):
 
 def test_the_reference_has_exactly_the_routes():
     route = r"(/api/[\w.-]+|/healthz|/readyz|/metrics)"
-    assert set(re.findall(route, reference("Routes"))) == in_source(f'"{route}"')
+    assert set(re.findall(route, reference("Routes"))) == in_source(f'"(?:GET |POST )?{route}"')
 
 
 def test_the_reference_has_every_reason_for_a_reject():
     reasons = in_source(r'Rejected\(\s*"(\w+)"') - {"bad_sample"}  # a record with one is taken as unmarked
     assert "unknown_label" in reasons
     assert reasons - set(re.findall(r"`(\w+)`", reference("Rejects"))) == set()
+
+
+def test_the_reference_has_exactly_the_warnings():
+    kinds = in_source(r'(?:notices\.put\(\s*|warnings \| \{)"(\w+)"')
+    assert set(re.findall(r"`(\w+)`", reference("Warnings"))) == kinds
+
+
+def test_the_paths_on_the_architecture_page_exist():
+    paths = re.findall(r"`([\w/.-]+(?:\.py|\.tsv|/))`", prose(ROOT / "docs/architecture.md"))
+    assert [path for path in paths if not (ROOT / path).exists() and not (SOURCE / path).exists()] == []
+
+
+def test_the_code_points_only_to_pages_that_exist():
+    patterns = ("streamrasch/**/*.py", "bench/**/*.py", "deploy/**/*.yaml", "deploy/*.service")
+    code = [path for pattern in patterns for path in ROOT.glob(pattern)]
+    assert set(re.findall(r"docs/([\w-]+\.md)", text_of(*code))) <= {page.name for page in PAGES}

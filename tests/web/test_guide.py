@@ -23,7 +23,7 @@ def test_the_guide_runs_a_job_and_starts_the_next(broker, tmp_path):
     }
     (tmp_path / "work.py").write_text(blocks["python"])
     script = re.sub(r"^streamrasch", "python -m streamrasch", blocks["sh"], flags=re.MULTILINE)
-    script = script.replace("sleep 1", "sleep 0.1") + "echo; api 'api/next?worker=w11'"
+    script = script.replace("sleep 1", "sleep 0.1") + "api 'api/next?worker=w11'"
     env = os.environ | {
         "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
         "PYTHONPATH": str(ROOT),
@@ -40,7 +40,8 @@ def test_the_guide_runs_a_job_and_starts_the_next(broker, tmp_path):
 
     labels = {row["item"]: row["label"] for row in read_rows(tmp_path / "may.csv")}
     assert labels == {f"photo-{n}": str(1 + n % 5) for n in range(1, 21)}
-    *earlier, status, for_the_banned = (tmp_path / "out").read_text().splitlines()
-    assert "".join(earlier).count('"sample": "random"') == 3
-    assert json.loads(status)["workers"] >= 4 and json.loads(status)["items"] == 0
-    assert json.loads(for_the_banned) == {"items": []}
+    answers = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines() if line != "ok"]
+    _, for_the_expert, _, status, for_the_banned = answers
+    assert [item["sample"] for item in for_the_expert["items"]] == ["random"] * 3
+    assert status["workers"] >= 4 and status["items"] == 0
+    assert for_the_banned == {"items": []}
