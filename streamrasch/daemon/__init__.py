@@ -10,5 +10,5 @@ each of those owns an engine and these parts:
     publisher.py    results into records; outputs.py keeps them off another state's
     checkpoint.py   saving, in a fixed order, and restoring
 
-Other threads use only status.py and assigner.py.
+Other threads see the daemon only through status.py.
 """

@@ -89,12 +89,10 @@ class Loop:
                         stop_if_forbidden(self.cluster, self.settings, error)
                     if not self._context.is_live:
                         raise
-                    next_step = (
-                        "waiting"
-                        if isinstance(error, Unavailable)
-                        else "starting again from the last checkpoint"
+                    then = (
+                        "waiting" if isinstance(error, Unavailable) else "going back to the last checkpoint"
                     )
-                    log.warning("%s; %s", error, next_step)
+                    log.warning("%s; %s", error, then)
                 # Only a checkpoint resets the backoff, so a fault that strikes before one waits longer each time.
                 backoff_s = FIRST_BACKOFF_S if self.status.checkpoints > n_checkpoints else backoff_s
                 self.status.last_tick = self._clock.now()
