@@ -26,6 +26,22 @@ class Op(IntEnum):
     REGISTER = 6
 
 
+#: The fields that each kind of event must have. Messages and files are both checked by this table.
+FIELDS = {
+    Op.RATE: ("item", "worker", "label"),
+    Op.RETRACT: ("item", "worker"),
+    Op.GOLD: ("item", "label"),
+    Op.BAN: ("worker",),
+    Op.UNBAN: ("worker",),
+    Op.FORGET: ("item",),
+    Op.REGISTER: ("item",),
+}
+
+
+def have_field(ops: np.ndarray, field: str) -> np.ndarray:
+    return np.array([field in FIELDS[op] for op in Op]).take(ops)
+
+
 class Sample(IntEnum):
     """How a gold item was chosen."""
 
@@ -127,9 +143,10 @@ def parse_event(fields: object, scale: Scale, default_ts: int = NO_TS, max_ts: i
     if op is None:
         raise Rejected("unknown_op", f"the op {quote(name)} is not one of {', '.join(_OPS)}")
 
-    item = "" if op in (Op.BAN, Op.UNBAN) else clean_id(fields.get("item"), "item")
-    worker = "" if op in (Op.GOLD, Op.FORGET, Op.REGISTER) else clean_id(fields.get("worker"), "worker")
-    answer = _answer(op, fields, scale) if op in (Op.RATE, Op.GOLD) else NO_ANSWER
+    needed = FIELDS[op]
+    item = clean_id(fields.get("item"), "item") if "item" in needed else ""
+    worker = clean_id(fields.get("worker"), "worker") if "worker" in needed else ""
+    answer = _answer(op, fields, scale) if "label" in needed else NO_ANSWER
     ts = _timestamp(fields, "ts", default_ts)
     if ts > max_ts:
         raise Rejected("future_ts", f"the ts {quote(fields.get('ts') or ts)} is too far in the future")

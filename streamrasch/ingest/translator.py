@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from streamrasch.core.errors import InputError, Rejected, quote
-from streamrasch.core.events import NO_TS, Event, Op, parse_event
+from streamrasch.core.events import FIELDS, NO_TS, Event, Op, parse_event
 from streamrasch.core.ids import MAX_ID_BYTES
 from streamrasch.core.scale import Scale
 from streamrasch.core.timestamps import parse_time
@@ -201,7 +201,7 @@ class Translator:
             event = parse_event(fields, self._scale_of(question), NO_TS, self._max_ts)
         except Rejected as fault:
             raise _explained([fault], fields) from None
-        if event.op in (Op.RATE, Op.GOLD) and fields["label"] is not None:
+        if "label" in FIELDS[event.op] and fields["label"] is not None:
             _check_sendable(str(fields["label"]).strip())
         sent_ts = max(record.timestamp, 0)
         if event.ts != NO_TS:
@@ -235,7 +235,7 @@ class Translator:
         with suppress(TypeError, ValueError, OverflowError):
             if len(whole := self._pack(fields)) <= _MAX_COPY_BYTES:
                 return whole
-        label = fields.get("label") if event.op in (Op.RATE, Op.GOLD) else None
+        label = fields.get("label") if "label" in FIELDS[event.op] else None
         own = {
             "op": event.op.name.lower(),
             "item": event.item,
