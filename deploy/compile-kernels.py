@@ -7,10 +7,11 @@ from numba.core.dispatcher import Dispatcher
 
 from streamrasch.core.events import Event, Events, Op
 from streamrasch.core.scale import Scale
-from streamrasch.engine import MODELS, Engine
+from streamrasch.engine import Engine
 from streamrasch.kafka.batch import Records, hash_keys, split_batches
 from streamrasch.messages.codec import encode_events
 from streamrasch.messages.decoder import Decoder
+from streamrasch.model import MODELS
 from streamrasch.stats.simulate import simulate_crowd
 from streamrasch.web import search
 

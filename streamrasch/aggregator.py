@@ -15,7 +15,8 @@ from streamrasch.core.errors import InputError, quote
 from streamrasch.core.events import NO_ANSWER, Event, Events, Op, Sample
 from streamrasch.core.ids import Ids
 from streamrasch.core.scale import Level
-from streamrasch.engine import MODELS, Engine
+from streamrasch.engine import Engine
+from streamrasch.model import MODELS, model_named
 from streamrasch.settings import Settings
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ class Aggregator:
         dont_know: Level | Iterable[Level] = (),
         model: str = Settings.model,
     ) -> None:
-        if model in MODELS and not MODELS[model].has_levels:
+        if model in MODELS and not model_named(model).has_levels:
             raise InputError(f"Aggregator gives levels, and {model} gives none; use Labeler for its scores")
         if isinstance(levels, Real):
             raise InputError("Aggregator's first argument is the levels; it needs no number of iterations")

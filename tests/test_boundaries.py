@@ -4,22 +4,20 @@ import ast
 
 import pytest
 
-from streamrasch.model import MODELS
+from streamrasch.model import MODELS, model_named
 from tests.support import ROOT
 
 PACKAGE = ROOT / "streamrasch"
-CLASSES = {model.__name__ for model in MODELS.values()}
+CLASSES = {model_named(name).__name__ for name in MODELS}
 
 
 def asks_which_model(node):
-    """It compares with a model's name, looks something up by one, or names a model's class."""
+    """It compares with a model's name, lists one, looks something up by one, or names a model's class."""
     match node:
-        case ast.Compare(left=ast.Name("metric")):  # Krippendorff's alpha has an ordinal one
-            return False
         case ast.Compare():
-            asked = [
-                part for side in (node.left, *node.comparators) for part in getattr(side, "elts", [side])
-            ]
+            asked = [node.left, *node.comparators]
+        case ast.Tuple() | ast.List() | ast.Set():
+            asked = node.elts
         case ast.Dict():
             asked = node.keys
         case ast.Subscript():
@@ -49,6 +47,10 @@ def test_nothing_outside_model_asks_which_model_it_is():
     assert breaches(asks_which_model, "model", "storage/migrations") == []
 
 
+def test_each_model_is_listed_under_its_own_name():
+    assert [model_named(name).name for name in MODELS] == list(MODELS)
+
+
 def test_nothing_outside_engine_reaches_into_its_state():
     assert breaches(reaches_into_the_state, "engine") == []
 
@@ -58,6 +60,7 @@ def test_nothing_outside_engine_reaches_into_its_state():
     [
         (asks_which_model, 'name == "rasch"'),
         (asks_which_model, 'name in ("robust", "ordinal")'),
+        (asks_which_model, 'Choice(["robust", "ordinal"])'),
         (asks_which_model, '{"rasch": "scores"}'),
         (asks_which_model, "isinstance(model, Rasch)"),
         (reaches_into_the_state, "engines[0]._state.fit"),

@@ -12,11 +12,11 @@ import numpy as np
 from streamrasch.cli import logs, on_files, options
 from streamrasch.cli.on_files import STDOUT, check_outputs
 from streamrasch.core.errors import InputError
-from streamrasch.engine import MODELS
 from streamrasch.io import read_item_table, write_table
 from streamrasch.io.item_tables import LABEL, QUESTION
 from streamrasch.io.write import atomic
 from streamrasch.job import stacked
+from streamrasch.model import MODELS, model_named
 from streamrasch.settings import Settings
 from streamrasch.stats.evaluation import compare, plot_calibrations
 from streamrasch.stats.scores import Scored, score_table
@@ -51,10 +51,9 @@ def evaluate(
     The truth never reaches the fit. Items given as --gold do, and so they are not scored. With
     gold, a regression of the gold on the mean vote is one more baseline.
     """
-    if not MODELS[settings.model].has_levels:
-        raise InputError(
-            f"evaluate scores levels, and {settings.model} gives none; use --model robust or ordinal"
-        )
+    if not model_named(settings.model).has_levels:
+        others = " or ".join(name for name in MODELS if model_named(name).has_levels)
+        raise InputError(f"evaluate scores levels, and {settings.model} gives none; use --model {others}")
     check_outputs([STDOUT, out], [*files, truth, *gold])
     if plot:
         _check_plot(plot)

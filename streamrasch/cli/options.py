@@ -19,6 +19,7 @@ from streamrasch.cli import logs
 from streamrasch.core.errors import InputError, quote
 from streamrasch.core.scale import Scale
 from streamrasch.kafka.connection import CLIENTS, SECURITY_KEYS, KafkaSettings
+from streamrasch.model import MODELS, WHAT_EACH_GIVES
 from streamrasch.records import Mapping
 from streamrasch.settings import LEASE_S, Settings
 
@@ -114,11 +115,7 @@ _MAPPING = {  # the fields of `Mapping`, which say where a record's ratings are
 SETTINGS = _MAPPING | {
     "levels": _flag("Names, lowest first (child,teen,adult), or a range (1..5).", type=_Words()),
     "dont_know": _repeatable("An answer off the scale, beside dont_know and its everyday spellings.", "WORD"),
-    "model": _choice(
-        "robust and ordinal give each item a level; rasch gives it a score.",
-        ("robust", "ordinal", "rasch"),
-        Settings.model,
-    ),
+    "model": _choice(WHAT_EACH_GIVES, list(MODELS), Settings.model),
     "target": _flag(
         "The confidence at which an item is done.",
         "P",

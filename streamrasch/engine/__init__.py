@@ -12,12 +12,9 @@ from streamrasch.engine.state.snapshot import Snapshot
 from streamrasch.engine.update.exchange import CROWD
 from streamrasch.engine.update.patterns import Groups
 from streamrasch.engine.workers.verdicts import VERDICTS
-from streamrasch.engine.workers.votes import WorkerVotes
-from streamrasch.model import MODELS
 
 __all__ = [
     "CROWD",
-    "MODELS",
     "STATUSES",
     "VERDICTS",
     "Catalog",
@@ -26,7 +23,6 @@ __all__ = [
     "Remaining",
     "Snapshot",
     "Turn",
-    "WorkerVotes",
     "hash_ids",
     "warm_up",
 ]

@@ -9,12 +9,12 @@ be settled first. A table is a dict of columns, in which NaN is an empty cell.
 | `estimate(engines, by=None)` | `Estimate`: a table of each group's mean level and shares, and notes for the user |
 | `accuracy(engines)` | `Accuracy`: the labels' on random gold, its `summary()` line, and a calibration table |
 | `LiveAccuracy().latest(engines, turn)` | The same, remembered until the gold or the fit has changed |
-| `alpha(engines, metric="ordinal")` | `Alpha`: Krippendorff's alpha, with its interval |
+| `alpha(engines)` | `Alpha`: Krippendorff's ordinal alpha, with its interval |
 """
 
-from streamrasch.stats.agreement import Alpha, alpha
-from streamrasch.stats.estimates import UNFREEZE, Estimate, estimate, overall_estimate, ranked
-from streamrasch.stats.gold_accuracy import Accuracy, LiveAccuracy, accuracy
+from streamrasch.stats.agreement import alpha
+from streamrasch.stats.estimates import UNFREEZE, estimate, overall_estimate, ranked
+from streamrasch.stats.gold_accuracy import LiveAccuracy, accuracy
 from streamrasch.stats.gold_sample import TAKEN_AS_RANDOM
 from streamrasch.stats.items import n_frozen
 from streamrasch.stats.review_list import review
@@ -22,9 +22,6 @@ from streamrasch.stats.review_list import review
 __all__ = [
     "TAKEN_AS_RANDOM",
     "UNFREEZE",
-    "Accuracy",
-    "Alpha",
-    "Estimate",
     "LiveAccuracy",
     "accuracy",
     "alpha",

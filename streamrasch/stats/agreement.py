@@ -1,4 +1,4 @@
-"""Krippendorff's alpha: 1 less the ratio of the disagreement within items to that between any two ratings."""
+"""Krippendorff's ordinal alpha: 1 less the ratio of the disagreement within items to that between any two ratings."""
 
 import math
 from collections.abc import Sequence
@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrasch.core.errors import InputError, quote
 from streamrasch.engine import Engine
 from streamrasch.stats.gold_sample import student_t
 from streamrasch.stats.items import n_frozen
 
-METRICS = ("ordinal", "interval", "nominal")
 _LEAST_ITEMS_FOR_AN_INTERVAL = 5
 _ITEMS_AT_ONCE = 16_384
 
@@ -28,17 +26,15 @@ class Alpha(NamedTuple):
     n_items: int  # those with two ratings or more, which alone count
 
 
-def alpha(engines: Sequence[Engine], metric: str = "ordinal") -> Alpha:
+def alpha(engines: Sequence[Engine]) -> Alpha:
     """Over the votes in force. "Don't know" counts as a missing rating."""
-    if metric not in METRICS:
-        raise InputError(f"the metric {quote(metric)} is not one of {', '.join(METRICS)}")
     answers = np.concatenate([engine.answer_counts(engine.item_rows())[:, :-1] for engine in engines])
     answers = answers[answers.sum(axis=1) > 1]
     totals, sizes, n_items = answers.sum(axis=0, dtype=np.float64), answers.sum(axis=1), len(answers)
     if np.count_nonzero(totals) < 2 or n_frozen(engines):
         return Alpha(math.nan, math.nan, math.nan, n_items)
-    position = np.cumsum(totals) - totals / 2 if metric == "ordinal" else engines[0].scale.values
-    distance = 1 - np.eye(len(totals)) if metric == "nominal" else (position[:, None] - position) ** 2
+    position = np.cumsum(totals) - totals / 2  # each level's middle rank
+    distance = (position[:, None] - position) ** 2
     parts = np.split(answers, range(_ITEMS_AT_ONCE, n_items, _ITEMS_AT_ONCE))
     within = np.concatenate([(part @ distance * part).sum(axis=1) for part in parts]) / (sizes - 1)
     between = np.concatenate([part @ (distance @ totals) for part in parts])

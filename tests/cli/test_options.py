@@ -7,7 +7,6 @@ from click.testing import CliRunner
 
 from streamrasch.cli import logs, options
 from streamrasch.core.errors import InputError
-from streamrasch.engine import MODELS
 from streamrasch.settings import Settings
 
 
@@ -101,8 +100,3 @@ def test_logs(parse):
     line = json.loads(parse("--log-format", "json")["stderr"])
     assert (line["level"], line["message"], line["partition"]) == ("info", "two\nlines", 3)
     assert parse(log_level="WARNING")["stderr"] == ""
-
-
-def test_the_flag_offers_every_model():
-    """It spells them out, since importing the models would put numba before every command's first line."""
-    assert list(options.SETTINGS["model"]["type"].choices) == list(MODELS)

@@ -23,8 +23,8 @@ import pytest
 from streamrasch import Labeler
 from streamrasch.core.errors import StreamraschError
 from streamrasch.core.scale import Scale
-from streamrasch.engine import MODELS
 from streamrasch.job import load_engines
+from streamrasch.model import MODELS
 from streamrasch.storage.folder import StateFolder
 from streamrasch.storage.migrations import FORMAT, upgraded
 from tests.daemon.group.test_groups import run_alone

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamrasch.core.events import Event, Events, Op, Outcome
-from streamrasch.engine import MODELS, Engine
+from streamrasch.engine import Engine
 from streamrasch.engine.kernels import e_step, responsibilities
 from streamrasch.engine.kernels.arrays import COUNTED
 from streamrasch.engine.update.m_step import CrowdOf
-from streamrasch.model import worker_kernels
+from streamrasch.model import MODELS, worker_kernels
 from tests.engine.crowds import SCALE, column, counts_of, crowd, digest, fitted, rate, ratings, send
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from streamrasch.model import MODELS
+from streamrasch.model import model_named
 from streamrasch.model.robust import Beliefs, Robust, Weights
 
 
 @pytest.mark.parametrize(("name", "n_extra"), [("robust", 14 * 6 + 3), ("ordinal", 2), ("rasch", 0)])
 def test_the_log_prior_comes_first(name, n_extra):
-    model = MODELS[name](5)
+    model = model_named(name)(5)
     vector = model.first_beliefs()
     assert len(vector) == model.n_states + n_extra
     assert np.array_equal(model.log_prior(vector), vector[: model.n_states])

@@ -14,7 +14,7 @@ from streamrasch.engine.kernels.arrays import POOL
 from streamrasch.engine.kernels.responsibilities import EVERY
 from streamrasch.engine.update.m_step import update_responsibilities
 from streamrasch.jit import lanes
-from streamrasch.model import MODELS
+from streamrasch.model import MODELS, model_named
 from streamrasch.model.partial_credit import Ordinal, Rasch
 from streamrasch.model.worker_kernels import ONE_VOTE, CrowdSums, fill_tables, fit_workers, step_means
 
@@ -109,7 +109,7 @@ def take_step(model, params, counts):
     ("name", "k"), [*itertools.product(MODELS, [2, 5, 11]), ("robust", 25), ("robust", 31)]
 )
 def test_tables_follow_the_equations(name, k):
-    model = MODELS[name](k)
+    model = model_named(name)(k)
     params = model.prior_means + 0.5 * np.random.default_rng(k).normal(size=(3, len(model.prior_means)))
     for theta, table in zip(params, filled(model, params), strict=True):
         expected = plain_table(name, k, theta)
@@ -118,7 +118,7 @@ def test_tables_follow_the_equations(name, k):
 
 @each_model
 def test_a_worker_takes_a_newton_step(name):
-    model = MODELS[name](4)
+    model = model_named(name)(4)
     params, counts = workers_near_their_fit(model, 1, 0.02)
     after, tables, _ = take_step(model, params, counts)
     step = newton_step(lambda x: log_posterior(name, model, counts, [x], model.prior_means), params[0])
@@ -128,7 +128,7 @@ def test_a_worker_takes_a_newton_step(name):
 
 @each_model
 def test_no_step_makes_a_worker_fit_worse(name):
-    model = MODELS[name](4)
+    model = model_named(name)(4)
     params, counts = workers_near_their_fit(model, 30, 1.5)
     for _ in range(5):
         after, _, _ = take_step(model, params, 50 * counts)
@@ -140,7 +140,7 @@ def test_no_step_makes_a_worker_fit_worse(name):
 
 @each_model
 def test_the_means_take_their_part_of_a_joint_newton_step(name):
-    model = MODELS[name](3)
+    model = model_named(name)(3)
     params, counts = workers_near_their_fit(model, 2, 0.02)
     means, size = model.prior_means.copy(), params.shape[1]
     held = means + 0.1  # a third worker, who is not refitted

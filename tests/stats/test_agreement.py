@@ -5,24 +5,22 @@ import numpy as np
 import pytest
 
 from bench.crowds.recipes import rounded
-from streamrasch.core.errors import InputError
 from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
 from streamrasch.stats import alpha
 from tests.stats.jobs import LENIENT, TRUTH, engine_of, job, partitions
 
 
-@pytest.mark.parametrize("metric", ["ordinal", "interval", "nominal"])
 @pytest.mark.parametrize("kept", [1, 0.4])
-def test_it_agrees_with_the_krippendorff_package(metric, kept):
+def test_it_agrees_with_the_krippendorff_package(kept):
     random, values = np.random.default_rng(0), [1, 2, 4, 8, 9]
     data = rounded(TRUTH, noise=0.8, n_workers=5)
     data = data.take(random.random(len(data.item)) < kept)
     data = replace(data, answer=np.where(random.random(len(data.item)) < (1 - kept) / 6, 5, data.answer))
     matrix = np.full((5, len(TRUTH)), np.nan)
     matrix[data.worker, data.item] = np.take([*values, np.nan], data.answer)
-    theirs = krippendorff.alpha(matrix, level_of_measurement=metric)
-    assert alpha([engine_of(data, values)], metric).value == pytest.approx(theirs, abs=1e-9)
+    theirs = krippendorff.alpha(matrix, level_of_measurement="ordinal")
+    assert alpha([engine_of(data, values)]).value == pytest.approx(theirs, abs=1e-9)
 
 
 def test_the_interval_holds_the_alpha_of_all_items():
@@ -47,5 +45,3 @@ def test_where_it_is_not_defined():
     assert np.isnan(alpha([engine_of(rounded(TRUTH * 0, noise=0))]).value)
     perfect = alpha([engine_of(rounded(TRUTH, noise=0))])
     assert perfect.value == 1 and np.isnan(perfect.low)
-    with pytest.raises(InputError, match="ordinal, interval, nominal"):
-        alpha([job()], "ratio")

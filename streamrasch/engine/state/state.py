@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from streamrasch.core.errors import InputError, quote
 from streamrasch.core.ids import Ids
 from streamrasch.engine.kernels.arrays import POOL, Store
 from streamrasch.engine.kernels.votes import fill_lookup, list_votes
@@ -21,7 +20,7 @@ from streamrasch.engine.state.parts import (
     VoteOrder,
     statistics_type,
 )
-from streamrasch.model import MODELS
+from streamrasch.model import model_named
 from streamrasch.model.calibration import case_type, n_weights
 from streamrasch.model.worker_kernels import ONE_VOTE, fill_tables
 from streamrasch.settings import Settings
@@ -54,11 +53,9 @@ def in_count_units(votes: np.ndarray) -> np.ndarray:
 
 class State:
     def __init__(self, settings: Settings) -> None:
-        if settings.model not in MODELS:
-            raise InputError(f"the model {quote(settings.model)} is not one of {', '.join(MODELS)}")
         self.settings, scale = settings, settings.scale
         self.scale = scale
-        model = self.model = MODELS[settings.model](scale.size)
+        model = self.model = model_named(settings.model)(scale.size)
         self.item_ids, self.worker_ids = IdTable(), IdTable()
         self.registry = Registry()
         # These two are not saved. One rises with every input, and the other when freezing renumbers the items.
@@ -224,9 +221,8 @@ class State:
         if not fill_lookup(self.store):
             self.rebuild_lookup(4 * size)
 
-    def votes_of_workers(self, workers: np.ndarray, most: int, in_force: bool = True) -> np.ndarray:
-        """Rows of each worker's newest `most` votes, worker by worker: those in force, or banned ones too."""
+    def votes_of_workers(self, workers: np.ndarray, most: int) -> np.ndarray:
+        """Rows of each worker's newest `most` votes in force, worker by worker."""
         records = self.ledger.workers
-        bounds = records["n_votes"][workers] if in_force else np.full(len(workers), most)
-        rows = np.empty(np.minimum(bounds, most).sum(), np.int32)
-        return rows[: list_votes(self.ledger.votes, records["newest_vote"][workers], most, in_force, rows)]
+        rows = np.empty(np.minimum(records["n_votes"][workers], most).sum(), np.int32)
+        return rows[: list_votes(self.ledger.votes, records["newest_vote"][workers], most, True, rows)]

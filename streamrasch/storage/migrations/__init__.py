@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from streamrasch.engine import MODELS, Engine, Snapshot
+from streamrasch.engine import Engine, Snapshot
+from streamrasch.model import model_named
 from streamrasch.storage.migrations import to_2, to_3
 
 _STEPS = [to_2.migrate, to_3.migrate]
@@ -31,7 +32,8 @@ def upgraded(
 
 def _with_new_beliefs(meta: dict[str, Any], arrays: dict[str, np.ndarray]) -> Snapshot:
     """Beliefs mean something only to the model that saved them, but the counts that they came from still hold."""
-    arrays["fit.beliefs"] = MODELS[meta["model"]](len(meta["levels"])).first_beliefs().astype(np.float32)
+    model = model_named(meta["model"])(len(meta["levels"]))
+    arrays["fit.beliefs"] = model.first_beliefs().astype(np.float32)
     engine = Engine.restore(Snapshot(meta, arrays))
     engine.update_beliefs()
     return engine.snapshot(copy=False)
