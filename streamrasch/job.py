@@ -36,7 +36,7 @@ class Job(dict[str, list[Engine]]):
         #: For each question, each item's group under `--by`.
         self.groups: dict[str, dict[str, str]] = {}
         #: For each question, how many workers it took over under `--workers-from`.
-        self.n_carried: dict[str, int] = {}
+        self.n_earlier_workers: dict[str, int] = {}
         #: For each question, the items that were ever given as gold.
         self.gold_items = defaultdict[str, set[str]](set)
         #: What became of the files' rows.
@@ -50,7 +50,7 @@ class Job(dict[str, list[Engine]]):
         job = cls()
         for name, ratings in questions.items():
             engine = new_engine(replace(settings, question=name, levels=ratings.scale))
-            job.n_carried[name] = engine.size().workers
+            job.n_earlier_workers[name] = engine.size().workers
             for events in ratings:
                 ratings.summary.record(events, engine.apply(events))
                 job.gold_items[name].update(events.item.take(events.op == Op.GOLD).texts())
@@ -150,7 +150,7 @@ def new_engine(settings: Settings) -> Engine:
             raise InputError(
                 f"the workers in {folder} were fitted with {difference}; give the same, or leave out --workers-from"
             )
-        engine.carry_workers(earlier)
+        engine.warm_start(earlier)
     return engine
 
 

@@ -53,7 +53,7 @@ def label(
     for name, engines in job.items():
         with about(name):
             if settings.workers_from:
-                say(f"Carried {job.n_carried[name]:,} workers over from {settings.workers_from}.")
+                say(f"Carried {job.n_earlier_workers[name]:,} workers over from {settings.workers_from}.")
             on_files.warn(checks.target(engines[0]))
             say(stats.accuracy(engines).summary())
     if settings.state:
@@ -93,7 +93,7 @@ def export(state: Path, out: Path | None, workers_out: Path | None, votes_out: P
         f"{len(labels['item']):,} items",
         f"from the checkpoint of {saved:%Y-%m-%d %H:%M:%S} UTC, {timedelta(seconds=age)} ago",
     ]
-    if frozen := sum(engine.n_frozen for engine in engines):
+    if frozen := stats.n_frozen(engines):
         notes.append(f"{frozen:,} frozen items are on the posterior topic only")
         if votes_out:
             notes.append("their votes are left out, and a replay has them all")

@@ -64,14 +64,14 @@ gold_files = click.option(
 )
 
 
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | None]) -> None:
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
     paths = list(filter(None, outputs))
     for path in paths:
         check_output(path)
     check_not_inputs(paths, inputs)
 
 
-def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[str | None]) -> None:
+def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[str | Path | None]) -> None:
     taken = {os.path.realpath(path) for path in inputs if path and path != "-"}
     for path in outputs:
         if os.path.realpath(path) in taken and path == STDOUT:

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from streamrasch.cli import logs, options
+from streamrasch.cli.on_files import check_outputs
 from streamrasch.cli.run import gold_option, questions_of, saying_when_compiling
 from streamrasch.core.errors import InputError, Rejected, quote
 from streamrasch.core.timestamps import MIN_EPOCH_SECONDS, parse_time
@@ -17,7 +18,7 @@ from streamrasch.daemon.outputs import Basis
 from streamrasch.daemon.ranges import Bound, Range
 from streamrasch.daemon.status import Status
 from streamrasch.engine import Engine
-from streamrasch.io import ReadOptions, check_output, write_table
+from streamrasch.io import ReadOptions, write_table
 from streamrasch.io.answers import Answers
 from streamrasch.io.formats.detect import open_table
 from streamrasch.io.progress import progress
@@ -102,10 +103,7 @@ def replay(
         raise InputError("give each end of the range as an offset or as a time, not both")
     if from_time is not None and to_time is not None and from_time > to_time:
         raise InputError("--from-time is after --to-time")
-    if out and workers_out and out.resolve() == workers_out.resolve():
-        raise InputError("--out and --workers-out must name different files")
-    check_output(out)
-    check_output(workers_out)
+    check_outputs([out, workers_out], [gold])
 
     questions, job = questions_of(settings, gold), Job()
     for own in questions.values():  # all of them, before any is replayed

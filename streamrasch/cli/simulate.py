@@ -6,9 +6,9 @@ import click
 import numpy as np
 
 from streamrasch.cli import options
-from streamrasch.core.errors import InputError
+from streamrasch.cli.on_files import STDOUT, check_outputs
 from streamrasch.core.scale import Scale
-from streamrasch.io import check_output, write_table
+from streamrasch.io import write_table
 from streamrasch.stats.simulate import KINDS, simulate_crowd
 
 _COUNT = click.IntRange(min=1)
@@ -41,11 +41,7 @@ def simulate(
     The bad workers are in turn random, constant, reversed, harsh, lenient and declined.
     """
     names = np.array(Scale(levels).names, dtype=object)
-    paths = [path for path in (out, truth_out, workers_out) if path]
-    for path in paths:
-        check_output(path)
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("--out, --truth-out and --workers-out must name different files")
+    check_outputs([out or STDOUT, truth_out, workers_out], [])
 
     crowd = simulate_crowd(len(names), items, workers, per_item, bad_share, seed)
     item_ids, worker_ids = crowd.item_ids(), crowd.worker_ids()

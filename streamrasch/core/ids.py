@@ -49,12 +49,6 @@ class Ids(NamedTuple):
     def take(self, which: Any) -> "Ids":
         return Ids(self.data, self.starts[which], self.stops[which])
 
-    def followed_by(self, more: "Ids") -> "Ids":
-        if not len(more.starts):
-            return self
-        shifted = more.data, more.starts + len(self.data), more.stops + len(self.data)
-        return Ids(*(np.concatenate(pair) for pair in zip(self, shifted, strict=True)))
-
     def texts(self) -> list[str]:
         view = self.data.data
         return [

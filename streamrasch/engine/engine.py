@@ -16,7 +16,7 @@ from streamrasch.core.tables import Table, concat, names_of
 from streamrasch.engine.items.changes import ItemFeed
 from streamrasch.engine.items.labels import explain, item_table, reachable_confidence, read
 from streamrasch.engine.items.posterior import evidence_from_other_items, evidence_of, posterior
-from streamrasch.engine.items.queue import Offer, Remaining, Turn, offers, remaining
+from streamrasch.engine.items.queue import Candidate, Remaining, Turn, queue, remaining
 from streamrasch.engine.kernels.arrays import OUT
 from streamrasch.engine.state.ids import IdTable, hash_ids
 from streamrasch.engine.state.parts import FROZEN, NO_SWEEP
@@ -106,7 +106,7 @@ class Engine:
         if (events.ts == NO_TS).any():
             note_vote_order(self._state, first_vote, is_one_call)
 
-    def carry_workers(self, earlier: Sequence["Engine"]) -> None:
+    def warm_start(self, earlier: Sequence["Engine"]) -> None:
         """Start a new engine with the workers of one earlier job, which has the same levels and model."""
         warm_start(self._state, [engine._state for engine in earlier])
         self._note_input()
@@ -277,13 +277,13 @@ class Engine:
 
     def next_items(self, n: int, worker: str | None = None) -> list[str]:
         """The items most worth a rating: the registered, then those that the feed last gave as unfinished."""
-        return [offer.item for offer in self.offers(n, worker, np.zeros(0, np.uint64))]
+        return [candidate.item for candidate in self.queue(n, worker, np.zeros(0, np.uint64))]
 
-    def offers(
+    def queue(
         self, n: int, worker: str | None, held: np.ndarray, turn: Turn = nullcontext, shards: int = 1
-    ) -> list[Offer]:
+    ) -> list[Candidate]:
         """`next_items` with their worth, less those whose hashes are `held`. It takes short turns of its own."""
-        return offers(self._state, n, worker, held, turn, shards)
+        return queue(self._state, n, worker, held, turn, shards)
 
     def remaining(self) -> Remaining:
         return remaining(self._state)

@@ -13,7 +13,8 @@ from streamrasch.kafka.ports import STALL_S, Cluster, Offsets, OffsetsLost, Sour
 
 log = logging.getLogger(__name__)
 
-SURVEY_S = 2.0  # how often to ask whether the topic has gained partitions, or was deleted and made again
+# How often to ask whether the topic has gained partitions, or was deleted and made again.
+METADATA_EVERY_S = 2.0
 _POLL_S = 0.2
 _POLL_RECORDS = 10_000
 
@@ -50,19 +51,19 @@ def read_between(source: Source, starts: Offsets, ends: Offsets) -> Iterator[Rec
 def _follow(cluster: Cluster, topic: str) -> Iterator[Records]:
     known: Topic | None = None
     with closing(retry(lambda: cluster.source(topic))) as source:
-        next_survey = 0.0
+        next_metadata = 0.0
         while True:
-            if time.monotonic() >= next_survey:
+            if time.monotonic() >= next_metadata:
                 with suppress(Unavailable):
                     if (found := cluster.describe(topic)) and found != known:
                         # Partitions were added, or it is a new topic and is read from its start.
                         kept: Offsets = source.positions() if known and known.id == found.id else {}
                         source.assign(cluster.start_offsets(topic) | kept)
                         known = found
-                next_survey = time.monotonic() + (SURVEY_S if known else 0)
+                next_metadata = time.monotonic() + (METADATA_EVERY_S if known else 0)
             try:
                 yield source.poll(_POLL_S, _POLL_RECORDS)
             except OffsetsLost as error:
                 log.warning("%s; reading it again from its start", error)
                 source.assign({})
-                known, next_survey = None, 0
+                known, next_metadata = None, 0

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from streamrasch.core.events import Sample
 from streamrasch.model.base import LEAST_PROBABILITY, levels_in_a_unit, softmax
 
-# How far each weight may be from zero, as a standard deviation. The order is that of `_inputs`.
+# How far each weight may be from zero, as a standard deviation. The inputs by level come first, then those by item.
 _SPREAD_OF_SLOPE, _SPREAD_OF_CURVE, _SPREAD_OF_KNOT = 2.1, 0.7, 0.7
 _SPREADS_BY_ITEM = (0.7, 0.5, 0.7, 2.4, 2.4)
 _MOST_KNOTS = 7

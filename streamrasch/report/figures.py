@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from streamrasch.report.prose import DOUBTED
 
 _BINS = 48  # of the items' histogram
 _GOLD_TO_JUDGE_BY = 20  # items of one worker's
-_SCORE_REACH = 5  # scores beyond this are off the map that charts.js draws, and go into the outermost bins
+_MOST_SCORE = 5  # scores beyond this are off the map that charts.js draws, and go into the outermost bins
 
 
 def findings(
@@ -61,7 +62,7 @@ def _items(engines: Sequence[Engine]) -> Row:
 
 def _item_figures(engines: Sequence[Engine]) -> Row:
     scale, has_levels = engines[0].scale, engines[0].model.has_levels
-    span = (-0.5, scale.size - 0.5) if has_levels else (-_SCORE_REACH, _SCORE_REACH)
+    span = (-0.5, scale.size - 0.5) if has_levels else (-_MOST_SCORE, _MOST_SCORE)
     statuses, labels = Counter[str](), Counter[str]()
     places, doubts, n_finished, answers = [], [], 0, np.zeros(scale.size + 1, np.int64)
     for engine in engines:
@@ -125,11 +126,9 @@ def _workers(engines: Sequence[Engine], n_questions: int) -> Row:
     if len(accuracies) > 1:
         is_cleared[is_tested] = (accuracies >= np.median(accuracies)) & (accuracies > accuracies.min())
     table["is_cleared"] = is_cleared = is_cleared & np.isin(table["verdict"], DOUBTED)
-    doubts = (
-        v for v, cleared in zip(table["verdict"], is_cleared, strict=True) if v in DOUBTED and not cleared
-    )
+    standing = Counter(compress(table["verdict"], ~is_cleared))
     return {
-        "doubts": dict(Counter(doubts)),
+        "doubted": {verdict: n for verdict, n in standing.items() if verdict in DOUBTED},
         "n_cleared": int(is_cleared.sum()),
         "n_tested": len(accuracies),
         "gold_range": plain(np.quantile(accuracies, [0, 0.5, 1])) if len(accuracies) > 1 else None,

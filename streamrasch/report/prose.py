@@ -1,4 +1,4 @@
-"""The report's sentences, from the figures that `gathering` collects.
+"""The report's sentences, from the figures that `figures.py` collects.
 
 A paragraph is a list of parts. A text is the report's own, and may have `code` in backticks. A user's id is a part
 of its own, `{"id": ...}`, so that nothing in it is taken for markup.
@@ -140,8 +140,8 @@ def _trust(workers: Row | None) -> Parts:
     if n_unjudged == workers["n"]:
         yield "No worker has enough ratings on shared items for a verdict. "
         return
-    for verdict in filter(workers["doubts"].get, DOUBTED):
-        n, rows = workers["doubts"][verdict], workers["rows"]
+    for verdict in filter(workers["doubted"].get, DOUBTED):
+        n, rows = workers["doubted"][verdict], workers["rows"]
         names = [row["worker"] for row in rows if row["verdict"] == verdict and not row["is_cleared"]][
             :_NAMES_SHOWN
         ]
@@ -196,7 +196,7 @@ def _next_steps(facts: Row) -> Parts:
         )
     if n_unfinished := items["n"] - items["n_finished"]:
         steps.append(f"More ratings would still help on {_count(n_unfinished, 'item')}. ")
-    if workers and workers["doubts"]:
+    if workers and workers["doubted"]:
         steps.append("Read some answers of the doubted workers before you act on a verdict.")
     yield from steps or [
         "Nothing: every item is finished." if items["n"] else "Nothing: there is no item to work on."

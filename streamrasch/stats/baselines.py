@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 _TINY = 1e-10  # the least count or probability, so that its log is finite
+_MOST_ROUNDS = 100  # of Dawid-Skene's fit
 _MOST_STEPS = 1000  # of the regression's fit
 
 
@@ -67,7 +68,7 @@ def median(votes: Votes) -> Prediction:
     return _nearest((low + high) / 2, votes.n_levels)
 
 
-def dawid_skene(votes: Votes, gold: dict[int, int] | None = None, rounds: int = 100) -> Prediction:
+def dawid_skene(votes: Votes, gold: dict[int, int] | None = None) -> Prediction:
     """Maximum likelihood by EM, with a confusion matrix for each worker (Dawid and Skene, 1979).
 
     `gold` maps items to their known levels, which stay fixed.
@@ -83,7 +84,7 @@ def dawid_skene(votes: Votes, gold: dict[int, int] | None = None, rounds: int = 
     owner = pairs // votes.n_levels
     is_rated = np.bincount(votes.item, minlength=votes.n_items) > 0
     probs[pinned] = np.eye(votes.n_levels)[levels]
-    for _ in range(rounds):
+    for _ in range(_MOST_ROUNDS):
         logits = np.empty_like(probs)
         for level, weights in enumerate(probs.T):
             given = np.bincount(pair, weights[votes.item]).clip(_TINY)

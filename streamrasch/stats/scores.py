@@ -53,14 +53,14 @@ class Scored:
         }
 
 
-def score_table(methods: Mapping[str, Scored], seed: int = 0) -> dict[str, Any]:
+def score_table(methods: Mapping[str, Scored]) -> dict[str, Any]:
     """A row for each method, with 95% intervals.
 
     `error_gap` is a method's error less the first method's. All methods are scored on the same resamples of the
     items, so its interval is that of a paired comparison.
     """
     n = len(next(iter(methods.values())).right)
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
 
     def measure(weights: np.ndarray) -> np.ndarray:
         scores = np.array([method.scores(weights / n) for method in methods.values()])

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable
+from itertools import chain
 
 from streamrasch.core.ids import Ids
 from streamrasch.daemon.status import Busy, Status
@@ -29,13 +30,11 @@ class Assigner:
         with status.engines.borrowed() as engines:
             if worker is not None and _is_banned(engines, worker):
                 return []
-        offers = [
-            offer
-            for engine in engines
-            for offer in engine.offers(count, worker, held, status.engines.borrowed, len(engines))
+        queues = [
+            engine.queue(count, worker, held, status.engines.borrowed, len(engines)) for engine in engines
         ]
-        offers.sort(key=lambda offer: -offer.worth)
-        return [offer.item for offer in offers[:count]]
+        merged = sorted(chain(*queues), key=lambda candidate: -candidate.worth)
+        return [candidate.item for candidate in merged[:count]]
 
     def assign(self, count: int, worker: str) -> list[str]:
         """`best`, under a lease. No items means that there are none for this worker.

@@ -124,10 +124,7 @@ def one(status: Status, query: Query) -> Row:
     votes["side"] = [SIDES[side] for side in sides]
     weights = np.abs(np.nan_to_num(votes["support" if sort == "side" and label is not None else "shift"]))
     chosen = np.lexsort((-weights, sides if sort == "side" else ~votes["in_force"]))[window]
-    shown = {
-        name: column[chosen] if isinstance(column, np.ndarray) else [column[i] for i in chosen]
-        for name, column in votes.items()
-    }
+    shown = tables.take(votes, chosen.tolist())
     with status.engines.borrowed():
         workers = np.array([engine.worker_row(worker) for worker in shown["worker"]], np.intp)
         shown["verdict"] = engine.worker_feed.table(workers)["verdict"]
@@ -136,7 +133,7 @@ def one(status: Status, query: Query) -> Row:
 
 
 def for_review(status: Status, query: Query) -> Row:
-    """The expert's queue. `experts.review` chooses it, from a shortlist, so that the loop barely waits."""
+    """The expert's queue. `stats.review` chooses it, from a shortlist, so that the loop barely waits."""
     count = query.number("n", 10, MAX_PAGE)
     with status.engines.borrowed() as engines:
         catalogs = [engine.item_feed.catalog() for engine in engines]

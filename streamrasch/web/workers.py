@@ -33,7 +33,7 @@ _SUMMARY = np.dtype(
 class Workers:
     """Filters and sorts on a summary of every worker, which each request brings a little more up to date.
 
-    Judging a million workers at once would hold up the loop. A page's own rows use the tallies last published.
+    Judging a million workers at once would hold up the loop. A page's own rows use the statistics last published.
     """
 
     def __init__(self) -> None:

@@ -173,7 +173,7 @@ def test_tail_waits_for_its_topic_and_ends_cleanly_on_a_signal(broker, name):
 
 
 def test_following_takes_up_added_partitions_and_a_topic_made_again(monkeypatch):
-    monkeypatch.setattr(reading, "SURVEY_S", 0)
+    monkeypatch.setattr(reading, "METADATA_EVERY_S", 0)
     cluster = MemoryCluster()
     cluster.create_topic("t", 1)
     cluster.append("t", b"k", b"first")
@@ -190,7 +190,7 @@ def test_following_takes_up_added_partitions_and_a_topic_made_again(monkeypatch)
 
 @pytest.mark.parametrize("client", CLIENTS)
 def test_following_outlives_a_real_topic_that_is_made_again(broker, client, monkeypatch):
-    monkeypatch.setattr(reading, "SURVEY_S", 0.3)
+    monkeypatch.setattr(reading, "METADATA_EVERY_S", 0.3)
     topic = broker.topic()
     publish(broker, topic, [b"k"] * 5, [b"old"] * 5)
     with closing(connect(broker.settings(client))) as cluster:

@@ -14,7 +14,7 @@ from tests.support import read_rows, shared
 
 def after(*earlier, events=None):
     engine = Engine(SCALE, earlier[0].model.name)
-    engine.carry_workers(earlier)
+    engine.warm_start(earlier)
     engine.apply(events or Events.of([]))
     engine.settle()
     return engine

@@ -131,7 +131,7 @@ def test_in_a_skewed_file_the_threes_have_it(arguments, items):
 
 def test_workers_who_were_carried_over_do_not_make_unnamed_raters_known():
     earlier, engine = fit(Recipe().draw(300)), Engine(Scale(range(5)))
-    engine.carry_workers([earlier])
+    engine.warm_start([earlier])
     crowd = Recipe((3, 1, 1, 1, 1), noise=2).draw(200).unnamed()
     engine.apply(replace(crowd, worker=crowd.worker + 1000).events())
     engine.settle()

@@ -86,5 +86,5 @@ def test_the_report_gives_a_baseline_and_spares_a_worker_whom_gold_bears_out():
     data = rounded(TRUTH, noise=0.5, n_workers=6)
     data = replace(data, answer=np.where(data.worker == 0, 4, data.answer))
     facts = findings("", [give(engine_of(data), drawn(100), truth=truth)])
-    assert facts["workers"]["n_cleared"] == 1 and "constant" not in facts["workers"]["doubts"]
+    assert facts["workers"]["n_cleared"] == 1 and "constant" not in facts["workers"]["doubted"]
     assert "with a median of" in opening(facts) and "commonest level" in opening(facts)

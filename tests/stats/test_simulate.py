@@ -58,8 +58,9 @@ def test_the_command_is_seeded_and_writes_the_truth(tmp_path):
         (("--workers", 3), "at least 5 workers"),
         (("--items", 10**12), "limited to"),
         (("--bad-share", "nan"), "from 0 to 1"),
+        (("--truth-out", "-"), "takes only one table"),
     ],
 )
-def test_impossible_crowds_are_refused(flags, message):
+def test_impossible_flags_are_refused(flags, message):
     result = streamrasch("simulate", *flags)
     assert result.returncode == 2 and message in result.stderr

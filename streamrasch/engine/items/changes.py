@@ -132,10 +132,8 @@ class ItemFeed:
         """Compare every item with the topic, a slice at a time, and make due those that the fit has moved."""
         state, published = self._state, self._state.published
         basis = self._rescan_basis = self._basis
-        published.cursor, was_lenient = (
-            0,
-            False,
-        )  # the state holds the cursor, since freezing renumbers the rows
+        # The state holds the cursor, since freezing renumbers the rows.
+        published.cursor, was_lenient = 0, False
         while True:
             start, cells = published.cursor, _BRIEF_CELLS if is_brief() else _SLICE_CELLS
             published.cursor = min(start + max(cells // state.model.n_states, 1), state.ledger.n_items)

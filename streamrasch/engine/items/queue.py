@@ -33,14 +33,14 @@ _GUESSED_CHANCE, _GUESS_WEIGHT = 0.3, 5
 Turn = Callable[[], AbstractContextManager]
 
 
-class Offer(NamedTuple):
+class Candidate(NamedTuple):
     item: str
     worth: float  # infinite for an item that awaits its first rating
 
 
-def offers(
+def queue(
     state: State, n: int, worker: str | None, held: np.ndarray, turn: Turn, shards: int
-) -> list[Offer]:
+) -> list[Candidate]:
     """The best `n`, best first. `held` are the hashes of ids to pass over, and `shards` share the effort."""
     with turn():
         row = -1 if worker is None else state.worker_ids.find(Ids.of([worker]))[0]
@@ -51,19 +51,19 @@ def offers(
         catalog, votes, (registered, waits) = catalog_of(state), state.votes, state.registry.catalog()
 
     first = _not_held(registered, np.flatnonzero(waits)[: n + len(held)], held)[:n]
-    best = [Offer(item, np.inf) for item in registered.take(first).texts()]
+    best = [Candidate(item, np.inf) for item in registered.take(first).texts()]
     if len(best) == n:
         return best
 
     cells = state.fit.tables[0].size
     most = max(2 * n, _CANDIDATE_CELLS // (cells * shards))
-    candidates = _most_doubtful(catalog, _items_rated(votes, newest_vote), held, most)
+    doubtful = _most_doubtful(catalog, _items_rated(votes, newest_vote), held, most)
     step = max(_CELLS_IN_A_TURN // cells, 1)
-    for start in range(0, len(candidates.starts), step):
-        some = candidates.take(slice(start, start + step))
+    for start in range(0, len(doubtful.starts), step):
+        some = doubtful.take(slice(start, start + step))
         with turn():
             best += _weighed(state, some, slot, n)
-    return sorted(best, key=lambda offer: -offer.worth)[:n]
+    return sorted(best, key=lambda candidate: -candidate.worth)[:n]
 
 
 def _not_held(ids: Ids, rows: np.ndarray, held: np.ndarray) -> np.ndarray:
@@ -92,13 +92,13 @@ def _most_doubtful(catalog: Catalog, rated: np.ndarray, held: np.ndarray, most: 
     return catalog.ids.take(top(_not_held(catalog.ids, rows, held), most))
 
 
-def _weighed(state: State, items: Ids, slot: int, n: int) -> list[Offer]:
+def _weighed(state: State, items: Ids, slot: int, n: int) -> list[Candidate]:
     """The best `n` of these. They go by id, since an item may have moved, frozen or finished since the last turn."""
     rows = state.listed_rows(items)
     rows = rows[~read(state, rows).finished]
     worth = _worth(state, rows, slot)
     best = np.argsort(-worth, kind="stable")[:n]
-    return list(map(Offer, state.item_ids.texts(rows[best]), worth[best].tolist()))
+    return list(map(Candidate, state.item_ids.texts(rows[best]), worth[best].tolist()))
 
 
 def _worth(state: State, rows: np.ndarray, slot: int) -> np.ndarray:

@@ -28,7 +28,7 @@ CROWD = ""
 
 # Changes in a worker's counts, as fractions of them. Less than a small one is never worth telling.
 _LARGE_CHANGE, _SMALL_CHANGE = 0.2, 0.005
-_TALLY_WORTH_TELLING = 0.02
+_STATISTICS_WORTH_TELLING = 0.02
 _PROBS_WORTH_TELLING, _RANK_WORTH_TELLING = 0.005, 0.02  # how far an average case must move
 
 
@@ -120,7 +120,7 @@ class Exchange:
         rows = np.flatnonzero(cache.is_current & (renewals != self._seen_renewals[: len(renewals)]))
         self._seen_renewals[rows] = renewals[rows]
         now, told = (np.delete(x, HISTORY, axis=1) for x in (cache.of(rows), self._told_statistics[rows]))
-        return rows[np.abs(now - told).sum(axis=1) > _TALLY_WORTH_TELLING * np.abs(told).sum(axis=1)]
+        return rows[np.abs(now - told).sum(axis=1) > _STATISTICS_WORTH_TELLING * np.abs(told).sum(axis=1)]
 
     def own_cases(self, small_too: bool = True) -> bytes | None:
         """This shard's gold cases, or None if they are much as they were when last given.

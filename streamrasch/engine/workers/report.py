@@ -192,9 +192,8 @@ class WorkerFeed:
             cache.renew(rows[cache.urgency(rows) >= 1])
             yield self._pop(rows)
             waiting = waiting[len(rows) :]
-            if not len(
-                waiting
-            ):  # the pass has moved the usual reliability, and with it perhaps some verdicts
+            if not len(waiting):
+                # The pass has moved the usual reliability, and with it perhaps some verdicts.
                 published = self._published()
                 turned = published["lags_behind"] != cache.lag_behind(slice(len(published)))
                 waiting = np.flatnonzero(turned & published["exists"])

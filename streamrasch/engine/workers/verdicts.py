@@ -1,4 +1,4 @@
-"""From a worker's statistics to their verdict. The manual states each rule in words.
+"""From a worker's statistics to their verdict.
 
 `stats` has a record of `statistics_type` for each worker. Each rating is compared with the *consensus*, which is
 where everyone else's votes put the item. A name that ends in `_Z` is a number of standard errors.
