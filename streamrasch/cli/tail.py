@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 @options.kafka
 @options.out_prefix
 @options.message_format
+# This is no setting, because a config file's `question` is a path into the records.
+@click.option("--question", default="", metavar="NAME", help="Which of a job's several questions to print.")
 @click.option("--no-follow", is_flag=True, help="Stop at the topic's present end.")
 @options.as_settings
 @options.common
@@ -33,7 +35,7 @@ def tail(what: str, kafka: KafkaSettings, settings: Settings, no_follow: bool) -
     is the one that counts. An item that was erased appears as {"item": ..., "forgotten": true}.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    name, shown, skipped = f"{settings.prefix}.{what}", 0, 0
+    name, shown, skipped = f"{settings.for_question(settings.question).prefix}.{what}", 0, 0
     # With --no-follow, Ctrl-C is a failure, since the output is then incomplete.
     normal_ends = [] if no_follow else [KeyboardInterrupt]
     with suppress(*normal_ends), closing(connect(kafka)) as cluster:

@@ -22,9 +22,10 @@ _POLL_RECORDS = 10_000
 def read_topic(cluster: Cluster, topic: str, follow: bool) -> Iterator[Records]:
     """The topic's records from its start. With `follow` this goes on for ever; without, up to its present end."""
     if not retry(lambda: cluster.describe(topic)):
+        flags = "--topic or --out-prefix, and give --question if the job has several"
         if not follow:
-            raise StreamraschError(f"there is no topic {topic}; check --topic or --out-prefix")
-        log.info("there is no topic %s yet; waiting", topic)
+            raise StreamraschError(f"there is no topic {topic}; check {flags}")
+        log.info("there is no topic %s yet; waiting. If it never comes, check %s", topic, flags)
     return _follow(cluster, topic) if follow else _read_to_end(cluster, topic)
 
 

@@ -231,3 +231,16 @@ def test_send_gives_each_question_a_topic_and_leaves_fractions_to_the_daemon(tmp
         sent = [unpack(record.value, "msgpack") for record in cluster.records(topic)]
         assert [message["label"] for message in sent] == labels * 2
         assert len({message["worker"] for message in sent}) == 2
+
+
+def test_tail_prints_one_of_several_questions(tmp_path, monkeypatch):
+    cluster, config = MemoryCluster(), tmp_path / "job.toml"
+    monkeypatch.setattr("streamrasch.cli.tail.connect", lambda settings: cluster)
+    config.write_text('topic = "mq"\nquestion = "criterion"\n[questions."harm level"]\nlevels = "1..3"\n')
+    topic = f"{question_topic('mq', 'harm level')}.posteriors"
+    cluster.create_topic(topic, 1)
+    cluster.append(topic, b"a", pack({"item": "a"}, "msgpack"))
+
+    command = "unused:1", "tail", "--config", config, "--no-follow"
+    assert json.loads(invoke(*command, "--question", "harm level").stdout) == {"item": "a"}
+    assert "--question" in str(invoke(*command).exception)
