@@ -101,11 +101,10 @@ class _Run:
 
     def until_settled(self, each_frame: Callable[[], None]) -> None:
         status, caught_up_at = self._loop.status, None
+        n_posted = len(self._panel.items) + self.board.sent + len(self.board.gold)
         # `idle` is set at the end of a step, so it counts only from a step that had read everything.
         while not (caught_up_at and status.last_tick > caught_up_at and status.idle):
-            if not caught_up_at and status.records >= len(self._panel.items) + self.board.sent + len(
-                self.board.gold
-            ):
+            if not caught_up_at and status.records >= n_posted:
                 caught_up_at = time.monotonic()
             time.sleep(FRAME_S)
             self.read()
@@ -116,10 +115,7 @@ class _Run:
 @contextmanager
 def _daemon() -> Iterator[tuple[Loop, Future]]:
     with tempfile.TemporaryDirectory(prefix="streamrasch-demo-") as folder, ThreadPoolExecutor(1) as thread:
-        loop, stop = (
-            Loop(MemoryCluster(), Settings(SCALE, Path(folder))),
-            threading.Event(),
-        )
+        loop, stop = Loop(MemoryCluster(), Settings(SCALE, Path(folder))), threading.Event()
         create_ratings_topic(loop.cluster, loop.settings.topic, PARTITIONS)
         ensure_outputs(loop.cluster, loop.settings, PARTITIONS)
         try:

@@ -35,9 +35,8 @@ class Items:
         self._starts = np.cumsum([0, *map(len, self._rows)])
         self.n_votes = np.concatenate([n[n > 0] for n in n_votes])  # in force
         gold = [engine.gold_of(rows) for engine, rows in self._by_engine()]
-        self.truth, self.marks = map(
-            np.concatenate, zip(*gold, strict=True)
-        )  # an answer code or -1, and a `Sample`
+        #: Each item's true answer or -1, and its gold's `Sample`.
+        self.truth, self.marks = map(np.concatenate, zip(*gold, strict=True))
         self.has_gold = self.truth >= 0
         self.n_frozen = n_frozen(engines)
 
@@ -63,9 +62,8 @@ class Items:
     def arrivals(self, places: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
         """When these items came, from 0 to 1, among those of the same engine and group. `groups` has each item's."""
         if self._is_shortlist:  # the other items are not at hand, so all rows are taken to be rated
-            return np.concatenate([(rows + 0.5) / len(e.item_ids.starts) for e, rows in self._by_engine()])[
-                places
-            ]
+            fractions = [(rows + 0.5) / len(engine.item_ids.starts) for engine, rows in self._by_engine()]
+            return np.concatenate(fractions)[places]
         kinds = np.repeat(np.arange(len(self.engines)), np.diff(self._starts))
         if groups is not None:
             kinds += groups * len(self.engines)
@@ -118,10 +116,8 @@ class Items:
         records = np.zeros(len(places), [*by_level, ("on_scale", "<f4")])
         for engine, rows, at in self._parts(places):
             found = engine.posteriors(rows, calibration, held_out)
-            records["probs"][at], records["votes"][at] = (
-                np.maximum(found.probs, LEAST_PROBABILITY),
-                found.votes,
-            )
+            records["probs"][at] = np.maximum(found.probs, LEAST_PROBABILITY)
+            records["votes"][at] = found.votes
             records["on_scale"][at] = (
                 1 - found.p_off_scale if self.model.has_off_scale else found.votes.any(axis=1)
             )
