@@ -114,7 +114,7 @@ def test_progress_counts_frozen_items_and_says_when_the_job_is_complete(visit):
         expect(overview).to_contain_text("cannot be compared")
 
         checked = {"checked": {"text": "Right on 9 of 10 gold items."}}
-        page.route("**/api/status?", lambda route: route.fulfill(json=site.get("status") | checked))
+        page.route("**/api/status", lambda route: route.fulfill(json=site.get("status") | checked))
         site.send({"op": "gold", "item": "last", "label": "good"})
         expect(overview).to_contain_text("100% finished, 101 of 101The job is complete")
         expect(overview).to_contain_text("Right on 9 of 10")
