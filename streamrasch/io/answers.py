@@ -13,7 +13,7 @@ from streamrasch.core.events import NO_ANSWER
 from streamrasch.core.scale import MAX_LEVELS, Scale, Worded
 from streamrasch.io.options import ReadOptions
 from streamrasch.records.rules import BLANKS, AnswerRules
-from streamrasch.records.values import opened, unwrap
+from streamrasch.records.values import opened_or_whole, unwrap
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.ASCII | re.I)
 _DECIMAL = re.compile(r"-?[0-9]{1,30}(\.[0-9]+)?")
@@ -26,10 +26,7 @@ PLACEHOLDER = "\0"
 def clean_cell(cell: str) -> str:
     """The answer in a cell, without JSON around it, in standard characters, and with a decimal point."""
     if cell.startswith(("[", "{", "```")):
-        try:
-            cell = unwrap(opened(cell))
-        except Rejected:
-            return cell
+        cell = unwrap(opened_or_whole(cell))
     cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").strip()
     return cell.replace(",", ".") if _NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell) else cell
 
@@ -178,8 +175,9 @@ class Answers:
 
         A scale needs two levels, so made-up ones are added if there are fewer.
         """
-        if self._has_pattern:  # A text in which the pattern finds nothing is no answer to pass on.
-            cells = [cell for cell in cells if self._matches(cell)]
+        cells = filter(
+            self._matches, cells
+        )  # A text in which the pattern finds nothing is no answer to pass on.
         found = self.spellings(Counter(cells)) + self.without_pattern().spellings(Counter(gold))
         spellings: dict[str | float, str] = {}
         for spelling in found:

@@ -109,6 +109,9 @@ class CodedColumn:
         ]
         return cls(list(codes), np.concatenate(recoded), all(part.lists_all_options for part in parts))
 
+    def to_arrow(self) -> pa.Array:
+        return from_texts(self.texts).take(from_numpy(self.index))
+
     def take(self, rows: np.ndarray) -> "CodedColumn":
         return CodedColumn(self.texts, self.index[rows], self.lists_all_options)
 

@@ -94,7 +94,7 @@ class Ratings:
                 answers = as_levels
             how = "as levels" if answers is as_levels else "as raw numbers, cut by --bins"
             file.summary.notes.append(f"  its labels are taken {how}")
-        events = _unguarded(_concat([self._code(batch, answers) for batch in batches]))
+        events = _joined_gold([self._code(batch, answers) for batch in batches])
         if ("rejected", "unknown_label") in file.summary.reasons:
             lines = [*file.summary.notes, *file.summary.details(), *self._own_levels()]
             raise InputError("\n".join([f"some true labels cannot be read. {_MEND_THE_GOLD}", *lines]))
@@ -119,11 +119,12 @@ class Ratings:
         """The scale that the answers suggest, and notes that tell the user of it."""
         answers, unordered = self._answers, self._options.unordered
         cells = list(dict.fromkeys(cell for batch in batches for cell in batch.answer.counts()))
-        for batch in () if cells else batches:
-            batch.file.check()
-        if cells and not unordered:
-            workers, layout = [batch.events.worker for batch in batches], batches[0].file.layout
-            check_one_scale(workers, [batch.answer for batch in batches], answers, layout)
+        if not cells:
+            for batch in batches:
+                batch.file.check()
+        elif not unordered:
+            events, layout = [batch.events for batch in batches], batches[0].file.layout
+            check_one_scale(events, [batch.answer for batch in batches], answers, layout)
         try:
             scale, notes = infer_scale(batches, self._gold, answers)
             # Only the daemon's scale can tell whether `4/5` is its level 4, so that goes on as it is.
@@ -240,22 +241,12 @@ def _drain(batches: list[Screened]) -> Iterator[Screened]:
             yield batches.pop()
 
 
-def _unguarded(gold: Events) -> Events:
-    """The gold with its ids as they were before `review` wrote them as CSV. Its rows are those with a `sample`."""
-    if not gold.sample.any():
-        return gold
-    rows = zip(gold.item.texts(), gold.sample.tolist(), strict=True)
-    return replace(
-        gold, item=Ids.of([_GUARD.sub("", item) if is_marked else item for item, is_marked in rows])
+def _joined_gold(parts: list[Events]) -> Events:
+    """The blocks as one. Rows with a `sample` are `review`'s, and get back the ids that it guarded in CSV."""
+    names = ("op", "answer", "ts", "since", "sample")
+    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    rows = zip(
+        (item for part in parts for item in part.item.texts()), columns["sample"].tolist(), strict=True
     )
-
-
-def _concat(parts: list[Events]) -> Events:
-    """Join blocks of gold events, which have no workers."""
-    if len(parts) == 1:
-        return parts[0]
-    items = [item for part in parts for item in part.item.texts()]
-    columns = {
-        n: np.concatenate([getattr(p, n) for p in parts]) for n in ("op", "answer", "ts", "since", "sample")
-    }
+    items = [_GUARD.sub("", item) if is_marked else item for item, is_marked in rows]
     return Events(item=Ids.of(items), worker=Ids.of([""] * len(items)), **columns)

@@ -128,6 +128,7 @@ def _scan_all(
         # A later file may be the one that links Label Studio's names, so from there on all is read at once.
         is_linked = len(texts) > 1 and "annotationid" in batch.fields
         yield from linked([batch, *batches], summary) if is_linked else [batch]
+    summary.notes += dict.fromkeys(validator.finish())
 
 
 def _layouts(columns: Columns, options: ReadOptions) -> list[Layout]:

@@ -228,7 +228,7 @@ class _Screen:
         if not self._has_odd_ids and (warnings := list(odd_ids(ids))):
             self._has_odd_ids = True
             self._notes += warnings
-        return ids if is_needed.all() else ids._replace(stops=np.where(is_needed, ids.stops, ids.starts))
+        return ids._replace(stops=np.where(is_needed, ids.stops, ids.starts))
 
     def _read_times(self, cells: Cells) -> np.ndarray:
         if not (parts := [cells.text(path) for path in self.layout.slots[0].time]):

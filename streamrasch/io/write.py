@@ -138,9 +138,8 @@ def _workbook(table: Columns) -> bytes:
             for at, cell in enumerate(row):
                 if not isinstance(cell, str):
                     sheet.write(number, at, cell if cell == cell else None)
-                elif cell.startswith(
-                    "<r>"
-                ):  # XlsxWriter would take it for its own markup, and not escape it.
+                # XlsxWriter would take this for its own markup, and not escape it.
+                elif cell.startswith("<r>"):
                     sheet.write_rich_string(number, at, cell[0], cell[1], cell[2:])
                 else:
                     sheet.write_string(number, at, cell)

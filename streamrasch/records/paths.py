@@ -8,8 +8,8 @@ from enum import Enum
 from itertools import chain, islice
 from typing import Any
 
-from streamrasch.core.errors import InputError, Rejected, quote
-from streamrasch.records.values import MAX_DEPTH, opened
+from streamrasch.core.errors import InputError, quote
+from streamrasch.records.values import MAX_DEPTH, opened_or_whole
 
 _STEP = re.compile(
     r"""
@@ -103,7 +103,7 @@ def paths_in(values: Iterable[Any], prefix: str = "", depth: int = 0) -> Iterato
     """The paths that lead into these values, for a message. There may be very many, so take only the first."""
     members: dict[Any, list[Any]] = {}
     elements, has_scalar = [], False
-    for value in map(_opened_or_whole, islice(values, _VALUES_SEEN) if depth < MAX_DEPTH else ()):
+    for value in map(opened_or_whole, islice(values, _VALUES_SEEN) if depth < MAX_DEPTH else ()):
         if isinstance(value, dict):
             for key, inner in islice(value.items(), _MEMBERS_SEEN if depth else None):
                 members.setdefault(key, []).append(inner)
@@ -122,13 +122,6 @@ def paths_in(values: Iterable[Any], prefix: str = "", depth: int = 0) -> Iterato
     for key, inner in members.items():
         step = f".{key}" if _PLAIN_NAME.fullmatch(str(key)) else f'["{key}"]'
         yield from paths_in(inner, (prefix + step).removeprefix("."), depth + 1)
-
-
-def _opened_or_whole(value: Any) -> Any:
-    try:
-        return opened(value)
-    except Rejected:
-        return value
 
 
 def _are_alike(members: list[list[Any]]) -> bool:

@@ -73,42 +73,42 @@ class Selection:
         row = []
         for steps in self._starts:
             value = record
-            for step in steps:  # `_follow`, written out, since most records need nothing else
+            for step in steps:
                 value = value.get(step, ABSENT) if type(value) is dict else _step_into(value, step)
             row.append(value)
         if not self._levels and (type(answer := row[0]) is int or (type(answer) is str and answer.isalnum())):
             return [row]
         rows: list[list[Any]] = []
-        self._walk(row, 0, rows, tuple(scales), Once())
+        self._walk([row], 0, rows, tuple(scales), Once())
         return rows
 
     def _walk(
-        self, row: list[Any], level: int, rows: list[list[Any]], scales: tuple[Scale, ...], once: Once
+        self, outer: list[list[Any]], level: int, rows: list[list[Any]], scales: tuple[Scale, ...], once: Once
     ) -> None:
-        if level == len(self._levels):
-            answer = row[0]
-            if type(answer) is list or (type(answer) is str and once(may_be_list, answer)):
+        for row in outer:
+            if level < len(self._levels):
+                inner = self._side_by_side(row, self._lists(row, level), len(rows))
+                self._walk(inner, level + 1, rows, scales, once)
+            elif type(answer := row[0]) is list or (type(answer) is str and once(may_be_list, answer)):
                 rows += self._paired(row, len(rows), scales, once)
             else:
                 rows.append(row)
-            return
+
+    def _lists(self, row: list[Any], level: int) -> dict[int, list[Any]]:
+        """The values to which each path's fan leads. A path that finds no list or map is settled in `row`."""
         lists, keys = {}, None
-        for slot, fan, _ in self._levels[level]:
+        for slot, fan, steps in self._levels[level]:
             value = opened(row[slot])
             if value is ABSENT or value is None or value == "":
                 row[slot] = ABSENT if value is ABSENT else None
             elif fan is Fan.ELEMENTS:
-                lists[slot] = value if isinstance(value, list) else [value]
+                lists[slot] = follow(value if isinstance(value, list) else [value], steps)
             elif isinstance(value, dict):
                 keys = list(value) if keys is None else keys  # Maps pair by key, whatever their order.
-                lists[slot] = keys if fan is Fan.KEYS else [value.get(key, ABSENT) for key in keys]
+                lists[slot] = keys if fan is Fan.KEYS else follow([value.get(k, ABSENT) for k in keys], steps)
             else:
                 row[slot] = ABSENT
-        for inner in self._side_by_side(row, lists, len(rows)):
-            for slot, _, steps in self._levels[level]:
-                if inner[slot] is not None:
-                    inner[slot] = _follow(inner[slot], steps)
-            self._walk(inner, level + 1, rows, scales, once)
+        return lists
 
     def _paired(self, row: list[Any], n_rows: int, scales: tuple[Scale, ...], once: Once) -> list[list[Any]]:
         """The rows for an answer that may be a list, though its path does not say so.
@@ -180,10 +180,16 @@ def _split(text: str, separator: str) -> list[str]:
     return [part.strip() for part in text.split(separator.strip())]
 
 
-def _follow(value: Any, steps: tuple[Step, ...]) -> Any:
+def follow(members: list[Any], steps: tuple[Step, ...]) -> list[Any]:
+    """Where the steps lead from each member. A null member stays null, since it is a blank and no fault."""
+    found = members
     for step in steps:
-        value = value.get(step, ABSENT) if type(value) is dict else _step_into(value, step)
-    return value
+        found = [
+            value.get(step, ABSENT) if type(value) is dict else _step_into(value, step) for value in found
+        ]
+    if None in members:
+        return [None if member is None else value for member, value in zip(members, found, strict=True)]
+    return found
 
 
 def _step_into(value: Any, step: Step) -> Any:

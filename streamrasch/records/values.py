@@ -61,6 +61,14 @@ def opened(value: Any) -> Any:
     return value
 
 
+def opened_or_whole(value: Any) -> Any:
+    """For a caller that only looks. Whoever reads the value meets its fault."""
+    try:
+        return opened(value)
+    except Rejected:
+        return value
+
+
 @lru_cache(8)  # Several paths often step into the same text.
 def _decoded(text: str) -> Any:
     try:

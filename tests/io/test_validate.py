@@ -1,10 +1,13 @@
 """A reading that makes no sense stops, and the flags that the message names then read the file."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
+from streamrasch.core.errors import InputError
 from streamrasch.io import ReadOptions, read_questions
 from streamrasch.io.formats import text
 from streamrasch.records import Mapping
@@ -26,6 +29,11 @@ def long(header, cells, n_runs=1):
 
 def flipped(votes):
     return [6 - vote for vote in votes]
+
+
+def other(item):
+    """The answer to an unrelated question."""
+    return int(item[1:]) // 5 + 1
 
 
 def counted(votes):
@@ -74,6 +82,55 @@ MISREAD = {
         "cross raters with questions",
         "--wide items --label ann,bob,cy",
         (20, 3, 60),
+    ),
+    "a grid with a gap": (
+        wide("id ann.tone ann.clarity bob.clarity", lambda i, v: [i, other(i), *v[:2]]),
+        "--wide items",
+        "cross raters with questions",
+        "--wide items --label ann.clarity,bob.clarity",
+        (20, 2, 40),
+    ),
+    "a rater of only one question": (
+        wide("id r1_tone r1_harm r2_tone r2_harm r3_harm", lambda i, v: [i, *pairs(v[:2], v[:2]), v[2]]),
+        "--wide items",
+        "cross raters with questions",
+        "--wide items --label r1_harm,r2_harm,r3_harm",
+        (20, 3, 60),
+    ),
+    "models by questions": (
+        wide("id gpt4_tone gpt4_harm o1_tone o1_harm", lambda i, v: [i, *pairs(v[:2], [other(i)] * 2)]),
+        "--wide items",
+        "cross raters with questions",
+        "--wide items --label gpt4_tone,o1_tone",
+        (20, 2, 40),
+    ),
+    "runs in a wide table, numbered like answers": (
+        table(
+            [(i, n, *v) if n < 3 else (i, n, *flipped(v)) for n in (1, 2, 3) for i, v in WIDE.items()],
+            ("id", "epoch", *NAMES),
+        ),
+        "--wide items",
+        "but epoch does",
+        "--worker epoch",
+        (20, 9, 180),
+    ),
+    "runs that a map tells apart": (
+        json_lines(
+            {"item": i, "judge": w, "score": min(5, x + run), "meta": {"epoch": run, "call": f"{i}{w}{run}"}}
+            for run in (0, 1)
+            for i, w, x in ROWS
+        ),
+        "",
+        "but meta.epoch does",
+        "--worker judge,meta.epoch",
+        (20, 6, 120),
+    ),
+    "a text with no spaces, in a large crowd": (
+        long("text post_id rater label", lambda i, w, x, _: (f"第{int(i[1:]) % 19}句", i, i + w, x)),
+        "",
+        "puts different items together",
+        "--item post_id",
+        (20, 60, 60),
     ),
     "pairs with names": (
         wide("item Rater1 Score1 Rater2 Score2", lambda i, v: [i, *pairs(NAMES[v[0] % 2 :][:2], v[:2])]),
@@ -204,6 +261,11 @@ def qualtrics(status):
     return table(rows, ("StartDate", "Status", "ResponseId", "Q1", "Q2"))
 
 
+def panel(header):
+    n = len(header.split())
+    return wide(f"item {header}", lambda i, v: [i, *v, TRUTH[i]][: n + 1]), "--wide items", (20, n, 20 * n)
+
+
 READ = {
     "previews by number": (qualtrics([0, 1, 2, 8, 0, 16]), "", (2, 3, 6)),
     "one heading, by name": (
@@ -243,6 +305,27 @@ READ = {
         wide("item expert_1 expert_2 crowd_1 crowd_2", lambda i, v: [i, *v, v[0]]),
         "--wide items",
         (20, 4, 80),
+    ),
+    **{
+        f"the judges {header}": panel(header)
+        for header in (
+            "gpt-4o gpt-4o-mini o1 o1-mini",
+            "gpt-4o gpt-4o-mini o1-mini",
+            "gemini-1.5-pro gemini-1.5-flash gemini-2.5-pro gemini-2.5-flash",
+            "gpt_run1 gpt_run2 claude_run1 claude_run2",
+            "human_1 human_2 llm_1 llm_2",
+            "ann_lee bob_lee ann_wu",
+        )
+    },
+    "empty columns of notes": (
+        wide("id Score Note Score Note", lambda i, v: [i, v[0], "", v[1], ""]),
+        "--wide items",
+        (20, 2, 40),
+    ),
+    "a team that has only low items": (
+        long("item rater label", lambda i, w, x, _: (i, f"{w}{int(i[1:]) < 10}", x + 5 * (int(i[1:]) < 10))),
+        "",
+        (20, 6, 60),
     ),
     "raters and their reasons": (
         wide("item score1 why1 score2 why2", lambda i, v: [i, *pairs(v[:2], (f"As {i} is", f"Not {i}"))]),
@@ -337,6 +420,22 @@ def test_runs_are_found_across_blocks_and_files(run, label, monkeypatch):
     assert label(content, *SCALE).refused("--worker judge,seed")
 
 
+def test_runs_are_found_where_only_the_last_judge_has_them(label, monkeypatch):
+    once = [(i, w, 1, x) for i, w, x in sorted(ROWS, key=lambda row: row[1])]
+    again = [(i, w, 2, 6 - x) for i, w, _, x in once if w == "w2"]
+    monkeypatch.setattr(text, "BLOCK_CHARS", 100)
+    assert label(table(once + again, ("item", "judge", "epoch", "score")), *SCALE).refused("but epoch does")
+
+
+def test_later_times_make_corrections_and_a_warning_names_the_runs(label):
+    content = long("item judge epoch score ts", lambda i, w, x, run: (i, w, run, min(5, x + run), 1 + run), 2)
+    result = label(content)
+    assert result.counts["used"] == 60
+    assert "differ in epoch are taken for corrections" in result.err
+    assert "--worker judge,epoch" in result.err
+    assert outcome(label(content, "--worker", "judge,epoch", *OUTPUTS)) == (20, 6, 120)
+
+
 def test_row_numbers_that_differ_from_file_to_file(run):
     for at, name in enumerate(NAMES):
         items = list(WIDE)[at:] + list(WIDE)[:at]
@@ -375,6 +474,17 @@ def test_slots_serve_topics_too_and_must_be_as_many(label):
 def test_a_column_named_question_that_tells_rows_apart_names_the_questions(label):
     content = long("item worker label question", lambda i, w, x, run: (i, w, x, ("tone", "harm")[run]), 2)
     assert outcome(label(content, *OUTPUTS)) == (40, 6, 120)
+
+
+@pytest.mark.parametrize("name", ["short_answers", "trec_dl", "summeval"])
+def test_real_judges_by_prompts_are_raters_and_by_questions_are_not(tmp_path, name):
+    rows = pd.read_csv(shared("data") / name / "ratings.csv")
+    if name == "summeval":
+        rows["worker"] += "/" + rows.question
+    rows.pivot(index="item", columns="worker", values="label").to_csv(tmp_path / "wide.csv")
+    with pytest.raises(InputError, match="cross raters") if name == "summeval" else nullcontext():
+        ratings = read_questions([tmp_path / "wide.csv"], None, ReadOptions(wide="items"))[""]
+        assert sum(map(len, ratings)) == len(rows)
 
 
 def test_no_check_stops_a_real_set():

@@ -258,7 +258,7 @@ def _block(values: list[Any], numbers: Sequence[int], names: list[str], is_forei
         np.array(numbers, np.int64),
         lambda index: text_cells(column(index)),
         late_names=sorted(set().union(*records).difference(names)),
-        value_column=column,
+        value_column=lambda index, rows: [records[at].get(names[index]) for at in rows.tolist()],
         holds_ids=lambda at: all(type(v) is int or (type(v) is str and v.isascii()) for v in column(at)),
     )
     for at, value in enumerate(values):

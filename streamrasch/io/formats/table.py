@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from streamrasch.core.errors import InputError, Rejected
 from streamrasch.core.events import Event
-from streamrasch.io.arrow import from_texts
+from streamrasch.io.arrow import from_numpy, from_texts
 from streamrasch.io.formats.limits import MAX_UNPACKED_BYTES
 from streamrasch.records.values import unwrap
 
@@ -49,9 +49,8 @@ class Block:
         events: The rows that are events other than ratings, by their position. Only JSON holds such.
         start: How many rows came before this block.
         late_names: Keys of JSON Lines that have no column, because the first records lacked them.
-        value_column: Gives a column as decoded values, in a format that has lists and maps.
+        value_column: Serves `values`, in a format that has lists and maps.
         holds_ids: Whether a column's text will do for ids. In JSON it may not: a list is no id, and 7.0 is 7.
-        first_rows: Serves `head`, in a format where a whole column may be vast.
     """
 
     lines: np.ndarray
@@ -60,16 +59,14 @@ class Block:
     events: dict[int, Event] = field(default_factory=dict)
     start: int = 0
     late_names: Sequence[str] = ()
-    value_column: Callable[[int], list[Any]] | None = None
+    value_column: Callable[[int, np.ndarray], list[Any]] | None = None
     holds_ids: Callable[[int], bool] = lambda _: True
-    first_rows: Callable[[int], "Block"] | None = None
 
-    def head(self, n_rows: int) -> "Block":
-        """A block that starts with the same `n_rows` rows, and may be much cheaper to look at."""
-        return self.first_rows(n_rows) if self.first_rows else self
-
-    def values(self, index: int) -> list[Any]:
-        return self.value_column(index) if self.value_column else self.column(index).to_pylist()
+    def values(self, index: int, rows: np.ndarray) -> list[Any]:
+        """A column's decoded values in some rows. The whole of it may be vast."""
+        if self.value_column:
+            return self.value_column(index, rows)
+        return self.column(index).take(from_numpy(rows)).to_pylist()
 
     @classmethod
     def of_rows(cls, rows: Sequence[Sequence[str]], lines: Sequence[int], width: int) -> "Block":

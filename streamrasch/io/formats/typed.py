@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from streamrasch.core.errors import InputError, quote
 from streamrasch.io.answers import Answers
-from streamrasch.io.arrow import text_scalar
+from streamrasch.io.arrow import from_numpy, text_scalar
 from streamrasch.io.formats.header import SAMPLE_ROWS, find_header
 from streamrasch.io.formats.limits import read_sheets
 from streamrasch.io.formats.table import Block, RawTable, block_rows, check_text_size, text_cells
@@ -45,17 +45,12 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def block_of(batch: pa.RecordBatch, first: int) -> Block:
-    def values(index: int) -> list[Any]:
-        column = batch.column(index)
+    def values(index: int, rows: np.ndarray) -> list[Any]:
+        column = batch.column(index).take(from_numpy(rows))
         return (column if pa.types.is_nested(column.type) else as_text(column)).to_pylist()
 
     lines = np.arange(first, first + len(batch))
-    return Block(
-        lines,
-        lambda index: as_text(batch.column(index)),
-        value_column=values,
-        first_rows=lambda n: block_of(batch[:n], first),
-    )
+    return Block(lines, lambda index: as_text(batch.column(index)), value_column=values)
 
 
 def read_parquet(stream: BinaryIO) -> RawTable:

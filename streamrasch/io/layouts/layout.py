@@ -19,7 +19,7 @@ from streamrasch.io.layouts.schema import Columns
 from streamrasch.io.names import listing
 from streamrasch.records.mapping import Binding, Mapper, Row, Skipped
 from streamrasch.records.paths import NO_PATH, Path
-from streamrasch.records.selection import may_be_decimal, may_be_list
+from streamrasch.records.selection import follow, may_be_decimal, may_be_list
 
 #: The most votes in one table of counts. Each becomes an event, however few bytes counted it.
 MAX_VOTES = 5_000_000
@@ -48,8 +48,15 @@ class Cells:
     def text(self, path: Path) -> pa.Array:
         if path in self.kept:
             return text_cells(self.kept[path].tolist())
-        texts = self.columns.texts(self.block, path.root)
-        return texts if np.array_equal(self.row, np.arange(len(texts))) else texts.take(from_numpy(self.row))
+        return self.columns.texts(self.block, path.root).take(from_numpy(self.row))
+
+    def sparse_text(self, path: Path) -> pa.Array:
+        """Like `text`, and quicker where the ratings are few of the block's."""
+        if path in self.kept:
+            return self.text(path)
+        rows, places = np.unique(self.row, return_inverse=True)
+        values = follow(self.columns.values(self.block, path.root, rows), path.steps[1:])
+        return text_cells(values).take(from_numpy(places))
 
     def coded(self, *paths: Path) -> CodedColumn:
         """The values at a path, or at several joined."""
@@ -113,6 +120,15 @@ class Layout:
             spare[spare.index(statuses)] = columns.locate(statuses.text + "[]" * label.fans_out)[0]
         return spare[-_MAX_SPARE:]
 
+    @cached_property
+    def spare_fields(self) -> list[Path]:
+        """`spare`, with each column of maps, such as a log's `metadata`, taken apart. A map can be no id."""
+        columns, found = self.columns, list[Path]()
+        for path in self.spare:
+            texts = columns.paths_in(path.root) if len(path.steps) == 1 else []
+            found += [one for text in texts for one in columns.locate(text) if not one.fans_out] or [path]
+        return found[-_MAX_SPARE:]
+
     def cells(self, block: Block) -> Iterator[Cells]:
         """Plain columns are taken whole. Anything else goes through the mapper, a record at a time."""
         check_size(block, len(self.slots))
@@ -132,9 +148,9 @@ class Layout:
     @cached_property
     def holds_lists(self) -> bool:
         """Whether a plain column of answers has several in some cell."""
-        slot, found = self.slots[0], list[Any]()
         if not self._like_lists:
             return False
+        slot, found = self.slots[0], list[Any]()
         is_like_list = self.columns.sample(slot.label.root).where(may_be_list)
         mapper = self._mapper(replace(slot, filters=()))
         records = compress(self.columns.records(self.columns.first, slot.paths), is_like_list)
@@ -178,21 +194,18 @@ class Layout:
             parts = [
                 _joined([columns.texts(block, p.root) for p in paths or [NO_PATH]]) for paths in distinct
             ]
-            if (
-                len(parts) > 1
-            ):  # pandas writes the ids of a column with gaps as floats, and another's as integers.
+            # pandas writes the ids of a column with gaps as floats, and another's as integers.
+            if len(parts) > 1:
                 parts = [pc.replace_substring_regex(pa.concat_arrays(parts), r"^(\d+)\.0$", r"\1")]
             found = to_ids(parts[0])
             return found.take(places[slot] * n + row) if width > 1 else found
 
         labels = [one.label.root for one in self.slots]
-        if width == 1:
-            answer = columns.cells(block, labels[0])
-        elif labels[0] in columns.derived:
-            answer = CodedColumn.concat([columns.cells(block, name) for name in labels]).take(slot * n + row)
-        else:
+        if width == 1 or labels[0] in columns.derived:
+            answer = CodedColumn.concat([columns.cells(block, name) for name in labels])
+        else:  # Thousands of columns are much quicker to encode as one.
             answer = CodedColumn.of(pa.concat_arrays([columns.texts(block, name) for name in labels]))
-            answer = answer.take(slot * n + row)
+        answer = answer.take(slot * n + row)
         question = CodedColumn.repeat(first.name, len(row)) if first.name else None
         if first.question:
             question = CodedColumn.of_ids(ids("question"))

@@ -43,9 +43,8 @@ def long_layouts(columns: Columns, options: ReadOptions) -> list[Layout]:
             f"it has several questions. Pick one with --label: {listing(labels, QUESTIONS_SHOWN)}. If they are one "
             "question about several items, list them, with those items' columns in --item, and pass --slots"
         )
-    if (
-        labels or columns.preset.answer_prefix is None
-    ):  # An export has no answers if all its work was cancelled.
+    # An export has no answers if all its work was cancelled.
+    if labels or columns.preset.answer_prefix is None:
         _check_one(columns, labels, "label")
     if len(layouts) == 1 and not options.question and (better := _reconsidered(layouts[0], options)):
         return long_layouts(columns, better)

@@ -6,13 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from streamrasch.core.errors import Rejected
 from streamrasch.io.answers import Answers, is_blank, number
 from streamrasch.io.arrow import CodedColumn
 from streamrasch.io.formats.table import Block
 from streamrasch.io.names import fold
 from streamrasch.io.presets import TRUE
-from streamrasch.records.values import opened, unwrap
+from streamrasch.records.values import opened_or_whole, unwrap
 
 # Reads the answers to one question from a block. They may lie in one column, in several, or inside JSON.
 Question = Callable[[Block], CodedColumn]
@@ -146,10 +145,7 @@ def _radio_groups(buttons: dict[str, Question], answers: Answers) -> dict[str, Q
 
 def _task_answers(cell: str) -> dict[str, object]:
     """The answers by question in a cell of MTurk's `taskAnswers`, or nothing if it cannot be read."""
-    try:
-        value = opened(cell)
-    except Rejected:
-        return {}
+    value = opened_or_whole(cell)
     value = value[0] if isinstance(value, list) and value else value
     return value if isinstance(value, dict) else {}
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from streamrasch.core.errors import InputError, Rejected, quote
 from streamrasch.io.answers import Answers
-from streamrasch.io.arrow import CodedColumn, from_numpy, from_texts
+from streamrasch.io.arrow import CodedColumn, from_numpy
 from streamrasch.io.formats.table import Block, RawTable
 from streamrasch.io.layouts.one_hot import Question, find_one_hot, unpacked_questions
 from streamrasch.io.names import INDEX, USUAL, find_first, find_named, flag_parts, fold, is_named, listing
@@ -151,10 +151,11 @@ class Columns:
         return self.derived[name](block) if name in self.derived else CodedColumn.of(self.texts(block, name))
 
     def texts(self, block: Block, name: str) -> pa.Array:
-        if name not in self.derived:
-            return block.column(self._positions[name])
-        cells = self.derived[name](block)
-        return from_texts(cells.texts).take(from_numpy(cells.index))
+        return (
+            self.derived[name](block).to_arrow()
+            if name in self.derived
+            else block.column(self._positions[name])
+        )
 
     def holds_ids(self, block: Block, name: str) -> bool:
         return name in self.derived or block.holds_ids(self._positions[name])
@@ -162,12 +163,13 @@ class Columns:
     def records(self, block: Block, paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
         """The block's rows as records, with only the columns at which these paths start."""
         names = list({path.root for path in paths})
-        rows = zip(*(self._column_values(block, name) for name in names), strict=True)
+        rows = zip(*(self.values(block, name, np.arange(len(block.lines))) for name in names), strict=True)
         return (dict(zip(names, row, strict=True)) for row in rows)
 
-    def _column_values(self, block: Block, name: str) -> list[Any]:
-        is_own = name not in self.derived
-        return block.values(self._positions[name]) if is_own else self.texts(block, name).to_pylist()
+    def values(self, block: Block, name: str, rows: np.ndarray) -> list[Any]:
+        if name in self.derived:
+            return self.texts(block, name).take(from_numpy(rows)).to_pylist()
+        return block.values(self._positions[name], rows)
 
     def _values(self, path: Path) -> Iterator[Any]:
         for record in self.records(self.first, [path]):
@@ -185,7 +187,7 @@ class Columns:
 
     def paths_in(self, name: str) -> list[str]:
         """The paths into a column's first cells."""
-        values = self.first.head(_ROWS_LISTED).values(self._positions[name])[:_ROWS_LISTED]
+        values = self.values(self.first, name, np.arange(len(self.first.lines))[:_ROWS_LISTED])
         return list(islice(paths_in(values, name or "*", 1), _PATHS_LISTED))
 
     def path_listing(self) -> str:

@@ -13,6 +13,7 @@ from streamrasch.io.layouts.one_hot import option_labels
 from streamrasch.io.layouts.schema import ROW_NUMBER, Columns
 from streamrasch.io.names import BARE_ID, INDEX, USUAL, is_named, is_not_a_rater, listing, names_an_id
 from streamrasch.io.options import ReadOptions
+from streamrasch.io.validate.rows import n_distinct
 from streamrasch.records.mapping import Binding
 from streamrasch.records.naming import NO_WORKER
 from streamrasch.records.paths import Path
@@ -28,6 +29,7 @@ _RESPONDENT_IDS = ("responseid", "username", "emailaddress", "email")
 _MAX_USUAL_LEVELS = 12  # A column with more distinct values than this is unlikely to be on a scale.
 _MAX_USUAL_SCORE = 100  # Many distinct values may still be answers, if they are scores from 0 to this.
 _MIN_COLUMNS = 2
+_MIN_REPEATS = 4  # In fewer repeated rows, a rater's answers may all differ by chance.
 _MIN_COLUMNS_WITHOUT_HEADER = 4  # Three columns with no header are more likely a long table.
 _CELLS_JUDGED = 1000  # A column with more distinct cells is judged by its first.
 _TEXT_CELLS_PER_ANSWER = 5  # A column is text if fewer than one in this many cells could be an answer.
@@ -64,6 +66,7 @@ def wide_layout(columns: Columns, options: ReadOptions) -> Layout | None:
     if options.label:
         labels = columns.find("label", options.label)
     else:
+        taken |= _run_numbers(columns, key)
         free = {name: own for name, own in counts.items() if name not in taken}
         labels = _answer_columns(columns, free, is_survey, forced or bool(key))
     # Names that repeat are a sign of a long table, unless a filter or a question explains them.
@@ -181,6 +184,15 @@ def _row_names(columns: Columns, counts: dict[str, Counts], down: str, is_survey
     else:
         found = [first]
     return tuple(map(Path.of, found[:1]))
+
+
+def _run_numbers(columns: Columns, key: tuple[Path, ...]) -> set[str]:
+    """Where the rows' names repeat, the columns with just the values that it takes to tell the repeats apart."""
+    ids, n_rows = [columns.sample(path.root).index for path in key], len(columns.first.lines)
+    if not key or n_rows - (n_named := n_distinct(*ids)) < _MIN_REPEATS:
+        return set()
+    few = [name for name in columns.names if n_named * (len(columns.sample(name).texts) - 1) < n_rows]
+    return {name for name in few if n_distinct(*ids, columns.sample(name).index) == n_rows}
 
 
 def _holds_row_ids(name: str, counts: Counts, answers: Answers) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,15 @@ from streamrasch.io.names import BARE_ID, PERSON, as_flag, find_usual, is_named,
 
 _MAX_COLUMNS = 1000  # A wider table is a crowd's, and its headings are not compared.
 _QUESTIONS_SHOWN = 10
+_ROWS_CORRELATED = 5000
+_ALIKE = 0.8  # Raters of one question correlate across groups at least this much of what they do within them.
+_NUMBERED_RATER = rf"(r|{PERSON})\d+|{PERSON}\w"
 _RIVALRY = 3  # Columns compete if their sum varies this many times less than that of unrelated ones would.
 # Where a heading may be cut in two: at a mark, beside a number, before a capital, or at its end.
 _JOINT = re.compile(r"[\W_]+|(?<=\d)(?=[^\W\d])|(?<=[^\W\d_]{2})(?=\d)|(?<=[a-z])(?=[A-Z])|$")
 
+#: A heading, cut in two.
+Words = tuple[str, str]
 #: Columns by a word that their headings share.
 Groups = dict[str, list[str]]
 
@@ -35,20 +41,40 @@ def check_columns(layout: Layout) -> None:
         raise InputError(f"{fault}. To read it as it is, pass {wide}{as_flag('label', names)}")
 
 
-def _crossings(names: list[str]) -> list[Groups]:
-    """The headings that pair each of some words with each of some others, grouped by the one and by the other."""
-    cuts = {(n[: at.start()], n[at.end() :].rstrip(")]")): n for n in names for at in _JOINT.finditer(n)}
+def _cuts(names: list[str]) -> dict[Words, str]:
+    return {(n[: at.start()], n[at.end() :].rstrip(")]")): n for n in names for at in _JOINT.finditer(n)}
+
+
+def _grid(names: list[str], n_shared: int = 2) -> dict[str, Words]:
+    """The headings that pair some words with some others. Two first words have `n_shared` second ones in common."""
+    cuts, grid = _cuts(names), dict[str, Words]()
     ends, starts = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
     for start, end in cuts:
         ends[start].add(end)
         starts[end].add(start)
-    by_end, by_start, seen = defaultdict(list), defaultdict(list), set()
     for (start, end), name in cuts.items():
         others = starts[end] - {start} if len(ends[start]) > 1 else ()
-        if name not in seen and any(len(ends[start] & ends[other]) > 1 for other in others):
-            seen.add(name)
-            by_end[end].append(name)
-            by_start[start].append(name)
+        if any(len(ends[start] & ends[other]) >= n_shared for other in others):
+            grid.setdefault(name, (start, end))
+    return grid
+
+
+def _with_edges(grid: dict[str, Words], names: list[str]) -> dict[str, Words]:
+    """Also the headings that have just one of the grid's words, as that of a rater of only one question has."""
+    starts, ends = {start for start, _ in grid.values()}, {end for _, end in grid.values()}
+    found: dict[str, Words] = {}
+    for (start, end), name in _cuts(names).items():
+        if start in starts or end in ends:
+            found.setdefault(name, grid.get(name, (start, end)))
+    return found
+
+
+def _groupings(grid: dict[str, Words]) -> list[Groups]:
+    """By the second word, and by the first."""
+    by_end, by_start = defaultdict(list), defaultdict(list)
+    for name, (start, end) in grid.items():
+        by_end[end].append(name)
+        by_start[start].append(name)
     return [by_end, by_start]
 
 
@@ -59,7 +85,7 @@ def _texts(columns: Columns, names: list[str]) -> np.ndarray:
 def _paired(layout: Layout, names: list[str]) -> str:
     """Beside each column of answers may stand one that says whose they are, or about what."""
     columns = layout.columns
-    for groups in _crossings(columns.names[:_MAX_COLUMNS]):
+    for groups in _groupings(_grid(columns.names[:_MAX_COLUMNS])):
         for (word, ids), (_, labels) in permutations(groups.items(), 2):
             is_answers = set(labels) <= set(names) if layout.across else labels[0] in names
             if len(ids) != len(labels) or len(ids) < 2 or not is_answers:
@@ -94,23 +120,71 @@ def _are_ids(cells: np.ndarray, answers: np.ndarray, is_named_so: bool, may_be_a
 
 
 def _questions(columns: Columns, names: list[str]) -> str:
-    def unlikeness(groups: Groups) -> tuple[bool, float]:
-        """Raters are often numbered, and the answers to one question agree more than one rater's do."""
-        cells = [_texts(columns, group) for group in groups.values()]
-        is_numbered = all(is_named(word, rf"(r|{PERSON})?\d+", rf"{PERSON}\w") for word in groups)
-        return is_numbered, np.concatenate([(own != own[0]).ravel() for own in cells]).mean()
-
-    ways = _crossings(names)
-    are_kinds_of_people = all(is_named(word, PERSON, r"\d+") for groups in ways for word in groups)
-    if 2 * sum(map(len, ways[0].values())) < len(names) or are_kinds_of_people:
+    """Headings such as `ann_tone` and `bob_harm` cross raters with questions. `o1` and `o1-mini` only seem to."""
+    names = [name for name in names if any(columns.sample(name).texts)]
+    is_full = 2 * len(grid := _grid(names)) >= len(names)
+    ways = _groupings(grid := _with_edges(grid if is_full else _grid(names, n_shared=1), names))
+    words = [word for groups in ways for word in groups]
+    if 2 * len(grid) < len(names) or all(is_named(word, rf"{PERSON}?\d*") for word in words):
+        return ""  # It is no grid, or one of kinds of people, such as `expert_1` and `crowd_2`.
+    are_raters = [all(is_named(word, _NUMBERED_RATER) for word in groups) for groups in ways]
+    # Numbers may be models' versions or sizes, or count the raters of each kind. Then only the answers can tell.
+    has_kinds = any(is_named(word, "human|expert|crowd") for word in words)
+    is_plain = all(not re.search(r"\d", "".join(own)) or ("1" in own and not has_kinds) for own in ways)
+    within, across, n_rows = _correlations(columns, ways)
+    way = min((0, 1), key=lambda way: (are_raters[way], "1" in ways[way], -np.mean(within[way])))
+    # Where the headings say little, a column that agrees less may just be a poor rater's.
+    is_suspect, best = is_full or all(map(str.isalpha, words)), max(within[way])
+    is_low = across < max(best / 2, is_suspect * _ALIKE * np.mean(within[way]))
+    is_beyond_chance = best - across > (1 - across**2) * (len(within[way]) / n_rows) ** 0.5
+    if not (any(are_raters) or (is_full and is_plain) or (is_low and is_beyond_chance)):
+        columns.table.notes.append(
+            "its headings share words, but all columns are taken to answer one question"
+        )
         return ""
-    questions = list(min(ways, key=unlikeness).values())[:_QUESTIONS_SHOWN]
+    questions = list(ways[way].values())[:_QUESTIONS_SHOWN]
     flags = ", or ".join(f"--wide items {as_flag('label', group)}" for group in questions)
     return (
         "its headings cross raters with questions, so its columns are not the raters of one question. Read a "
         f"question at a time, with {flags}. If some columns hold the raters' ids, list those in --worker and the "
         "answers in --label, with --slots"
     )
+
+
+def _correlations(columns: Columns, ways: list[Groups]) -> tuple[list[list[float]], float, float]:
+    """Raters of one question correlate alike, whatever their headings share.
+
+    Gives the mean correlation in each group of each way, that of the columns which share no group, and in how
+    many rows two columns meet.
+    """
+    names = [name for group in ways[0].values() for name in group]
+    values = np.ma.masked_invalid([_levels(columns, name)[:_ROWS_CORRELATED] for name in names]).T
+    scores, is_filled = (
+        ((values - values.mean(0)) / values.std(0)).filled(0),
+        1.0 - np.ma.getmaskarray(values),
+    )
+    products, n_rows = (own.T @ own * (1 - np.eye(len(names))) for own in (scores, is_filled))
+
+    def mean(pairs: Any) -> float:
+        return products[pairs].sum() / max(n_rows[pairs].sum(), 1)
+
+    at = {name: place for place, name in enumerate(names)}
+    blocks = [[np.ix_(*[[at[n] for n in own]] * 2) for own in way.values() if len(own) > 1] for way in ways]
+    is_across = np.ones(products.shape, bool)
+    for block in blocks[0] + blocks[1]:
+        is_across[block] = False
+    within = [list(map(mean, own)) or [0.0] for own in blocks]
+    return within, mean(is_across), max(n_rows.sum() / (n_rows.size - len(names)), 1)
+
+
+def _levels(columns: Columns, name: str) -> np.ndarray:
+    """Each answer as a number, or NaN. A level that is a word counts by its place on the scale."""
+    answers, cells = columns.answers, columns.sample(name)
+    places = {level.casefold(): at for scale in answers.scales for at, level in enumerate(scale.names)}
+    numbers = np.array(list(map(answers.number, cells.texts)), float)
+    return np.where(np.isnan(numbers), [places.get(c.casefold(), np.nan) for c in cells.texts], numbers)[
+        cells.index
+    ]
 
 
 def _counts(layout: Layout, names: list[str]) -> str:

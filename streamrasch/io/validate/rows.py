@@ -1,6 +1,6 @@
 """Checks that the ratings have the right items and workers, do not wrongly replace each other, and share a scale."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from math import ceil
@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamrasch.core.errors import InputError, quote
+from streamrasch.core.errors import InputError, Rejected, quote
 from streamrasch.core.events import Events, Op
 from streamrasch.core.ids import Ids
 from streamrasch.io.answers import Answers
-from streamrasch.io.arrow import CodedColumn, from_ids, from_numpy, to_numpy
+from streamrasch.io.arrow import CodedColumn, from_ids, from_numpy, from_texts, to_numpy
 from streamrasch.io.layouts.layout import Cells, Layout
 from streamrasch.io.layouts.schema import ROW_NUMBER
 from streamrasch.io.names import BARE_ID, INDEX, PERSON, as_flag, is_named, listing, names_an_id
 from streamrasch.records.naming import NO_WORKER
-from streamrasch.records.paths import Fan
+from streamrasch.records.paths import Fan, Path
 
-_ITEMS_FOLLOWED = 2000  # of the first block, whose repeats are looked for all through the files
+_FIRST_FOLLOWED, _LATER_FOLLOWED = 2000, 100  # how many items of a block are watched for repeats
 _FEW, _MANY = 0.1, 0.2  # as fractions
 _BEYOND_CHANCE = 5  # If chance should give this many of something, it is no chance that there are hardly any.
 _MAX_TELLING = 3  # how many columns together may tell rows apart
@@ -61,39 +61,86 @@ class Votes:
         return n_distinct(self.item[filled], cells.index[filled]) > n_distinct(self.item[filled])
 
 
+class _Repeats:
+    """The ratings of some items from every block, which are followed from there to the end of the files.
+
+    Runs may lie side by side or far apart, and may concern only the last of the judges. The rows are copied
+    out, since holding them would hold their blocks.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._items = layout, from_texts([])
+        self._votes: list[list[pa.Array]] = []  # for each block: the item, worker, question, time and answer
+        self._spare: dict[Path, list[pa.Array]] = {path: [] for path in layout.spare_fields}
+
+    def add(self, cells: Cells, ts: np.ndarray) -> None:
+        items = from_ids(cells.item)
+        own = pc.unique(items)
+        step = len(own) // (_LATER_FOLLOWED if self._votes else _FIRST_FOLLOWED) + 1
+        self._items = pa.concat_arrays([self._items, own[::step]])
+        is_followed = to_numpy(pc.is_in(items, self._items), bool)
+        cells = cells.take(is_followed)
+        question = cells.question or CodedColumn.repeat("", len(cells.row))
+        ids = from_ids(cells.item), from_ids(cells.worker), question.to_arrow()
+        self._votes.append([*ids, from_numpy(ts[is_followed]), cells.answer.to_arrow()])
+        for path in list(self._spare):
+            try:
+                self._spare[path].append(cells.sparse_text(path))
+            except (InputError, Rejected):  # It is too large to unpack.
+                del self._spare[path]
+        if len(self._votes).bit_count() == 1:  # Stop early if possible, at a cost that stays linear.
+            self.check()
+
+    def check(self) -> None:
+        """Rows that replace each other are no corrections if other columns tell them apart, and no time does."""
+        if names := list(telling := self._telling(with_time=True)):
+            one = as_flag("where", [f"{names[0]}={telling[names[0]].texts[0]}"])
+            raise InputError(
+                "a worker has several rows for one item, of which only the last would count. No time tells them "
+                f"apart, but {listing(names)} does. Pass {_ways_apart(self._layout, names)}. {one} takes only "
+                "some, --worker none counts each row as a vote, and --time none takes later rows for corrections"
+            )
+
+    def warnings(self) -> Iterator[str]:
+        """With times they are corrections, as in a second round. But a judge's log may time each of its runs."""
+        if self._layout.slots[0].time and (names := list(self._telling(with_time=False))):
+            yield (
+                f"Warning: rows that differ in {listing(names)} are taken for corrections, so only the latest "
+                f"counts. To count them all, pass {_ways_apart(self._layout, names)}"
+            )
+
+    def _telling(self, with_time: bool) -> dict[str, CodedColumn]:
+        *ids, ts, answer = (_encoded(pa.concat_arrays(parts)) for parts in zip(*self._votes, strict=True))
+        key = _combined(*ids, ts * with_time)
+        if n_distinct(key, answer) == n_distinct(key):  # No answer would be lost.
+            return {}
+        spare = {path.text: CodedColumn.of(pa.concat_arrays(parts)) for path, parts in self._spare.items()}
+        return _telling_apart(key, spare)
+
+
 class Validator:
-    """Checks each block beside the first one that had the same columns, so that all the files count as one."""
+    """Checks the ratings of all files that have the same columns together."""
 
     def __init__(self, is_order_given: bool) -> None:
         self._is_order_given = is_order_given
         self._first: dict[tuple[str, ...], Cells] = {}
-        self._followed: dict[
-            tuple[str, ...], tuple[pa.Array, Cells, np.ndarray]
-        ] = {}  # items, and their votes
+        self._repeats: dict[tuple[str, ...], _Repeats] = {}
 
     def check(self, layout: Layout, cells: Cells, ts: np.ndarray, starts_file: bool) -> None:
         if not layout.spare:
             return
         key = (layout.slots[0].name, *(path.text for path in layout.spare))
-        first = self._first.setdefault(key, cells)
         if starts_file and {"item", "worker"} & set(layout.guessed):
+            first = self._first.setdefault(key, cells)
             _check_ids(Votes([cells] if cells is first else [first, cells], layout))
-        if layout.slots[0].raters == NO_WORKER or self._is_order_given:
-            return
-        all_items = from_ids(cells.item)
-        if cells is first:
-            items = pc.unique(all_items)
-            self._followed[key] = (
-                items[:: len(items) // _ITEMS_FOLLOWED + 1],
-                cells.take(np.arange(0)),
-                ts[:0],
-            )
-        items, earlier, earlier_ts = self._followed[key]
-        if (is_followed := to_numpy(pc.is_in(all_items, items), bool)).any():
-            cells, ts = cells.take(is_followed), ts[is_followed]
-            _check_repeats(Votes([earlier, cells], layout), np.concatenate([earlier_ts, ts]))
-            if not len(earlier_ts):
-                self._followed[key] = items, cells, ts
+        if layout.slots[0].raters != NO_WORKER and not self._is_order_given:
+            self._repeats.setdefault(key, _Repeats(layout)).add(cells, ts)
+
+    def finish(self) -> Iterator[str]:
+        """The last checks, which give warnings too."""
+        for repeats in self._repeats.values():
+            repeats.check()
+            yield from repeats.warnings()
 
 
 def _check_ids(votes: Votes) -> None:
@@ -136,24 +183,21 @@ def _fault_of_item(votes: Votes, name: str, rival: CodedColumn) -> str:
     if n_both > n_rivals:  # It cuts across the items, as real ids do where each file numbers its own rows.
         return "it puts different items together" if is_row_number and is_alike else ""
     # It splits items. But one item may well be in two HITs, so only a text or lost votes show a fault.
-    is_prose = (is_key or is_alike) and any(
-        " " in cell for cell in columns.sample(chosen.root).texts[:_SAMPLED]
-    )
+    has_words = any(" " in cell for cell in columns.sample(chosen.root).texts[:_SAMPLED])
+    is_prose = (is_key or is_alike) and (has_words or is_named(chosen.text, "text|prompt"))
     loses_votes = n_distinct(votes.item, votes.worker, votes.question) < n_votes
     return "it puts different items together" if is_prose or loses_votes else ""
 
 
-def _check_repeats(votes: Votes, ts: np.ndarray) -> None:
-    """Rows that replace each other are no corrections if other columns tell them apart, and no time does."""
-    key = _combined(votes.item, votes.worker, votes.question, ts)
-    n, n_keys = len(key), n_distinct(key)
-    if n_distinct(key, votes.answer.index) == n_keys:  # No answer would be lost.
-        return
-    n_repeats, is_repeat = n - n_keys, np.bincount(key)[key] > 1
+def _telling_apart(key: np.ndarray, spare: dict[str, CodedColumn]) -> dict[str, CodedColumn]:
+    """The few columns, if any, that tell apart nearly all the rows with equal keys."""
+    n, is_repeat = len(key), np.bincount(key)[key] > 1
+    n_repeats = n - n_distinct(key)
     # A column such as a row's number tells any rows apart, so it says something only if nearly all are repeats.
     most_texts = n if is_repeat.mean() > 1 - _FEW else n // 2
-    spare = {name: c for name, c in votes.spare().items() if len(c.texts) <= most_texts}
-    spare = {name: cells for name, cells in spare.items() if cells.where(bool)[is_repeat].all()}
+    spare = {
+        name: c for name, c in spare.items() if len(c.texts) <= most_texts and c.where(bool)[is_repeat].all()
+    }
     names, n_left, n_by_chance = list[str](), n_repeats, float(n_repeats)
     while spare and len(names) < _MAX_TELLING and n_left > _FEW * n_repeats:
         gains = {
@@ -164,41 +208,41 @@ def _check_repeats(votes: Votes, ts: np.ndarray) -> None:
         key = _combined(key, index := spare[names[-1]].index)
         n_left, n_by_chance = n - n_distinct(key), n_by_chance * ((np.bincount(index) / n) ** 2).sum()
     is_beyond_chance = n_by_chance >= _BEYOND_CHANCE and n_left <= _FEW * n_by_chance
-    if is_beyond_chance or (n_repeats >= _MANY * n and n_left <= _FEW * n_repeats):
-        one = as_flag("where", [f"{names[0]}={spare[names[0]].texts[0]}"])
-        raise InputError(
-            "a worker has several rows for one item, of which only the last would count. No time tells them "
-            f"apart, but {listing(names)} does. Pass {', or '.join(_ways_apart(votes.layout, names))}. {one} takes "
-            "only some, --worker none counts each row as a vote, and --time none takes later rows for corrections"
-        )
+    is_told_apart = is_beyond_chance or (n_repeats >= _MANY * n and n_left <= _FEW * n_repeats)
+    return {name: spare[name] for name in names} if is_told_apart else {}
 
 
-def _ways_apart(layout: Layout, names: list[str]) -> list[str]:
+def _ways_apart(layout: Layout, names: list[str]) -> str:
     roles = {"worker": "runs or raters", "item": "different items", "question": "questions"}
     # A role cannot take another column if it differs from slot to slot, or if the files name the workers.
-    return [
+    return ", or ".join(
         f"{as_flag(role, [*(path.text for path in layout.paths(role)), *names])} if they are {what}"
         for role, what in roles.items()
         if len({getattr(slot, role) for slot in layout.slots}) == 1
         and not (role == "worker" and layout.slots[0].raters)
-    ]
+    )
 
 
-def check_one_scale(workers: list[Ids], cells: list[CodedColumn], answers: Answers, layout: Layout) -> None:
+def check_one_scale(events: list[Events], cells: list[CodedColumn], answers: Answers, layout: Layout) -> None:
     """An inferred scale must be every worker's, and not widen to fit some who answer on a longer one."""
     by_text = [np.array([answers.top(cell) for cell in part.texts], np.float64) for part in cells]
     if not (np.concatenate(by_text) >= 2 * _USUAL_TOPS[0]).any() or layout.slots[0].raters == NO_WORKER:
         return
     values = np.concatenate([own[part.index] for own, part in zip(by_text, cells, strict=True)])
-    named = CodedColumn.of(pa.concat_arrays(list(map(from_ids, workers))))
-    values, who = values[~np.isnan(values)], named.index[~np.isnan(values)]
+    named = CodedColumn.of(pa.concat_arrays([from_ids(part.worker) for part in events]))
+    is_number = ~np.isnan(values)
+    values, who = values[is_number], named.index[is_number]
     tops = np.full(len(named.texts), -np.inf)
     np.maximum.at(tops, who, values)
     for top in (top for top in _USUAL_TOPS if top in tops):
         n_above, n_all = (np.bincount(own, minlength=len(tops)) for own in (who[values > top], who))
         is_long = (tops >= max(1.5 * top, top + 3)) & (n_above >= np.maximum(2, _MANY * n_all))
         is_apart = is_long.any() and n_above[~is_long].sum() <= _FEW * n_above.sum()
-        if is_apart and n_all[tops <= top].sum() >= max(_BEYOND_CHANCE, _MANY * len(who)):
+        if not is_apart or n_all[tops <= top].sum() < max(_BEYOND_CHANCE, _MANY * len(who)):
+            continue
+        # Workers who never see the high items have no call to answer high.
+        items = _codes([part.item for part in events])[is_number]
+        if np.isin(items[~is_long[who]], items[values > top]).any():
             odd, low = [named.texts[at] for at in np.flatnonzero(is_long)], min(values.min(), 1)
             raise InputError(
                 f"the answers of {listing(odd, _WORKERS_SHOWN)} run up to {tops.max():g}, and the others' to {top}, "
@@ -233,15 +277,10 @@ def n_distinct(*columns: np.ndarray) -> int:
 
 
 def _combined(*columns: np.ndarray) -> np.ndarray:
-    """A number from 0 up for each distinct row of the columns, which hold integers."""
+    """A number from 0 up for each distinct row of the columns, which hold such numbers too."""
     codes = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        own = (
-            column
-            if 0 <= column.min(initial=0) <= column.max(initial=0) < 1 << 31
-            else _encoded(from_numpy(column))
-        )
-        codes = _encoded(from_numpy(codes << 31 | own))
+        codes = _encoded(from_numpy(codes << 31 | column))
     return codes
 
 
