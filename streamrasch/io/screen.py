@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from streamrasch.core.errors import InputError, quote
-from streamrasch.core.events import NO_TS, Events, Op, sample_or_unmarked
+from streamrasch.core.events import NO_TS, Events, Op, have_field, sample_or_unmarked
 from streamrasch.core.ids import MAX_ID_BYTES, Ids
 from streamrasch.io.answers import Answers
 from streamrasch.io.arrow import CodedColumn, text_scalar
@@ -163,10 +163,8 @@ class _Screen:
         self._drop_unwanted(cells, op)
         if self.layout.slots[0].raters:
             cells = replace(cells, worker=self._raters(cells.item))
-        item = self._checked(cells.item, "item", (op != Op.BAN) & (op != Op.UNBAN))
-        worker = self._checked(
-            cells.worker, "worker", (op != Op.GOLD) & (op != Op.FORGET) & (op != Op.REGISTER)
-        )
+        item = self._checked(cells.item, "item", have_field(op, "item"))
+        worker = self._checked(cells.worker, "worker", have_field(op, "worker"))
         if cells.question is not None:
             is_missing = np.isin(op, [Op.RATE, Op.RETRACT, Op.GOLD]) & ~cells.question.where(bool)
             self._drop(is_missing, "rejected", "missing_field", "the question is missing")

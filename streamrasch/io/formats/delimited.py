@@ -18,6 +18,7 @@ import pyarrow.csv as arrow_csv
 
 from streamrasch.core.errors import InputError
 from streamrasch.io.answers import Answers
+from streamrasch.io.arrow import from_numpy
 from streamrasch.io.formats.header import ROLES, SAMPLE_ROWS, Header, find_header
 from streamrasch.io.formats.table import Block, RawTable
 from streamrasch.io.formats.text import MAX_LINE_CHARS, Lines
@@ -126,9 +127,14 @@ def _parse_with_arrow(text: str, first: int, separator: str, width: int) -> Bloc
         return None
     if len(table) != data.count(b"\n") + 1:
         return None
+
+    def trimmed(cells: pa.ChunkedArray) -> pa.Array:
+        return pc.utf8_trim_whitespace(pa.concat_arrays(cells.chunks))
+
     return Block(
         np.arange(first, first + len(table)),
-        lambda index: pc.utf8_trim_whitespace(pa.concat_arrays(table.column(index).chunks)),
+        lambda index: trimmed(table[index]),
+        value_column=lambda index, rows: trimmed(table[index].take(from_numpy(rows))).to_pylist(),
     )
 
 

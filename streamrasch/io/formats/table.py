@@ -49,7 +49,7 @@ class Block:
         events: The rows that are events other than ratings, by their position. Only JSON holds such.
         start: How many rows came before this block.
         late_names: Keys of JSON Lines that have no column, because the first records lacked them.
-        value_column: Serves `values`, in a format that has lists and maps.
+        value_column: Serves `values`, in a format that has lists and maps or can convert just some rows.
         holds_ids: Whether a column's text will do for ids. In JSON it may not: a list is no id, and 7.0 is 7.
     """
 

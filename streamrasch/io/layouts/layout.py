@@ -216,7 +216,13 @@ class Layout:
 
     def _from_records(self, block: Block) -> Iterator[Cells]:
         inner = [path for path in self.spare if len(path.steps) > 1 or path.root.endswith(".status")]
-        slots = [replace(slot, kept=(*slot.time, *slot.kept, *inner)) for slot in self.slots]
+        # JSON Lines always has a column for the time, and to carry an empty one along would slow every row.
+        times = [
+            p
+            for p in self.slots[0].time
+            if any(self.columns.values(block, p.root, np.arange(len(block.lines))))
+        ]
+        slots = [replace(slot, time=(), kept=(*times, *slot.kept, *inner)) for slot in self.slots]
         mappers, scales = [self._mapper(slot) for slot in slots], self.columns.answers.scales
         # An event such as a ban has none of the fields that a filter looks at.
         unfiltered = [self._mapper(replace(slot, filters=())) for slot in slots if block.events]
