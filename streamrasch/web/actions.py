@@ -3,7 +3,7 @@
 import math
 from typing import Protocol
 
-from streamrasch.core.errors import InputError, Rejected
+from streamrasch.core.errors import InputError, Rejected, quote
 from streamrasch.core.events import Event, Events, Op, parse_event
 from streamrasch.core.ids import Ids
 from streamrasch.core.scale import Scale
@@ -27,13 +27,14 @@ class Writer(Protocol):
         """Returns once the broker has them."""
 
 
-def send(status: Status, writer: Writer, body: bytes) -> Row:
-    """If one event is bad, none is sent."""
+def send(status: Status, writer: Writer, body: bytes, question: str = "") -> Row:
+    """If one event is bad, none is sent. `question` is the writer's, where a job has several."""
     try:
         given = unpack(body, "json")
     except Rejected as error:
         raise InputError(f"the body must be an event or a list of events: {error}") from None
-    events = Events.of(_checked(given if isinstance(given, list) else [given], writer.scale, status))
+    messages = given if isinstance(given, list) else [given]
+    events = Events.of(_checked(messages, writer.scale, status, question))
     ratings = events.take(events.op == Op.RATE)
     status.leases.grant(ratings.item, ratings.worker, status.clock.now() + _ON_ITS_WAY_S)
     writer.post(events)
@@ -47,7 +48,7 @@ def are_all_read(status: Status) -> bool:
     return not len(status.leases.held("", math.inf))
 
 
-def _checked(messages: list, scale: Scale, status: Status) -> list[Event]:
+def _checked(messages: list, scale: Scale, status: Status, question: str) -> list[Event]:
     if len(messages) > MAX_EVENTS:
         raise InputError(
             f"there are {len(messages):,} events, and the limit for one request is {MAX_EVENTS:,}"
@@ -56,7 +57,10 @@ def _checked(messages: list, scale: Scale, status: Status) -> list[Event]:
     max_ts = status.clock.since_1970_ms() + MAX_FUTURE_MS
     try:
         for fields in messages:
-            events.append(parse_event(fields, scale, max_ts=max_ts))
+            event = parse_event(fields, scale, max_ts=max_ts)
+            if question and (own := fields.get("question")) is not None and str(own) != question:
+                raise Rejected("bad_question", f"the question is {quote(own)}, and not {quote(question)}")
+            events.append(event)
     except Rejected as error:
         raise InputError(f"at position {len(events)}, {error}; nothing was sent") from None
     return events

@@ -136,7 +136,7 @@ def create_app(
         if request.mimetype != "application/json":
             abort(415, "the Content-Type must be application/json")
         served = asked()
-        return actions.send(served.status, console.writers[served.name], request.get_data())
+        return actions.send(served.status, console.writers[served.name], request.get_data(), served.name)
 
     def answer() -> Row:
         admit("queries")

@@ -58,6 +58,14 @@ def test_no_route_guesses_the_question(site):
     assert site.fetch("api/items", question="colour")[0] == 401  # the names are data too
 
 
+def test_an_event_that_names_another_question_is_refused(site):
+    headers = site.headers | {"Content-Type": "application/json"}
+    ban = json.dumps({"op": "ban", "worker": WORKER, "question": ODD}).encode()
+    assert site.fetch("api/events", headers, "POST", ban, question="tone")[0] == 400
+    assert site.fetch("api/events", headers, "POST", ban, question=ODD)[0] == 200
+    assert banned_in(site) == [ODD]
+
+
 def test_metrics_name_the_question_and_probes_cover_them_all(site):
     found = samples(site)
     assert all("question" in sample.labels for sample in found)
