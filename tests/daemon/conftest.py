@@ -1,17 +1,16 @@
+import runpy
 from contextlib import ExitStack, closing
 
 import pytest
 
-from streamrasch.engine import warm_up
 from tests.daemon.site import Site
-from tests.daemon.support import crowd, log_of, quick_job, run_until_idle
+from tests.support import ROOT
 
 
 @pytest.fixture(scope="session")
-def compiled(tmp_path_factory):
-    """Fills numba's cache, so that daemons start in seconds."""
-    warm_up()
-    run_until_idle(log_of(crowd(300)), quick_job(tmp_path_factory.mktemp("warm")))
+def compiled():
+    """Fills numba's cache, so that daemons start in seconds. One that is compiling cannot stop in good time."""
+    runpy.run_path(str(ROOT / "deploy/compile-kernels.py"), run_name="__main__")
 
 
 @pytest.fixture
