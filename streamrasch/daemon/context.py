@@ -20,6 +20,8 @@ class Context:
     settings: Settings
     cluster: Cluster
     status: Status
+    #: Asks the broker the questions that the loop must not wait for.
+    fetcher: Executor
     #: Runs the writing of checkpoints.
     writer: Executor
     #: Called again and again during a wait for the broker, with the seconds that it has lasted. It raises to end it.

@@ -58,10 +58,12 @@ class Loop:
     ) -> None:
         self.cluster, self.settings, self._clock = cluster, settings, clock or Clock()
         self.status = Status(clock=self._clock, topic=settings.topic, group=settings.group)
-        self._fetcher = background or ThreadPoolExecutor(1, "metadata")
+        fetcher = background or ThreadPoolExecutor(1, "metadata")
         writer = background or ThreadPoolExecutor(1, "checkpoint", _lower_priority)
         on_wait = stop_if_stalled if replay else self._while_waiting
-        context = self._context = Context(settings, cluster, self.status, writer, on_wait, is_live=not replay)
+        context = self._context = Context(
+            settings, cluster, self.status, fetcher, writer, on_wait, not replay
+        )
         self.assignment: Assignment = (
             Replay(context, replay) if replay else Member(context) if settings.group else WholeTopic(context)
         )
@@ -72,7 +74,7 @@ class Loop:
         A daemon raises only where an operator must help.
         """
         self._stop, backoff_s = stop or threading.Event(), FIRST_BACKOFF_S
-        with self.assignment.running(), self._context.writer, self._fetcher:
+        with self.assignment.running(), self._context.writer, self._context.fetcher:
             while not self._stop.is_set():
                 n_checkpoints = self.status.checkpoints
                 try:
@@ -159,7 +161,7 @@ class Loop:
         settings, status, clock = self.settings, self.status, self._clock
         inspect_at = clock.now() + settings.inspect_every_s
         while True:
-            answer = self._fetcher.submit(fetch_metadata, self._context, clock.now() >= inspect_at)
+            answer = self._context.fetcher.submit(fetch_metadata, self._context, clock.now() >= inspect_at)
             while not answer.done():
                 yield METADATA_POLL_S
             ask_at = clock.now() + min(settings.metadata_every_s, settings.checkpoint_every_s)

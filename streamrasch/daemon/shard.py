@@ -19,9 +19,8 @@ from streamrasch.daemon.topics import TopicMetadata, TopicPosition
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Sink
 
-_ITEMS_TO_CLOSE_SEGMENTS = (
-    1_000  # a key picks its partition, and this many all but surely reach each of a hundred
-)
+# A key picks its partition, and this many all but surely reach each of a hundred.
+_ITEMS_TO_CLOSE_SEGMENTS = 1_000
 
 
 class Shard:

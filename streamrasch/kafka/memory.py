@@ -130,6 +130,9 @@ class MemoryCluster:
                 self._sinks[transactional_id] = sink
         return sink
 
+    def hanging_transactions(self, topics: Collection[str], transactional_ids: Collection[str]) -> list[str]:
+        return []
+
     def end_hanging_transactions(self, topics: Collection[str], transactional_ids: Collection[str]) -> None:
         """Does nothing, since this log loses no marker."""
 

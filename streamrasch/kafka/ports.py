@@ -191,12 +191,20 @@ class Cluster(Protocol):
     def sink(self, transactional_id: str | None = None) -> Sink:
         """When this returns, any earlier sink with the id is fenced, and has no transaction left open."""
 
-    def end_hanging_transactions(self, topics: Collection[str], transactional_ids: Collection[str]) -> None:
-        """Commit what these ids have left hanging in these topics, and fence the sinks that did so.
+    def hanging_transactions(
+        self, topics: Collection[str], transactional_ids: Collection[str]
+    ) -> Collection[str]:
+        """Those of these ids that have a transaction hanging in these topics. It takes a call for each topic and id.
 
         A transaction hangs if the broker has ended it but lost a partition's marker, as Apache Kafka 4.3 does when
         the partition has no leader just then (KAFKA-20734). No timeout ends it, and readers stop there for ever.
-        The marker may have been an abort, so the records must be such that a repeat can overrule them.
+        """
+
+    def end_hanging_transactions(self, topics: Collection[str], transactional_ids: Collection[str]) -> None:
+        """Commit what these ids have left hanging, and fence the sinks that did so.
+
+        The marker may have been an abort, so the records must be such that a repeat can overrule them. Send nothing
+        under these ids meanwhile: the fencing would abort it, together with what hangs in the same partition.
         """
 
     def join(self, topic: str, group: str, session_timeout_s: float) -> Membership:

@@ -130,7 +130,8 @@ def test_another_writer_s_records_are_replaced_at_once_or_when_told_to(tmp_path,
         run_until_idle(cluster, quick_job(tmp_path, group=group, resume_from_earliest=True), *rests)
         run_until_idle(cluster, job, *rests)
     last = {record.key: msgpack.unpackb(record.value) for record in cluster.records(topic)}
-    assert last[key]["version"] > version and last[key]["n_ratings"] >= 5
+    n_ratings = sum(key.decode() in (event["item"], event["worker"]) for event in EVENTS)
+    assert last[key]["version"] > version and last[key]["n_ratings"] == n_ratings
 
 
 def test_a_long_catch_up_publishes_no_item_with_clearly_fewer_ratings(tmp_path):

@@ -13,7 +13,7 @@ from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, R
 from streamrasch import web
 from streamrasch.core.errors import StreamraschError
 from streamrasch.kafka import retention
-from streamrasch.kafka.connection import CLIENTS, KafkaSettings
+from streamrasch.kafka.connection import CLIENTS, KafkaSettings, connect
 from streamrasch.messages.producer import send_events
 from tests.broker import Broker, free_port, patiently, read, until
 from tests.daemon.in_process import replayed, run_until_it_fails, running
@@ -207,6 +207,17 @@ class TestPermissions:
         with running(site.broker.ada(), site.state, site.topic, group=group, target=0.3) as daemon:
             daemon.has_read(len(EVENTS))
         assert not daemon.warnings and len(latest(site.read("posteriors"))) == 20
+
+    def test_a_search_for_hanging_transactions_needs_no_more_and_skips_what_it_may_not_read(self, site):
+        readable, hidden, name = site.topic, site.broker.topic(), f"{site.topic}.g.shared.0"
+        site.broker.grant("READ WRITE", readable)
+        site.broker.grant("WRITE", hidden)
+        site.broker.grant("WRITE", name, kind="TRANSACTIONAL_ID")
+        with closing(connect(site.broker.ada())) as cluster, closing(patiently(cluster.sink, name)) as sink:
+            for topic in (readable, hidden):
+                sink.send(topic, [b"k"], [b"open"])
+            until(lambda: not sink.in_flight())
+            assert not patiently(cluster.hanging_transactions, [readable, hidden], [name])
 
     def test_a_missing_read_on_the_outputs_is_found_at_the_start(self, site):
         site.broker.grant("READ", site.topic)

@@ -2,8 +2,11 @@
 
 import signal
 from contextlib import ExitStack, closing
+from unittest.mock import Mock
 
 import pytest
+from kafka import KafkaAdminClient
+from kafka.errors import IncompatibleBrokerVersion
 
 from streamrasch.kafka.connection import CLIENTS, connect
 from streamrasch.kafka.ports import Fenced
@@ -51,6 +54,17 @@ def test_committed_records_come_to_light_and_no_other_transaction_is_harmed(brok
         for partition, sink in enumerate(sinks):
             with pytest.raises(Fenced):
                 commit(sink, topic, b"late", partition)
+
+
+def test_a_broker_that_cannot_describe_transactions_is_left_alone(broker, monkeypatch):
+    monkeypatch.setattr(KafkaAdminClient, "describe_transactions", refusal := Mock())
+    refusal.side_effect = IncompatibleBrokerVersion  # as on Kafka 2.8, which does describe producers
+    topic = broker.topic()
+    with closing(connect(broker.settings())) as cluster, closing(patiently(cluster.sink, topic)) as sink:
+        sink.send(topic, [b"k"], [b"open"])
+        until(lambda: not sink.in_flight())
+        patiently(cluster.end_hanging_transactions, [topic], [topic])
+        assert refusal.called and until(lambda: sink.flush(1))
 
 
 @pytest.mark.slow

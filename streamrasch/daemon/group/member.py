@@ -1,7 +1,8 @@
 """A member of a consumer group: one shard for each partition that Kafka gives it."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from streamrasch.daemon.group.strays import Strays, ensure_strays, resume_relay
 from streamrasch.daemon.group.sync import CountSync, SharedView
 from streamrasch.daemon.intake import Taken
 from streamrasch.daemon.offsets import Offsets, resume
-from streamrasch.daemon.outputs import Count, UnsavedOutput, read_back
+from streamrasch.daemon.outputs import Count, Superseded, UnsavedOutput, read_back
 from streamrasch.daemon.shard import Shard
 from streamrasch.daemon.topics import TopicPosition, describe_ratings, ensure_outputs, stop_if_forbidden
 from streamrasch.engine import Engine
@@ -31,7 +32,7 @@ READ_OTHERS_EVERY_S = 0.1
 BUNDLES_AT_ONCE = 500
 COMMIT_EVERY_S = 0.1
 TIMER_S = 0.05  # how often a shard that is not idle looks at its timers
-END_HANGING_EVERY_S = 10.0
+SEARCH_EVERY_S = 10.0  # for hanging transactions
 RETAKE_AFTER_S = 2.0  # a member that was fenced has most likely lost the partition, and will soon be told
 
 
@@ -99,7 +100,7 @@ class PartitionShard(Shard):
     def _work(self) -> float:
         self._sync.take_in()
         wait_s = super()._work()
-        self._strays.tell_watermark(self._scheduler.quiet)
+        self._strays.tell_watermark_if_due(self._scheduler.quiet)
         self._sync.send_if_due()
         since = self._publisher.unconfirmed_since
         if since is not None and (self.idle or self._clock.now() - since >= COMMIT_EVERY_S):
@@ -125,7 +126,13 @@ class PartitionShard(Shard):
             self._counts[topic] = Count(n_records, {p: positions[p] for p in began})
 
     def watch_outputs(self) -> None:
-        self._watch_outputs({})
+        try:
+            self._watch_outputs({})
+        except Superseded:
+            # If this member slept, the writer is only the partition's next owner. A commit then fails as fenced.
+            self._strays.tell_watermark()
+            self.flush()
+            raise
 
     def _count_output(self, ends: dict[str, TopicPosition]) -> dict[str, Count]:
         return self._counts
@@ -144,7 +151,8 @@ class Member(Assignment[PartitionShard]):
         self._first_engine: Engine | None = None  # until that is saved
         self._membership: Membership | None = None
         self._partitions: set[int] | None = None  # that Kafka last gave it
-        self._end_hanging_at = self._clock.now() + END_HANGING_EVERY_S
+        self._hanging: Future[Collection[str]] | None = None  # the transactional ids that a search finds
+        self._search_at = self._clock.now() + SEARCH_EVERY_S
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -327,12 +335,17 @@ class Member(Assignment[PartitionShard]):
             raise _Rebalanced
 
     def _end_hanging_transactions(self) -> None:
-        """A broker can lose a transaction's marker, and no reader then gets past it. Ending it fences its shard."""
-        if self._clock.now() >= self._end_hanging_at:
-            settings = self._settings
-            ids = [f"{settings.shared}.{partition}" for partition in self._partitions or ()]
+        """A broker can lose a transaction's marker, and no reader then gets past it. Ending it fences its shard.
+
+        The search takes many requests, so another thread makes it. The ending must not overlap with a shard's sending.
+        """
+        settings, cluster = self._settings, self._context.cluster
+        topics = [*settings.outputs, settings.shared, settings.strays]
+        if self._hanging and self._hanging.done():
             with suppress(Unavailable):
-                self._context.cluster.end_hanging_transactions(
-                    [*settings.outputs, settings.shared, settings.strays], ids
-                )
-            self._end_hanging_at = self._clock.now() + END_HANGING_EVERY_S
+                if ids := self._hanging.result():
+                    cluster.end_hanging_transactions(topics, ids)
+            self._hanging, self._search_at = None, self._clock.now() + SEARCH_EVERY_S
+        elif not self._hanging and self._clock.now() >= self._search_at:
+            ids = [f"{settings.shared}.{partition}" for partition in self._partitions or ()]
+            self._hanging = self._context.fetcher.submit(cluster.hanging_transactions, topics, ids)

@@ -142,12 +142,12 @@ class Strays:
     def has_news(self) -> bool:
         return self._told_offset != self._offsets.read[self._partition]
 
-    def tell_watermark(self, is_quiet: bool) -> None:
-        now, offset = self._clock.now(), self._offsets.read[self._partition]
-        if self.has_news and (now >= self._tell_at or is_quiet):
-            mark = Watermark(offset, self._sent_ts, self.relay.sent)
-            self._publisher.send(self._settings.shared, *mark.message(self._partition))
-            self._told_offset, self._tell_at = (
-                offset,
-                now + TRADES_PER_WATERMARK * self._settings.trade_every_s,
-            )
+    def tell_watermark_if_due(self, is_quiet: bool) -> None:
+        if self.has_news and (is_quiet or self._clock.now() >= self._tell_at):
+            self.tell_watermark()
+
+    def tell_watermark(self) -> None:
+        mark = Watermark(self._offsets.read[self._partition], self._sent_ts, self.relay.sent)
+        self._publisher.send(self._settings.shared, *mark.message(self._partition))
+        self._told_offset = mark.offset
+        self._tell_at = self._clock.now() + TRADES_PER_WATERMARK * self._settings.trade_every_s

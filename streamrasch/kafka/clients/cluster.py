@@ -92,8 +92,23 @@ class KafkaCluster:
     def sink(self, transactional_id: str | None = None) -> Sink:
         return self._open(self._sink, transactional_id)
 
+    def hanging_transactions(
+        self, topics: Collection[str], transactional_ids: Collection[str]
+    ) -> dict[str, set[TopicPartition]]:
+        opened = [each for topic in topics for each in self._ask(_open_transactions, topic)]
+        found: dict[str, set[TopicPartition]] = {}
+        for name in transactional_ids if opened else ():
+            known = self._ask(_transaction, name)
+            for each in opened if known else ():
+                place, producer_id, _ = each
+                is_unknown = producer_id == known.producer_id and place not in known.topic_partitions
+                # One that has ended in the usual way since the first question is no longer open.
+                if is_unknown and each in self._ask(_open_transactions, place.topic):
+                    found.setdefault(name, set()).add(place)
+        return found
+
     def end_hanging_transactions(self, topics: Collection[str], transactional_ids: Collection[str]) -> None:
-        for name, places in self._ask(_hanging, topics, transactional_ids).items():
+        for name, places in self.hanging_transactions(topics, transactional_ids).items():
             listed = ", ".join(sorted(f"{place.topic}-{place.partition}" for place in places))
             log.warning("the broker has left a transaction of %s hanging in %s; ending it", name, listed)
             with suppress(DeliveryFailed):  # the next call finds it again
@@ -205,38 +220,21 @@ def _offsets(admin: KafkaAdminClient, topic: str, which: int, committed: bool) -
     return {place.partition: answers[place].offset for place in wanted}
 
 
-def _hanging(
-    admin: KafkaAdminClient, topics: Collection[str], transactional_ids: Collection[str]
-) -> dict[str, set[TopicPartition]]:
-    """For each id, the partitions in which it has a transaction open that its coordinator does not know of."""
-    found: dict[str, set[TopicPartition]] = {}
-    if not (opened := _open_transactions(admin, topics)):
-        return found
-    known: dict[str, Any] = {}
-    for name in transactional_ids:
-        with suppress(errors.TransactionalIdNotFoundError):
-            known |= admin.describe_transactions([name])
-    # Only one that was open both before and after that question cannot have begun or ended in the usual way.
-    for place, producer_id, _ in opened & _open_transactions(admin, topics):
-        for name, transaction in known.items():
-            if transaction.producer_id == producer_id and place not in transaction.topic_partitions:
-                found.setdefault(name, set()).add(place)
-    return found
+def _transaction(admin: KafkaAdminClient, transactional_id: str) -> Any:
+    """What its coordinator knows of it. None if it was never used, or before Kafka 3.0."""
+    with suppress(errors.IncompatibleBrokerVersion, errors.TransactionalIdNotFoundError):
+        return admin.describe_transactions([transactional_id])[transactional_id]
 
 
-def _open_transactions(
-    admin: KafkaAdminClient, topics: Collection[str]
-) -> set[tuple[TopicPartition, int, int]]:
+def _open_transactions(admin: KafkaAdminClient, topic: str) -> list[tuple[TopicPartition, int, int]]:
     """The partition, producer and first offset of each, as far as the broker tells this account."""
-    found = set()
-    for topic in topics:
-        with suppress(errors.IncompatibleBrokerVersion, errors.TopicAuthorizationFailedError):
-            n_partitions = described.partitions if (described := _describe(admin, topic)) else 0
-            states = admin.describe_producers(TopicPartition(topic, p) for p in range(n_partitions))
-            found |= {
-                (place, producer.producer_id, producer.current_transaction_start_offset)
-                for place, state in states.items()
-                for producer in state.active_producers
-                if producer.current_transaction_start_offset >= 0
-            }
-    return found
+    with suppress(errors.IncompatibleBrokerVersion, errors.TopicAuthorizationFailedError):
+        n_partitions = described.partitions if (described := _describe(admin, topic)) else 0
+        states = admin.describe_producers(TopicPartition(topic, p) for p in range(n_partitions))
+        return [
+            (place, producer.producer_id, producer.current_transaction_start_offset)
+            for place, state in states.items()
+            for producer in state.active_producers
+            if producer.current_transaction_start_offset >= 0
+        ]
+    return []

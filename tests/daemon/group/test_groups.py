@@ -17,6 +17,7 @@ from streamrasch.core.errors import InputError, StreamraschError
 from streamrasch.core.scale import Scale
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.group.sync import SharedView
+from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.status import Status
 from streamrasch.job import load_engines
 from streamrasch.kafka.batch import partitions_of
@@ -248,6 +249,44 @@ class TestOneMember:
         run_alone(cluster, tmp_path)
         assert column(load_engines(tmp_path), "n_ratings") == counts(EVENTS)
 
+    def test_a_member_that_slept_does_not_take_its_successor_for_another_daemon(self, tmp_path, caplog):
+        cluster = log_of(EVENTS[:1000])
+
+        def sleep_while_another_serves():
+            seats = cluster._members.pop("g")
+            feed(cluster, EVENTS[1000:])
+            run_alone(cluster, tmp_path)
+            cluster._members["g"] = seats
+
+        run_alone(cluster, tmp_path, *[lambda: None] * 3, sleep_while_another_serves)
+        assert "dropping its state" in caplog.text
+        assert published_counts(cluster) == column(load_engines(tmp_path), "n_ratings") == counts(EVENTS)
+
+    def test_it_serves_while_it_searches_for_hanging_transactions(self, tmp_path, monkeypatch):
+        monkeypatch.setattr("streamrasch.daemon.group.member.SEARCH_EVERY_S", 0.5)
+        cluster, asked, answer = (
+            log_of(EVENTS[:1000], kind=MemoryCluster),
+            threading.Event(),
+            threading.Event(),
+        )
+
+        def slow_search(topics, ids):
+            asked.set()
+            answer.wait()
+            return []
+
+        cluster.hanging_transactions = slow_search
+        loop, stop = Loop(cluster, quick_job(tmp_path, group="g")), threading.Event()
+        (thread := threading.Thread(target=loop.run, args=[stop])).start()
+        try:
+            wait_for(asked.is_set)
+            feed(cluster, EVENTS[1000:])
+            wait_for(lambda: published_counts(cluster) == counts(EVENTS), 30)
+        finally:
+            answer.set()
+            stop.set()
+            thread.join()
+
     def test_a_damaged_checkpoint_falls_back(self, tmp_path, caplog):
         cluster, folder = log_of(EVENTS), StateFolder(tmp_path).partition(1)
         run_alone(cluster, tmp_path)
@@ -391,7 +430,7 @@ class TestGold:
     def test_it_waits_for_a_partition_that_has_told_only_counts(self, tmp_path):
         cluster = log_of([])
         view = SharedView(
-            Context(quick_job(tmp_path, group="g"), cluster, Status(), None, lambda waited_s: None)
+            Context(quick_job(tmp_path, group="g"), cluster, Status(), None, None, lambda waited_s: None)
         )
 
         def after(*keys):
