@@ -181,9 +181,8 @@ class _Screen:
         return batch if keep.all() else batch.take(keep)
 
     def _drop(self, which: np.ndarray, fate: str, reason: str = "", example: str = "") -> None:
-        if (which := which & self._keep).any():
-            self._file.drop(fate, reason, self._lines[which], example)
-            self._keep[which] = False
+        self._file.drop(fate, reason, self._lines[which & self._keep], example)
+        self._keep &= ~which
 
     def _drop_unwanted(self, cells: Cells, op: np.ndarray) -> None:
         layout, is_sheet = self.layout, not cells.columns.table.is_json
@@ -202,11 +201,7 @@ class _Screen:
         # An export may list tasks that nobody has done yet, a list may be empty, and so may a slot.
         if len(layout.slots) > 1 or cells.columns.preset.roles or layout.is_nested:
             self._drop(no_answer & (no_worker | (len(layout.slots) > 1)) & (op == Op.RATE), "blank")
-        if (
-            is_sheet
-            and (len(layout.slots) > 1 or layout.across or self._file.op == Op.GOLD)
-            and _ends_in_totals(cells)
-        ):
+        if is_sheet and self._file.op != Op.REGISTER and _ends_in_totals(cells, layout):
             self._drop(cells.row == cells.row[-1], "left out", "a row of totals")
         for name, reasons in self._left_out.items():
             status = cells.coded(Path.of(name))
@@ -282,10 +277,19 @@ def _kinds(cells: Cells, usual: Op) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return op, since, sample
 
 
-def _ends_in_totals(cells: Cells) -> bool:
-    name = cells.block.column(0)[-1].as_py()
+def _ends_in_totals(cells: Cells, layout: Layout) -> bool:
+    """In a long table, a row that names its worker is a rating, even of an item such as the word `mean`."""
+    columns, last = cells.columns, cells.row[-1:]
+    name = str(cells.block.values(0, last)[0])
     # A pandas pivot table calls both its last row and its last column `All`.
-    return is_named(name, SUMMARIES) or fold(name) == fold(cells.columns.names[-1]) == "all"
+    is_total = is_named(name, SUMMARIES) or fold(name) == fold(columns.names[-1]) == "all"
+    workers = (columns.values(cells.block, path.root, last)[0] for path in layout.paths("worker"))
+    is_long = (
+        len(layout.slots) == 1
+        and not layout.across
+        and bool(layout.slots[0].raters or layout.paths("worker"))
+    )
+    return is_total and not (is_long and all(workers))
 
 
 def _repeats_header(cells: Cells) -> np.ndarray:

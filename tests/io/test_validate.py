@@ -365,6 +365,14 @@ READ = {
         "--worker w1,w2 --label x1,x2 --slots",
         (3, 2, 5),
     ),
+    "runs, and their total": (
+        table(
+            [*((i, 1, w, x) for i, w, x in ROWS), ("Total", 60, "", 92)], ("id", "epoch", "judge", "score")
+        ),
+        "--worker judge,epoch",
+        (20, 3, 60),
+    ),
+    "a last item named like a total": (table([*ROWS, ("mean", "w0", 2)]), "", (21, 3, 61)),
     "an id after the raters": (wide("rater1 rater2 rater3 sent_id", lambda i, v: [*v, i]), "", (20, 3, 60)),
     "a harsh judge": (
         wide("item ann bob cy", lambda i, v: [i, v[0] + 1, 2 * v[1], 2 * v[2] - 1]),

@@ -197,8 +197,7 @@ class Layout:
             # pandas writes the ids of a column with gaps as floats, and another's as integers.
             if len(parts) > 1:
                 parts = [pc.replace_substring_regex(pa.concat_arrays(parts), r"^(\d+)\.0$", r"\1")]
-            found = to_ids(parts[0])
-            return found.take(places[slot] * n + row) if width > 1 else found
+            return to_ids(parts[0]).take(places[slot] * n + row)
 
         labels = [one.label.root for one in self.slots]
         if width == 1 or labels[0] in columns.derived:
