@@ -300,11 +300,12 @@ class Robust(Model):
         logits = loglik[:off] / temperature + tilt
         peak = logits.max(axis=0)
         likelihood = np.exp(np.maximum(logits - peak, _LOWEST_LOGIT))
-        weights = likelihood * believed.published_prior[:, None]
+        # In float32 a matrix product depends on how many items are read at once, which could decide a near tie.
+        weights = likelihood * believed.published_prior[:, None].astype(np.float64)
         weights /= weights.sum(axis=0)
 
         # 2. From states to true levels.
-        probs = (believed.truth_given_state.T @ weights).astype(np.float64)
+        probs = believed.truth_given_state.T @ weights
         # On a long scale this is the chance of a label within the right step, since no one level is likely.
         if_state_were_known = believed.truth_given_state.max(axis=1) @ weights
         value_of_information = self._step * (if_state_were_known - probs.max(axis=0))
