@@ -312,7 +312,8 @@ class _Membership:
         self._members = cluster._members.setdefault(group, [])
         self._members.append(self)
 
-    def assignment(self) -> set[int] | None:
+    def assignment(self, held: Collection[int] = ()) -> set[int] | None:
+        """Partitions move at once, as they do when their owner's session has run out."""
         self._cluster.fault("assignment")
         with self._cluster._changed:
             partitions = len(self._cluster._topics.get(self._topic, []))

@@ -144,10 +144,11 @@ class Sink(Protocol):
 class Membership(Protocol):
     """A member of a consumer group. It only learns which partitions are its own; a `Source` reads them."""
 
-    def assignment(self) -> set[int] | None:
+    def assignment(self, held: Collection[int] = ()) -> set[int] | None:
         """This member's partitions; None while the group is dividing them afresh. Quick, and called often.
 
-        A member that was expelled joins again by itself, and does not report its old partitions.
+        A member that was expelled joins again by itself, and does not report its old partitions. A partition that has
+        to move is kept from its next owner while the caller still lists it as `held`, for up to a session.
         """
 
     def commit(self, offsets: Mapping[int, int]) -> None:

@@ -33,8 +33,8 @@ class Log:
     def sink(self, transactional_id=None):
         return self._keep(self.cluster.sink, transactional_id)
 
-    def join(self, topic, group):
-        return self._keep(self.cluster.join, topic, group, 3)
+    def join(self, topic, group, session_s=3):
+        return self._keep(self.cluster.join, topic, group, session_s)
 
     def fill(self, topic, n, sink=None):
         sink = sink or self.sink()
@@ -296,3 +296,16 @@ def test_members_share_the_partitions(log):
     until(lambda: log.committed(group) == mine)
     first.close()
     until(lambda: second.assignment() == everything)
+
+
+@pytest.mark.parametrize("log", CLIENTS[:1], indirect=True)
+def test_a_partition_moves_only_once_its_owner_has_let_go(log):
+    topic, group, everything = log.topic(4), fresh_name(), {0, 1, 2, 3}
+    first = log.join(topic, group, session_s=30)
+    until(lambda: first.assignment(everything) == everything)
+    second = log.join(topic, group)
+    until(lambda: len(first.assignment(everything) or ()) == 2)
+    kept = first.assignment(everything)
+    time.sleep(2)  # two heartbeats, in which a second round would have been held
+    assert not second.assignment()
+    until(lambda: first.assignment(kept) == kept and second.assignment() == everything - kept)

@@ -97,8 +97,11 @@ class PartitionShard(Shard):
             self._sync.pass_on(taken.bans)
         return taken
 
+    def poll(self) -> float:
+        self._sync.take_in()  # first, or the state would seem to lack bans that only the shared topic has
+        return super().poll()
+
     def _work(self) -> float:
-        self._sync.take_in()
         wait_s = super()._work()
         self._strays.tell_watermark_if_due(self._scheduler.quiet)
         self._sync.send_if_due()
@@ -267,9 +270,13 @@ class Member(Assignment[PartitionShard]):
 
     # Partitions come and go
 
-    def _rebalance(self) -> None:
+    def _assignment(self) -> set[int] | None:
+        """The next owner of a partition would fence its shard, so that waits until `hand_over` has saved the leases."""
         assert self._membership is not None
-        partitions = self._partitions = self._membership.assignment()
+        return self._membership.assignment([shard.partition for shard in self.shards.values()])
+
+    def _rebalance(self) -> None:
+        partitions = self._partitions = self._assignment()
         if partitions is None:
             return  # the shards go on meanwhile, since fencing keeps them from doing harm
         for shard in [shard for shard in self.shards.values() if shard.partition not in partitions]:
@@ -306,6 +313,8 @@ class Member(Assignment[PartitionShard]):
                 states[p] = self._restore(p, folders[p])
             # 3. See what was published after them.
             found = read_back(context, n_partitions, [restored.meta for restored, _ in states.values()])
+            if found.bans:  # another member may have reported one that came after step 2
+                self._view.read_to_end(context)
             undo.pop_all()
         homes = self._homes.of(Ids.of(list(found.posteriors)))
         for p in partitions:
@@ -328,10 +337,9 @@ class Member(Assignment[PartitionShard]):
         return restored, offsets
 
     def _while_taking_over(self, waited_s: float) -> None:
-        assert self._membership is not None
         self._context.on_wait(waited_s)
         self._end_hanging_transactions()
-        if self._membership.assignment() not in (None, self._partitions):
+        if self._assignment() not in (None, self._partitions):
             raise _Rebalanced
 
     def _end_hanging_transactions(self) -> None:

@@ -6,7 +6,7 @@ A daemon commits offsets only for tools that monitor lag, and resumes from its c
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import wait
 from contextlib import closing
 from typing import Any
@@ -99,7 +99,8 @@ class KafkaMembership:
     """A `Membership`: a consumer that stays in its group from a background thread, and fetches no records.
 
     In a rebalance the group divides the partitions afresh, because a member has come or gone. Rebalances
-    here are incremental: a member keeps the partitions that do not have to move.
+    here are incremental: a first round takes the partitions that must move from their owners, and a second, which
+    those owners ask for, gives them out.
     """
 
     def __init__(self, connector: Connector, topic: str, group: str, session_timeout_s: float) -> None:
@@ -117,6 +118,8 @@ class KafkaMembership:
         self._coordinator = patches.GroupCoordinator(self._consumer, assignor)
         self._consumer.subscribe([topic])
         self._partitions: set[int] | None = None
+        self._held: set[int] = set()
+        self._is_handing_over = False
         self._joined_at = 0.0
         self._closed = threading.Event()
         self._running = in_background(self._run)
@@ -126,13 +129,23 @@ class KafkaMembership:
             if self._coordinator.must_rejoin():
                 self._partitions = None
             generation = self._consumer.group_metadata().generation_id
-            if self._coordinator.join_if_needed(_JOIN_TIMEOUT_MS) and not self._coordinator.must_rejoin():
+            if self._coordinator.join_if_needed(_JOIN_TIMEOUT_MS):
                 if self._consumer.group_metadata().generation_id != generation:
                     self._joined_at = time.monotonic()
                 self._partitions = {place.partition for place in self._consumer.assignment()}
+                if self._coordinator.must_rejoin():
+                    self._hand_over(self._partitions)
             self._closed.wait(_TICK_S)
 
-    def assignment(self) -> set[int] | None:
+    def _hand_over(self, kept: set[int]) -> None:
+        """Put off the second round until the caller has let go of the partitions that move."""
+        self._is_handing_over, deadline = True, time.monotonic() + self._session_timeout_s
+        while self._held - kept and time.monotonic() < deadline and not self._closed.wait(_TICK_S):
+            pass
+        self._is_handing_over = False
+
+    def assignment(self, held: Collection[int] = ()) -> set[int] | None:
+        self._held = set(held)
         if self._running.done():
             # The background thread has failed. Start it again, and raise its error unless a retry may help.
             stopped, self._running = self._running, in_background(self._run)
@@ -141,9 +154,10 @@ class KafkaMembership:
         # If this process was suspended for longer than its session, the group has expelled it, though the
         # news has not yet arrived. So after such a silence it claims no partitions.
         heard_at = max(self._coordinator.last_heartbeat_at(), self._joined_at)
-        if time.monotonic() - heard_at > self._session_timeout_s or self._coordinator.must_rejoin():
-            return None
-        return self._partitions
+        is_dividing = self._coordinator.must_rejoin() and not self._is_handing_over
+        return (
+            None if is_dividing or time.monotonic() - heard_at > self._session_timeout_s else self._partitions
+        )
 
     def commit(self, offsets: Mapping[int, int]) -> None:
         if offsets:
