@@ -205,6 +205,10 @@ class Model(ABC):
         """How much a vote of each of these workers [n, P] says about an item, relative to the others'."""
         return np.ones(len(params))
 
+    def is_turned_round(self, means: np.ndarray) -> bool:
+        """Whether a crowd with these mean parameters answers one end of the scale for items at the other."""
+        return False
+
     def tilts(self, whole: np.ndarray, totals: np.ndarray) -> np.ndarray:
         """What to add to the log prior [n, S] in each of n stretches, whose responsibilities sum to `totals`.
 

@@ -271,6 +271,10 @@ class Robust(Model):
         # As in item response theory, it grows with the square of the discrimination.
         return np.maximum(params[:, DISCRIMINATION] + params[:, EXACT_LEVEL], _LEAST_DISCRIMINATION) ** 2
 
+    def is_turned_round(self, means: np.ndarray) -> bool:
+        at_the_bottom = means[:N_FEATURES] @ self.logits.features[:, : self.n_levels, 0]
+        return bool(at_the_bottom[-1] > at_the_bottom[0])
+
     def tilts(self, whole: np.ndarray, totals: np.ndarray) -> np.ndarray:
         overall = rows_to_one(whole[: self._off] @ self._counts_toward + _ADDED_TO_EACH_LEVEL / self._unit)
         counts = totals[:, : self._off] @ self._counts_toward

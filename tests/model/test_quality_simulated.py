@@ -23,8 +23,10 @@ from streamrasch import Labeler
 from streamrasch.core.events import Event, Events, Op
 from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
+from streamrasch.engine.kernels.responsibilities import EVERY
 from streamrasch.engine.update import m_step
 from streamrasch.model.partial_credit import Ordinal
+from streamrasch.model.robust import AT_ENDS, DISCRIMINATION, EXACT_LEVEL, Robust
 from streamrasch.stats import baselines
 from streamrasch.stats.scores import ECE, ERROR, LOG_LOSS, MAE
 from tests.support import streamrasch
@@ -278,3 +280,38 @@ def test_an_item_with_very_many_votes_keeps_the_commonest_as_its_label(n_votes):
     labeler.update(["a"] * n_votes, np.arange(n_votes), answers + 1)
     labeler.settle()
     assert labeler.posterior("a").label == 4
+
+
+@pytest.mark.parametrize("n_shards", [1, 3])
+def test_a_fit_whose_ends_are_swapped_starts_afresh(n_shards, monkeypatch):
+    crowd = rounded(np.arange(1500) % 5, n_workers=30, per_item=6).shuffled()
+    crowd = replace(crowd, answer=np.where(crowd.worker < 3, 4 - crowd.answer, crowd.answer))
+    shards = [Engine(Scale(range(5))) for _ in range(n_shards)]
+
+    def error_after(ratings):
+        part = crowd.take(ratings)
+        for number, shard in enumerate(shards):
+            shard.apply(part.take(part.item % n_shards == number).events())
+        for _ in range(6):
+            told = [dict(zip(*shard.exchange.own_rows(everything=True), strict=True)) for shard in shards]
+            for shard, own in zip(shards, told, strict=True):
+                if others := [rows for rows in told if rows is not own]:
+                    sums = np.array([sum(rows[worker] for rows in others) for worker in own])
+                    shard.exchange.set_outside(list(own), sums)
+                shard.settle()
+        labels = sum(column(shard, "probs", 1500) for shard in shards).argmax(axis=1)
+        return np.mean(labels != crowd.truth)
+
+    right = error_after(np.arange(6_000))
+    with monkeypatch.context() as unnoticed:
+        unnoticed.setattr(Robust, "is_turned_round", lambda *_: False)
+        for state in (shard._state for shard in shards):
+            slots, own = np.arange(state.fit.n_slots), state.fit
+            is_reversed, swapped = own.params[slots, DISCRIMINATION] < 0, own.params[slots].copy()
+            columns = [DISCRIMINATION, EXACT_LEVEL, AT_ENDS]  # as a live job once had them
+            swapped[:, columns] = np.where(is_reversed[:, None], [0.1, 0.6, 0.45], [0.2, 1.3, -1.55])
+            own.means[columns] = 0.2, 0.9, -1.2
+            m_step.shift_slots(state.model, own, slots, swapped - own.params[slots])
+            m_step.update_responsibilities(state, np.arange(state.ledger.n_items), EVERY, 10**6)
+        assert error_after(np.arange(6_000, 7_000)) > right + 0.2
+    assert error_after(np.arange(7_000, 9_000)) <= right

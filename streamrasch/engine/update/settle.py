@@ -44,6 +44,7 @@ _SEARCH_AFTER = 0.02  # how much the changes must grow before a settling looks f
 # So a small state is fitted afresh from the prior whenever it has doubled. Its first sweeps are gentle, since
 # bold ones can turn the scale round.
 _SWEEPS_WITH_MEANS_HELD, _SWEEPS_WITHOUT_MOMENTUM = 3, 6
+_GROWTH_TO_RETRY = 1.1  # of the changes, between two restarts of a fit that is turned round
 
 # Settling a small change.
 _NEARBY_WORKERS, _NEARBY_VOTES, _NEARBY_STEPS = 256, 10_000, 3
@@ -113,6 +114,9 @@ def _begin_settling(state: State) -> None:
 
 def _is_due_a_restart(state: State) -> bool:
     ledger, schedule = state.ledger, state.schedule
+    # A few reversed workers can swap the ends of a young fit, and no number of later votes would swap them back.
+    if state.model.is_turned_round(state.fit.means):
+        return schedule.n_changes > _GROWTH_TO_RETRY * schedule.restarted_at
     return (
         not state.elsewhere  # such counts could not be taken back
         and ledger.n_votes <= min(_ALWAYS_SWEEP_UP_TO, state.model.votes_for_one_optimum * ledger.n_workers)
@@ -121,11 +125,14 @@ def _is_due_a_restart(state: State) -> bool:
 
 
 def _restart(state: State) -> None:
-    model, fit = state.model, state.fit
+    model, fit, slots = state.model, state.fit, np.arange(state.fit.n_slots)
     state.schedule.restarted_at = state.schedule.n_changes
+    if SHARDS in state.elsewhere:  # the other shards share the old fit, and will tell their counts again
+        fit.counts[slots] -= state.counts_from(slots, SHARDS)
+        state.elsewhere[SHARDS].counts[:] = 0
     fit.means = model.prior_means.astype(np.float64)
     fit.beliefs = model.first_beliefs().astype(np.float32)
-    shift_slots(model, fit, np.arange(fit.n_slots), fit.means - fit.params[: fit.n_slots])
+    shift_slots(model, fit, slots, fit.means - fit.params[slots])
 
 
 def _is_gentle(state: State, n_sweeps: int) -> bool:
