@@ -271,7 +271,7 @@ class Member(Assignment[PartitionShard]):
     # Partitions come and go
 
     def _assignment(self) -> set[int] | None:
-        """The next owner of a partition would fence its shard, so that waits until `hand_over` has saved the leases."""
+        """Listing the partitions still held keeps their next owners out until `hand_over` has saved the leases."""
         assert self._membership is not None
         return self._membership.assignment([shard.partition for shard in self.shards.values()])
 
