@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from streamrasch.core.descriptions import Description, Descriptions, clean_prediction, clean_tags, clean_text
 from streamrasch.core.errors import InputError, Rejected
 from streamrasch.core.events import Events
 from streamrasch.core.ids import MAX_ID_BYTES, Ids, clean_id
@@ -23,10 +24,7 @@ def ratings_of(items: Any, workers: Any, labels: Any, ts: Any, scale: Scale) -> 
     """A rating for each position of the columns. Raises `InputError` at the first bad value, with its position."""
     columns = {"items": items, "workers": workers, "labels": labels} | ({} if ts is None else {"ts": ts})
     columns = {name: _as_column(values, name) for name, values in columns.items()}
-    if len({len(values) for values in columns.values()}) > 1:
-        raise InputError(
-            "the lengths differ: " + ", ".join(f"{len(v)} {name}" for name, v in columns.items())
-        )
+    _check_lengths(columns)
     return Events.ratings(
         _ids(columns["items"], "item"),
         _ids(columns["workers"], "worker"),
@@ -44,10 +42,41 @@ def registrations_of(items: Any) -> Events:
     return Events.registrations(_ids(_as_column(items, "items"), "item"))
 
 
+def descriptions_of(items: Any, tags: Any, texts: Any, predictions: Any, ts: Any, scale: Scale) -> Events:
+    """A description for each position. Raises `InputError` at the first bad value, with its position."""
+    if hasattr(tags, "columns"):
+        tags = tags.to_dict("records")
+    if hasattr(predictions, "__array__"):
+        predictions = np.atleast_1d(predictions).tolist()
+    given = {"items": items, "tags": tags, "texts": texts, "predictions": predictions, "ts": ts}
+    columns = {name: _as_column(values, name) for name, values in given.items() if values is not None}
+    _check_lengths(columns)
+    ids = _ids(_as_column(columns.get("items"), "items"), "item")
+    cleaners: dict[str, Callable[[Any], Any]] = {
+        "tags": clean_tags,
+        "texts": lambda text: clean_text(text if text == text else None),  # pandas has NaN for none
+        "predictions": lambda row: clean_prediction(row, scale.size),
+    }
+    fields = [
+        _each(clean, columns[name]) if name in columns else [None] * len(ids.starts)
+        for name, clean in cleaners.items()
+    ]
+    descriptions = Descriptions.of(list(map(Description, *fields)))
+    return Events.describing(ids, descriptions, None if ts is None else _times(columns["ts"]))
+
+
+def _check_lengths(columns: dict[str, list | np.ndarray]) -> None:
+    if len({len(values) for values in columns.values()}) > 1:
+        raise InputError(
+            "the lengths differ: " + ", ".join(f"{len(v)} {name}" for name, v in columns.items())
+        )
+
+
 def _as_column(values: Any, name: str) -> list | np.ndarray:
     """The values as a numpy array if they are an array of integers, and otherwise as a list."""
     if isinstance(values, str | bytes) or not hasattr(values, "__iter__") or getattr(values, "ndim", 1) != 1:
-        raise InputError(f"{name} must be a sequence or a flat array; `add` takes a single rating")
+        hint = "; `add` takes a single rating" if name in ("items", "workers", "labels") else ""
+        raise InputError(f"{name} must be a sequence or a flat array{hint}")
     if isinstance(values, set | frozenset | dict):
         raise InputError(f"{name} must be a sequence or a flat array, not a {type(values).__name__}")
     if hasattr(values, "__array__"):

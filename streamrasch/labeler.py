@@ -6,14 +6,14 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streamrasch import checks, stats
-from streamrasch.columns import ratings_of, registrations_of
+from streamrasch.columns import descriptions_of, ratings_of, registrations_of
 from streamrasch.core.errors import InputError, NotFound
 from streamrasch.core.events import Event, Events, parse_event, parse_sample
 from streamrasch.core.ids import clean_id
@@ -45,6 +45,7 @@ class Posterior:
         levels: The scale, lowest first.
         probs: The probability of each of `levels`, given that one of them fits.
         finished: Whether more crowd ratings are not worth buying for the item.
+        tags: Those that `Labeler.describe` gave it.
 
     >>> labeler = Labeler("1..3")
     >>> labeler.add("essay-4", "ann", 3)
@@ -65,6 +66,7 @@ class Posterior:
     levels: tuple[Level, ...]
     probs: np.ndarray
     finished: bool = False
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Score:
         n_ratings: The votes in force that give a level.
         n_dont_know: The votes in force that say "don't know".
         finished: Whether the item has `max_ratings` votes.
+        tags: Those that `Labeler.describe` gave it.
 
     >>> labeler = Labeler("1..5", model="rasch")
     >>> labeler.update(["good", "poor"], ["ann", "ann"], [5, 1])
@@ -91,6 +94,7 @@ class Score:
     n_ratings: int
     n_dont_know: int
     finished: bool = False
+    tags: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -208,6 +212,30 @@ class Labeler:
         with self._turn() as engine:
             engine.apply(registrations)
 
+    def describe(
+        self,
+        items: Iterable[Id],
+        *,
+        tags: Iterable[Mapping[str, Any] | None] | None = None,
+        texts: Iterable[str | None] | None = None,
+        predictions: Any = None,
+        ts: Iterable | None = None,
+    ) -> None:
+        """Facts to group by, the text for an expert, or a classifier's probability for each level.
+
+        Each has a value for each item, which replaces the earlier one; None removes it. An item may be described
+        before or after it is rated. If one value is bad, it raises, and none is taken.
+
+        >>> labeler = Labeler("1..3")
+        >>> labeler.describe(["essay-4"], tags=[{"class": "7b"}], predictions=[[0.1, 0.2, 0.7]])
+        >>> labeler.add("essay-4", "ann", 3)
+        >>> labeler.posterior("essay-4").tags
+        {'class': '7b'}
+        """
+        events = descriptions_of(items, tags, texts, predictions, ts, self._core.scale)
+        with self._turn() as engine:
+            engine.apply(events)
+
     def gold(
         self, item: Id, label: Level | None, *, ts: Time | None = None, sample: str | None = None
     ) -> None:
@@ -231,7 +259,7 @@ class Labeler:
         self._send(op="unban", worker=worker, ts=ts)
 
     def forget(self, item: Id, *, ts: Time | None = None) -> None:
-        """Erase the item's ratings, its gold and its registration."""
+        """Erase the item's ratings, its gold, its description and its registration."""
         with self._lock:
             self._send(op="forget", item=item, ts=ts)
             self._last_forget = secrets.token_hex(8)
@@ -247,7 +275,9 @@ class Labeler:
     def posterior(self, item: Id) -> Any:
         """The item's `Posterior`, or its `Score` under `rasch`. Raises `NotFound`."""
         with self._turn() as engine:
-            table = engine.item_table([engine.item_row(clean_id(item, "item"))])
+            rows = np.array([engine.item_row(clean_id(item, "item"))])
+            table = engine.item_table(rows)
+            table["tags"] = engine.tags_of(rows)
         row = {name: _python_value(column[0]) for name, column in table.items()}
         if not self._core.model.has_levels:
             return Score(**row)

@@ -1,12 +1,13 @@
 """The events that the engine takes, one at a time or as columns, and the check of their fields."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamrasch.core.descriptions import Description, Descriptions, parse_description
 from streamrasch.core.errors import Rejected, quote
 from streamrasch.core.ids import Ids, clean_id
 from streamrasch.core.scale import Scale
@@ -24,6 +25,7 @@ class Op(IntEnum):
     UNBAN = 4
     FORGET = 5
     REGISTER = 6
+    DESCRIBE = 7
 
 
 #: The fields that each kind of event must have. Messages and files are both checked by this table.
@@ -35,6 +37,7 @@ FIELDS = {
     Op.UNBAN: ("worker",),
     Op.FORGET: ("item",),
     Op.REGISTER: ("item",),
+    Op.DESCRIBE: ("item",),
 }
 
 
@@ -79,6 +82,7 @@ class Event(NamedTuple):
     ts: int = NO_TS
     since: int = 0
     sample: Sample = Sample.UNMARKED
+    description: Description = Description()
 
 
 @dataclass(frozen=True)
@@ -92,10 +96,13 @@ class Events:
     ts: np.ndarray  # int64
     since: np.ndarray  # int64
     sample: np.ndarray  # uint8
+    descriptions: Descriptions | None = None  # only where some event is a `describe`
 
     @classmethod
     def of(cls, events: Sequence[Event]) -> "Events":
-        op, item, worker, answer, ts, since, sample = zip(*events, strict=True) if events else [()] * 7
+        op, item, worker, answer, ts, since, sample, described = (
+            zip(*events, strict=True) if events else [()] * 8
+        )
         return cls(
             np.array(op, np.uint8),
             Ids.of(item),
@@ -104,6 +111,7 @@ class Events:
             np.array(ts, np.int64),
             np.array(since, np.int64),
             np.array(sample, np.uint8),
+            Descriptions.of(described) if Op.DESCRIBE in op else None,
         )
 
     @classmethod
@@ -121,10 +129,23 @@ class Events:
         events.op[:] = Op.REGISTER
         return events
 
+    @classmethod
+    def describing(cls, item: Ids, descriptions: Descriptions, ts: np.ndarray | None = None) -> "Events":
+        events = cls.registrations(item)
+        events.op[:], events.ts[:] = Op.DESCRIBE, NO_TS if ts is None else ts
+        return replace(events, descriptions=descriptions)
+
+    @property
+    def has_prediction(self) -> np.ndarray:
+        return (
+            self.descriptions.prediction.sum(axis=1) > 0 if self.descriptions else np.zeros(len(self), bool)
+        )
+
     def take(self, which: Any) -> "Events":
         item, worker = self.item.take(which), self.worker.take(which)
         numbers = self.answer[which], self.ts[which], self.since[which], self.sample[which]
-        return Events(self.op[which], item, worker, *numbers)
+        descriptions = self.descriptions.take(which) if self.descriptions else None
+        return Events(self.op[which], item, worker, *numbers, descriptions)
 
     def __len__(self) -> int:
         return len(self.op)
@@ -152,6 +173,8 @@ def parse_event(fields: object, scale: Scale, default_ts: int = NO_TS, max_ts: i
         raise Rejected("future_ts", f"the ts {quote(fields.get('ts') or ts)} is too far in the future")
     since = _timestamp(fields, "since", 0) if op is Op.BAN else 0
     sample = sample_or_unmarked(fields.get("sample")) if op is Op.GOLD else Sample.UNMARKED
+    if op is Op.DESCRIBE:
+        return Event(op, item, ts=ts, description=parse_description(fields, scale.size))
     return Event(op, item, worker, answer, ts, since, sample)
 
 

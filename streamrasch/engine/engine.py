@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamrasch.core.errors import NotFound, quote
+from streamrasch.core.descriptions import Description
+from streamrasch.core.errors import NotFound, Rejected, quote
 from streamrasch.core.events import MAX_TS, NO_TS, Event, Events, Op
 from streamrasch.core.ids import Ids
 from streamrasch.core.scale import Scale
 from streamrasch.core.tables import Table, concat, names_of
+from streamrasch.engine.items import tags
 from streamrasch.engine.items.changes import ItemFeed
 from streamrasch.engine.items.labels import explain, item_table, reachable_confidence, read
 from streamrasch.engine.items.posterior import evidence_from_other_items, evidence_of, posterior
@@ -22,6 +24,7 @@ from streamrasch.engine.state.ids import IdTable, hash_ids
 from streamrasch.engine.state.parts import FROZEN, NO_SWEEP
 from streamrasch.engine.state.snapshot import Snapshot, snapshot_of, state_of
 from streamrasch.engine.state.state import IsBrief, State, never
+from streamrasch.engine.update.describe import set_window
 from streamrasch.engine.update.e_step import Timer, e_step, note_vote_order
 from streamrasch.engine.update.exchange import Exchange
 from streamrasch.engine.update.freeze import freeze
@@ -93,11 +96,24 @@ class Engine:
     ) -> np.ndarray:
         """Returns each event's `Outcome`. Each M step runs inside `around_m_step()`, which may time it.
 
-        Events from a topic come with `arrivals`, which has an `ARRIVAL` for each.
+        Events from a topic come with `arrivals`, which has an `ARRIVAL` for each. Raises the `refusal`, if any.
         """
+        if events.descriptions and self.refusal and events.has_prediction.any():
+            raise self.refusal
         outcomes = e_step(self._state, events, around_m_step, arrivals)
         self._note_input()
         return outcomes
+
+    @property
+    def refusal(self) -> Rejected | None:
+        """Why an event with a prediction cannot be taken, if it cannot."""
+        if self.model.takes_predictions:
+            return None
+        return Rejected(
+            "bad_prediction",
+            f"the model {self.model.name} takes no predictions, since it gives an item a score and not a level. "
+            "Leave them out, or use another model",
+        )
 
     def apply_calls(self, events: Events, is_one_call: bool) -> None:
         """`apply`, for events that a program gave in one call, or in a call each. That gives them an order."""
@@ -142,6 +158,11 @@ class Engine:
             state.schedule.complete_with = 0
             state.fit.version += 1
             self._note_input()
+
+    def set_window(self, length_ms: int | None) -> None:
+        """Give each item the tag `window`: the start of the period of this length in which it was first rated."""
+        set_window(self._state, length_ms or 0)
+        self._note_input()
 
     def _note_input(self) -> None:
         self._state.revision += 1
@@ -272,6 +293,32 @@ class Engine:
 
     def explain(self, item: str) -> Table:
         return explain(self._state, self.item_row(item))
+
+    # Descriptions
+
+    @property
+    def has_tags(self) -> bool:
+        """Some item may have one."""
+        return tags.has_tags(self._state)
+
+    def tag_names(self) -> list[str]:
+        """Those of the listed items. This reads them all."""
+        return tags.tag_names(self._state)
+
+    def tags_of(self, rows: np.ndarray) -> list[dict[str, str]]:
+        return tags.tags_of(self._state, rows)
+
+    def groups(self, rows: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+        """A code for each row, and for each code the values of these tags, with "" for one that is missing."""
+        return tags.groups(self._state, rows, names)
+
+    def texts_of(self, items: Ids) -> list[str | None]:
+        """By id, so that an item which is only registered has its text too."""
+        return tags.texts_of(self._state, hash_ids(items))
+
+    def predictions_of(self, rows: np.ndarray) -> np.ndarray:
+        """[n, levels], with zeros for an item that has none."""
+        return tags.predictions_of(self._state, rows)
 
     # The queue
 
@@ -415,6 +462,7 @@ def warm_up() -> None:
     """
     engine = Engine(Scale("1..2"))
     engine.apply(Events.of([Event(Op.RATE, str(n // 2), str(n % 2), 0, 1) for n in range(40)]))
+    engine.apply(Events.of([Event(Op.DESCRIBE, "0", description=Description(text="a"))]))
     next(engine.settling())
     engine.item_feed.pop_due()
     engine.worker_feed.pop_due()

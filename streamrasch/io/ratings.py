@@ -249,4 +249,4 @@ def _joined_gold(parts: list[Events]) -> Events:
         (item for part in parts for item in part.item.texts()), columns["sample"].tolist(), strict=True
     )
     items = [_GUARD.sub("", item) if is_marked else item for item, is_marked in rows]
-    return Events(item=Ids.of(items), worker=Ids.of([""] * len(items)), **columns)
+    return Events(item=Ids.of(items), worker=Ids.of([""] * len(items)), descriptions=None, **columns)

@@ -15,6 +15,7 @@ import msgpack
 import msgspec
 import numpy as np
 
+from streamrasch.core.descriptions import Description
 from streamrasch.core.errors import Rejected
 from streamrasch.core.events import NO_ANSWER, NO_TS, Events, Op, Sample
 from streamrasch.core.ids import MAX_ID_BYTES
@@ -124,8 +125,9 @@ def encode_events(events: Events, scale: Scale, format: str) -> Encoded:
     numbers = (
         column.tolist() for column in (events.op, events.answer, events.ts, events.since, events.sample)
     )
-    for item, worker, op, answer, ts, since, sample in zip(
-        events.item.texts(), events.worker.texts(), *numbers, strict=True
+    descriptions = events.descriptions.rows() if events.descriptions else repeat(Description(), len(events))
+    for item, worker, description, op, answer, ts, since, sample in zip(
+        events.item.texts(), events.worker.texts(), descriptions, *numbers, strict=True
     ):
         fields: dict[str, Any]
         if op == Op.RATE:
@@ -133,7 +135,9 @@ def encode_events(events: Events, scale: Scale, format: str) -> Encoded:
         else:
             optional = {"item": item, "worker": worker, "since": encode_time(since)}
             fields = {"op": Op(op).name.lower()} | {name: x for name, x in optional.items() if x}
-            if op == Op.GOLD:
+            if op == Op.DESCRIBE:
+                fields |= description.fields()
+            elif op == Op.GOLD:
                 fields["label"] = labels[answer]
                 if sample != Sample.UNMARKED:
                     fields["sample"] = Sample(sample).name.lower()

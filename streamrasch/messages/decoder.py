@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamrasch.core.descriptions import Description, Descriptions
 from streamrasch.core.errors import Rejected, quote
 from streamrasch.core.events import NO_TS, Event, Events, parse_event
 from streamrasch.core.ids import MAX_ID_BYTES, Ids
@@ -89,6 +90,7 @@ class Decoder:
 
         # Merge the full decoder's events into the kernel's columns. Their ids are appended to the buffer.
         op, since, sample = np.zeros(n, np.uint8), np.zeros(n, np.int64), np.zeros(n, np.uint8)
+        descriptions = None
         if parsed:
             rest, at = Events.of(list(parsed.values())), list(parsed)
             for start_row, stop_row, ids in (
@@ -99,10 +101,16 @@ class Decoder:
                 data = np.frombuffer(b"".join([data.data, ids.data.data]), np.uint8)
             columns[ANSWER, at], columns[TS, at] = rest.answer, rest.ts
             op[at], since[at], sample[at] = rest.op, rest.since, rest.sample
+            if rest.descriptions:
+                descriptions = Descriptions.of(
+                    [parsed[i].description if i in parsed else Description() for i in range(n)]
+                )
 
         item = Ids(data, columns[ITEM_START], columns[ITEM_STOP])
         worker = Ids(data, columns[WORKER_START], columns[WORKER_STOP])
-        events = Events(op, item, worker, columns[ANSWER].astype(np.int8), columns[TS], since, sample)
+        events = Events(
+            op, item, worker, columns[ANSWER].astype(np.int8), columns[TS], since, sample, descriptions
+        )
         if not rejects:
             return Decoded(events, np.arange(n), rejects)
         rows = np.delete(np.arange(n), [index for index, _ in rejects])

@@ -165,6 +165,11 @@ class Model(ABC):
         """It takes "don't know" as a sign that no level fits. Other models ignore that answer."""
         return len(self.logits.base) > self.n_levels
 
+    @property
+    def takes_predictions(self) -> bool:
+        """A classifier's probabilities are of an item's true level."""
+        return self.has_levels
+
     @abstractmethod
     def beliefs(self, totals: np.ndarray, crowd: Crowd) -> np.ndarray:
         """Estimate the beliefs, as one vector. Its first S values must be the states' log prior.

@@ -12,6 +12,7 @@ import numpy as np
 from streamrasch.core.ids import Ids
 from streamrasch.core.tables import Table
 from streamrasch.engine.items.labels import item_table, read, stopping_value
+from streamrasch.engine.items.tags import has_tags, tags_of
 from streamrasch.engine.kernels.arrays import CHANGED, CURRENT, MOVED
 from streamrasch.engine.state.ids import hash_ids
 from streamrasch.engine.state.state import IsBrief, State, never
@@ -163,7 +164,8 @@ class ItemFeed:
         ):
             column[rows], column[forgotten] = values, 0
         forgotten = forgotten[~np.isin(forgotten, state.item_ids.hidden_rows)]  # see `lacks_ids`
-        return Changes(item_table(state, rows, reading), state.item_ids.texts(forgotten))
+        tags = {"tags": tags_of(state, rows)} if has_tags(state) else {}
+        return Changes(item_table(state, rows, reading) | tags, state.item_ids.texts(forgotten))
 
     def pop_all(self) -> Changes:
         """Rescan if there is need, and give all that is then due."""

@@ -49,6 +49,23 @@ ITEM = np.dtype(
     ]
 )
 
+DESCRIPTION = np.dtype(
+    [
+        ("hash", "<u8"),  # of its item's id
+        ("ts", "<i8", 3),  # of its tags, its text and its prediction
+        ("text_start", "<i8"),
+        ("text_size", "<i4"),
+        ("tags", "<i4"),  # 1 plus the row of its set of tags, or 0
+        ("is_used", "?"),  # some event has described the item
+        # The rest is as for an ITEM, but of the events that describe or forget it.
+        ("seen_ts", "<i8"),
+        ("heard_ts", "<i8"),
+        ("sent_ts", "<i8"),
+        ("source", "<i4"),
+        ("untimed_ts", "<i8"),
+    ]
+)
+
 WORKER = np.dtype(
     [
         ("ban_ts", "<i8"),

@@ -6,6 +6,13 @@ import numpy as np
 
 from streamrasch.core.events import NO_TS, Op, Outcome, Sample
 from streamrasch.engine.kernels.arrays import CHANGED, COUNTED, ERASED, IN_FORCE, OUT, RETRACTED, Store
+from streamrasch.engine.kernels.descriptions import (
+    Described,
+    describe,
+    find_first_rating,
+    forget_description,
+    note_rating,
+)
 from streamrasch.engine.kernels.ordering import (
     is_shut_out,
     last_spared_ts,
@@ -18,7 +25,7 @@ from streamrasch.jit import helper, kernel, subroutine
 from streamrasch.jit.lanes import WIDTH, add_to, load, prefetch
 from streamrasch.model.base import FIRST_GOLD, NO_GOLD
 
-_RATE, _RETRACT, _GOLD, _BAN, _UNBAN, _FORGET, _ = map(int, Op)  # a registration never comes here
+_RATE, _RETRACT, _GOLD, _BAN, _UNBAN, _FORGET, _, _DESCRIBE = map(int, Op)  # a registration never comes here
 _APPLIED, _REPLACED, _DUPLICATE, _STALE, _FROZEN, _OUTLIVED = map(int, Outcome)
 _UNMARKED = int(Sample.UNMARKED)
 
@@ -116,7 +123,7 @@ def _enforce(st: Store, row: int) -> None:
 @helper
 def _vote(st: Store, item: int, worker: int, answer: int, ts: int, arrival: Any) -> int:
     row = find_vote(st, item, worker)
-    ts = overruling_ts(st, item, ts, st.votes[row].ts if row else 0, arrival)
+    ts = overruling_ts(st, st.items[item], ts, st.votes[row].ts if row else 0, arrival)
     outcome = _APPLIED
     if not row:
         row = new_vote(st, item, worker)
@@ -238,6 +245,7 @@ def _ban(st: Store, row_of_worker: int, banned: bool, since: int, ts: int) -> in
 @kernel
 def apply_events(
     st: Store,
+    described: Described,
     ops: np.ndarray,
     items: np.ndarray,
     workers: np.ndarray,
@@ -270,24 +278,34 @@ def apply_events(
         ts = ledger.latest_ts if times[i] == NO_TS else times[i]
         ledger.latest_ts = max(ledger.latest_ts, ts)
         ledger.latest_sent_ts = max(ledger.latest_sent_ts, arrival.sent_ts)
+        ledger.n_events += 1
+        if op == _DESCRIBE:  # it gives its item no row, and brings no M step nearer
+            is_stale = item >= 0 and is_shut_out(st, item, False, ts, arrival)
+            outcomes[i] = _STALE if is_stale else describe(st, described, i, item, ts, arrival)
+            continue
         ledger.n_items = max(ledger.n_items, item + 1)  # not the ids' count, which runs ahead with the batch
         ledger.n_workers = max(ledger.n_workers, worker + 1)
-        ledger.n_events += 1
         unswept = schedule.unswept
         if op in (_BAN, _UNBAN):
             outcome = _ban(st, worker, op == _BAN, since[i], ts)
         elif is_shut_out(st, item, op == _FORGET, ts, arrival):
             outcome = _STALE
         else:
-            note_arrival(st, item, ts, arrival)
+            note_arrival(st, st.items[item], ts, arrival)
             if op == _GOLD:
-                ts = overruling_ts(st, item, ts, st.items[item].gold_ts, arrival)
+                ts = overruling_ts(st, st.items[item], ts, st.items[item].gold_ts, arrival)
                 outcome = _gold(st, item, answers[i], samples[i], ts)
             elif op == _FORGET:
-                outcome = _forget(st, item, ts, last_spared_ts(st, item, ts, arrival))
+                outcome = _forget(st, item, ts, last_spared_ts(st.items[item], st.items[item], ts, arrival))
+                if len(described.records) and forget_description(st, described, item, ts, arrival):
+                    outcome = _OUTLIVED
+                if described.window_ms:
+                    find_first_rating(st, described, item)
                 note_forget(st, item, ts, arrival)
             else:
                 outcome = _vote(st, item, worker, answers[i] if op == _RATE else RETRACTED, ts, arrival)
+                if described.window_ms and op == _RATE:
+                    note_rating(st, described, item, ts)
         outcomes[i] = outcome
         if schedule.unswept != unswept:  # the event changed something
             schedule.unsettled = True

@@ -15,7 +15,7 @@ def grown(array: np.ndarray, rows: int) -> np.ndarray:
     return larger
 
 
-def _for_kernels(ids: Ids) -> Ids:
+def for_kernels(ids: Ids) -> Ids:
     """Always the same array types, as each other one would be compiled anew."""
     data = np.ascontiguousarray(ids.data).view()
     data.flags.writeable = False
@@ -26,7 +26,7 @@ def _for_kernels(ids: Ids) -> Ids:
 
 def hash_ids(ids: Ids) -> np.ndarray:
     hashes = np.empty(len(ids.starts), np.uint64)
-    intern.hash_ids(*_for_kernels(ids), hashes)
+    intern.hash_ids(*for_kernels(ids), hashes)
     return hashes
 
 
@@ -76,12 +76,12 @@ class IdTable:
         self.text = grown(self.text, self.offsets[self.size] + (ids.stops - ids.starts).sum())
         return self._rows(ids, hashes, insert=True)
 
-    def find(self, ids: Ids) -> np.ndarray:
+    def find(self, ids: Ids, hashes: np.ndarray | None = None) -> np.ndarray:
         """The ids' rows, with -1 for unknown ones."""
-        return self._rows(ids, None, insert=False)
+        return self._rows(ids, hashes, insert=False)
 
     def _rows(self, ids: Ids, hashes: np.ndarray | None, insert: bool) -> np.ndarray:
-        ids = _for_kernels(ids)
+        ids = for_kernels(ids)
         hashes = hash_ids(ids) if hashes is None else hashes
         rows = np.empty(len(hashes), np.int32)
         self.size = intern.find_rows(

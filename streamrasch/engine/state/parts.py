@@ -2,8 +2,8 @@
 
 A field is declared once, and is then created, grown, counted, frozen, saved and checked with no more code.
 
-An array whose first axis is "votes", "items", "workers" or "slots" grows, and has spare rows of zeros at its
-end. The part that owns the rows counts those in use, so `ledger.votes[: ledger.n_votes]` are the votes.
+An array whose first axis is "votes", "items", "workers", "slots" or "descriptions" grows, and has spare rows of
+zeros at its end. The part that owns the rows counts those in use, so `ledger.votes[: ledger.n_votes]` are the votes.
 """
 
 from collections.abc import Mapping
@@ -244,6 +244,20 @@ class VoteOrder(Part):
     """The order of the library's calls that gave no `ts`. Its owner is e_step.py."""
 
     call = array(np.int32, "votes")  # the same for the votes of one call
+
+
+class Predictions(Part):
+    """A classifier's, by the rows of `Descriptions` in state/descriptions.py. Its owner is update/describe.py."""
+
+    probs = array(np.float32, "descriptions", "levels")  # they sum to 1, or are all zeros
+
+
+class Windows(Part):
+    """The periods into which items fall by their first rating. Its owner is update/describe.py."""
+
+    first_rated = array(np.int64, "items")  # 1 plus the earliest `ts` of its ratings, or 0
+
+    length_ms = number(0)
 
 
 # A worker's statistics are the sums over their votes that they are judged on. They are kept as a row of floats, so

@@ -7,6 +7,7 @@ import numpy as np
 from streamrasch.core.errors import InputError
 from streamrasch.core.events import Sample
 from streamrasch.engine.kernels.arrays import ERASED
+from streamrasch.engine.state.descriptions import Descriptions
 from streamrasch.engine.state.ids import HIDDEN, IdTable, Registry
 from streamrasch.engine.state.parts import (
     NO_SWEEP,
@@ -53,7 +54,11 @@ def snapshot_of(state: State, copy: bool) -> Snapshot:
         arrays["item_ids.text"], arrays["item_ids.hidden"] = state.item_ids.hiding(unlisted)
     if state.registry.n_waiting:
         arrays |= {f"registry.{name}": array for name, array in state.registry.arrays().items()}
-    return Snapshot(meta, {name: _copied(array) for name, array in arrays.items()} if copy else arrays)
+    new = state.descriptions.arrays() if state.descriptions else {}
+    new = {f"descriptions.{name}": array for name, array in new.items()}
+    if copy:
+        arrays = {name: _copied(array) for name, array in arrays.items() if name not in new}
+    return Snapshot(meta, arrays | new)
 
 
 def _copied(array: np.ndarray) -> np.ndarray:
@@ -79,6 +84,8 @@ def state_of(snapshot: Snapshot) -> State:
         ts = _load(unread, "registry.ts", np.dtype(np.int64), (size,))
         source = _load(unread, "registry.source", np.dtype(np.int32), (size,))
         state.registry = Registry(_load_ids(unread, "registry", size), ts, source)
+    if state.descriptions:
+        _load_descriptions(unread, state.descriptions)
     _refuse_unknown(set(unread))
     _validate_rows(state)
     _validate_gold(state)
@@ -133,6 +140,18 @@ def _load_ids(unread: dict[str, np.ndarray], prefix: str, size: int) -> IdTable:
     return IdTable(_load(unread, f"{prefix}.text", np.dtype(np.uint8), (offsets[-1],)), offsets, hidden)
 
 
+def _load_descriptions(unread: dict[str, np.ndarray], part: Descriptions) -> None:
+    text, offsets = (unread.get(f"descriptions.{name}", np.zeros(1)) for name in ("text", "tag_sets.offsets"))
+    text = _load(unread, "descriptions.text", np.dtype(np.uint8), (text.size,))
+    part.adopt(_load_ids(unread, "descriptions.tag_sets", offsets.size - 1), text)
+    records = part.records
+    _require(part.n_rows and _within(part.of_item, 0, part.n_rows), "descriptions")
+    _require(_within(records["tags"], 0, offsets.size) and not records["tags"][0], "descriptions")
+    _require(_within(records["text_start"], 0, len(text) + 1), "descriptions")
+    _require(_within(records["text_size"], 0, len(text) + 1 - records["text_start"]), "descriptions")
+    part.rebuild_index()
+
+
 def _require(holds: object, name: str) -> None:
     if not holds:
         raise InputError(f"the saved state is not consistent in its {name}")
@@ -178,6 +197,7 @@ def _validate_rows(state: State) -> None:
         PUSHING_WORKERS: n_slots,
     }
     _require(0 <= schedule.cursor <= last_rows.get(schedule.phase, -1), "schedule")
+    _require(not state.windows or state.windows.length_ms > 0, "windows")
     _require(0 <= state.published.cursor <= ledger.n_items, "published")
     stops, n_ended = state.stretches.stops, state.stretches.n_ended
     _require(0 <= n_ended <= len(stops), "stretches")

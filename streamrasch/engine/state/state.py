@@ -7,17 +7,20 @@ import numpy as np
 from streamrasch.core.ids import Ids
 from streamrasch.engine.kernels.arrays import POOL, Store
 from streamrasch.engine.kernels.votes import fill_lookup, list_votes
+from streamrasch.engine.state.descriptions import Descriptions
 from streamrasch.engine.state.ids import IdTable, Registry, grown
 from streamrasch.engine.state.parts import (
     FIRST_LOOKUP_SIZE,
     Fit,
     Ledger,
     Part,
+    Predictions,
     Published,
     Schedule,
     Stretches,
     Summary,
     VoteOrder,
+    Windows,
     statistics_type,
 )
 from streamrasch.model import model_named
@@ -25,7 +28,7 @@ from streamrasch.model.calibration import case_type, n_weights
 from streamrasch.model.worker_kernels import ONE_VOTE, fill_tables
 from streamrasch.settings import Settings
 
-GROWING = ("votes", "items", "workers", "slots")
+GROWING = ("votes", "items", "workers", "slots", "descriptions")
 
 #: Sliced work asks this before each slice. A brief one takes a few milliseconds, and any other some tens.
 IsBrief = Callable[[], bool]
@@ -43,6 +46,9 @@ PARTS: dict[str, type[Part]] = {
     "schedule": Schedule,
     "published": Published,
     "vote_order": VoteOrder,
+    "descriptions": Descriptions,
+    "predictions": Predictions,
+    "windows": Windows,
 }
 
 
@@ -64,6 +70,7 @@ class State:
         n_answers, means = scale.size + 1, model.prior_means.astype(np.float64)
         beliefs = model.first_beliefs()
         self._fixed_lengths = {
+            "levels": scale.size,
             "answers": n_answers,  # the levels, then "don't know"
             "golds": n_answers + 1,  # no gold, then each answer as gold
             "states": model.n_states,
@@ -79,6 +86,9 @@ class State:
         # These are made on first use, since most states never need their memory.
         self.elsewhere: dict[str, Summary] = {}  # by source
         self.vote_order: VoteOrder | None = None
+        self.descriptions: Descriptions | None = None
+        self.predictions: Predictions | None = None
+        self.windows: Windows | None = None
 
         fit = self.fit
         fit.means[:] = fit.params[POOL] = fit.params_total[:] = means
@@ -93,6 +103,7 @@ class State:
             "workers": self.ledger.n_workers,
             "slots": self.fit.n_slots,
             "frozen": self.ledger.n_frozen,
+            "descriptions": self.descriptions.n_rows if self.descriptions else 1,
         }
 
     def parts(self) -> dict[str, Part]:
@@ -120,7 +131,8 @@ class State:
     def nbytes(self) -> int:
         arrays = [array for part in self.parts().values() for array in self.arrays_in_use(part).values()]
         of_ids = self.item_ids.nbytes + self.worker_ids.nbytes + self.registry.nbytes
-        return sum(array.nbytes for array in arrays) + of_ids
+        of_descriptions = self.descriptions.table_bytes if self.descriptions else 0
+        return sum(array.nbytes for array in arrays) + of_ids + of_descriptions
 
     # Views of the rows in use, for the arrays that are most often scanned whole.
 

@@ -10,10 +10,12 @@ from streamrasch.core.errors import StreamraschError
 from streamrasch.core.events import ARRIVAL, NO_ANSWER, NO_TS, Events, Op, Outcome
 from streamrasch.core.ids import Ids
 from streamrasch.engine.items.labels import note_if_complete
+from streamrasch.engine.kernels.descriptions import Described
 from streamrasch.engine.kernels.e_step import apply_events
 from streamrasch.engine.state.ids import hash_ids, keep_latest
 from streamrasch.engine.state.parts import VoteOrder
 from streamrasch.engine.state.state import State
+from streamrasch.engine.update import describe
 from streamrasch.engine.update.m_step import m_step
 
 MAX_VOTES = 2**31 - 1  # rows are 32-bit
@@ -44,6 +46,8 @@ def e_step(
         outcomes[chunk][is_registration] = _register(
             state, some.take(is_registration), arrivals["source"][chunk][is_registration]
         )
+    if state.descriptions:
+        state.descriptions.compact_if_due()
     return outcomes
 
 
@@ -102,7 +106,7 @@ def _update_waits(
 def _apply_chunk(
     state: State, events: Events, arrivals: np.ndarray, outcomes: np.ndarray, around_m_step: Timer
 ) -> None:
-    items, workers = _rows_of(state, events, outcomes)
+    items, workers, described = _rows_of(state, events, outcomes)
     ops, answers, times, since, samples = (
         np.require(column, dtype, ["C", "W"])  # any other type of array would be compiled anew
         for column, dtype in [
@@ -116,7 +120,18 @@ def _apply_chunk(
     done = 0
     while done < len(events):
         done = apply_events(
-            state.store, ops, items, workers, answers, times, since, samples, arrivals, outcomes, done
+            state.store,
+            described,
+            ops,
+            items,
+            workers,
+            answers,
+            times,
+            since,
+            samples,
+            arrivals,
+            outcomes,
+            done,
         )
         if state.schedule.n_recent >= state.schedule.period:
             with around_m_step():
@@ -130,18 +145,21 @@ def _apply_chunk(
     _update_waits(state, events, items, arrivals, outcomes)
 
 
-def _rows_of(state: State, events: Events, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The events' item rows and worker rows. An event on a frozen item gets none, and its outcome is set."""
+def _rows_of(state: State, events: Events, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray, Described]:
+    """The events' item rows, worker rows and descriptions. One on a frozen item gets none, and its outcome is set."""
     item_ids, worker_ids, hashes = events.item, events.worker, hash_ids(events.item)
     if state.ledger.n_frozen:
         refused = state.are_frozen(hashes) & (events.op != Op.FORGET)  # erasure is always honoured
         outcomes[refused] = Outcome.FROZEN
         item_ids, worker_ids = _blanked(item_ids, refused), _blanked(worker_ids, refused)
-    rows = state.item_ids.add(item_ids, hashes), state.worker_ids.add(worker_ids)
+    if len(describes := np.flatnonzero(events.op == Op.DESCRIBE)):
+        item_ids = _blanked(item_ids, events.op == Op.DESCRIBE)
+        describes = describes[outcomes[describes] != Outcome.FROZEN]
+    items, workers = state.item_ids.add(item_ids, hashes), state.worker_ids.add(worker_ids)
     state.reserve("items", state.item_ids.size)
     state.reserve("workers", state.worker_ids.size + 1)  # the kernel reads row 0 even before any worker
     state.reserve("votes", state.ledger.n_votes + len(events))
-    return rows
+    return items, workers, describe.prepare(state, events, hashes, items, describes)
 
 
 def _blanked(ids: Ids, which: np.ndarray) -> Ids:

@@ -9,6 +9,7 @@ from streamrasch.engine.kernels.votes import link_votes
 from streamrasch.engine.state.ids import hash_ids
 from streamrasch.engine.state.parts import FROZEN, SWEEPING_ITEMS, Summary
 from streamrasch.engine.state.state import State
+from streamrasch.engine.update import describe
 from streamrasch.engine.update.calibrate import frozen_cases_after
 from streamrasch.engine.update.m_step import update_responsibilities
 from streamrasch.engine.workers.statistics import sum_old_votes
@@ -24,11 +25,14 @@ def freeze(state: State, before_ts: int, heard_before_ts: int) -> int:
 
     Those are due for publishing, and can freeze the next time.
     """
+    expired = describe.expired(state, before_ts, heard_before_ts)
+    if state.descriptions and _is_worth_it(len(expired), state.descriptions.n_rows):
+        describe.drop(state, expired)
     items, votes = state.items, state.votes
     old = (items["seen_ts"] < before_ts) & (items["heard_ts"] < heard_before_ts) & (state.marks == CURRENT)
     old &= (items["gold"] == NO_GOLD) | (items["length"] > 0)  # gold that awaits its first rating stays
     old[_awaited(state, np.flatnonzero(old & (items["listed"] == 0)))] = False
-    if np.count_nonzero(old) <= (len(items) // _WORTH_FREEZING if len(items) > _ALWAYS_FREEZE_UP_TO else 0):
+    if not _is_worth_it(int(np.count_nonzero(old)), len(items)):
         return 0
     mark_moved(state, np.flatnonzero(old))
     old &= state.marks == CURRENT
@@ -48,11 +52,18 @@ def freeze(state: State, before_ts: int, heard_before_ts: int) -> int:
         ledger.frozen_hashes, np.searchsorted(ledger.frozen_hashes, hashes), hashes
     )
     ledger.n_frozen = len(ledger.frozen_hashes)
+    described = state.descriptions.of_item[: len(old)][old] if state.descriptions else None
     _keep_only(state, ~old)
+    if described is not None:
+        describe.drop(state, described)
     state.registry = state.registry.compacted()
     state.revision += 1
     state.numbering += 1
     return len(hashes)
+
+
+def _is_worth_it(n_due: int, n_rows: int) -> bool:
+    return n_due > (n_rows // _WORTH_FREEZING if n_rows > _ALWAYS_FREEZE_UP_TO else 0)
 
 
 def _awaited(state: State, unlisted: np.ndarray) -> np.ndarray:
