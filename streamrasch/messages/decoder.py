@@ -1,9 +1,9 @@
 """Turns the records of the ratings topic into events. A record that makes none is a reject, and is given a reason.
 
-The kernel `scan_ratings` reads ordinary ratings straight from a batch's buffer. It is only a shortcut: it takes a
-record when the full decoder, `Decoder.decode_one`, would make the same event of it. It leaves every other record
-to that decoder, which alone may reject one. No read goes past the end of a record's value, so a truncated value
-cannot swallow the next.
+The kernel `scan_events` reads ordinary ratings and descriptions straight from a batch's buffer. It is only a
+shortcut: it takes a record when the full decoder, `Decoder.decode_one`, would make the same event of it. It leaves
+every other record to that decoder, which alone may reject one. No read goes past the end of a record's value, so a
+truncated value cannot swallow the next.
 
 msgspec could scan in far fewer lines, but `replay` was then 11% to 37% slower, depending on the messages' form.
 """
@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrasch.core.descriptions import Description, Descriptions
+from streamrasch.core.descriptions import MAX_TEXT_BYTES
 from streamrasch.core.errors import Rejected, quote
-from streamrasch.core.events import NO_TS, Event, Events, parse_event
+from streamrasch.core.events import NO_ANSWER, NO_TS, Event, Events, Op, parse_event
 from streamrasch.core.ids import MAX_ID_BYTES, Ids
 from streamrasch.core.scale import Scale
 from streamrasch.jit import helper, kernel
@@ -33,6 +33,7 @@ from streamrasch.kafka.batch import (
 from streamrasch.messages import scan_json, scan_msgpack
 from streamrasch.messages import scan_shared as shared
 from streamrasch.messages.codec import DONT_KNOW, FORMATS, MAX_DEPTH, MAX_MESSAGE_BYTES, pack, unpack
+from streamrasch.messages.descriptions import placed, read_descriptions, spread
 from streamrasch.messages.scan_shared import ITEM, LABEL, N_FIELDS, OP, START, STOP, UNUSUAL, WORKER
 
 # How far ahead of the clock an event's time may be. A day allows for a producer that writes local time as UTC.
@@ -40,9 +41,10 @@ MAX_FUTURE_MS = 24 * 3600 * 1000
 _MAX_EXACT_FLOAT = 2**53  # from here on, a float cannot hold every integer
 
 # The rows of the kernel's result, which has a column for each record. An id is given by where it starts and stops in
-# the buffer of ids. A negative answer marks an unusual record.
+# the buffer of ids. A negative answer marks an unusual record, or a description.
 ITEM_START, ITEM_STOP, WORKER_START, WORKER_STOP, ANSWER, TS = range(6)
 HEIGHT = 6
+_DESCRIBED = UNUSUAL - 1
 
 # A record's ids are at most this many times as long as its value. With its field's name, a msgpack integer of
 # 20 characters takes 14 bytes.
@@ -55,6 +57,7 @@ LABEL_COLUMNS = 3
 
 _RATE_IN_JSON, _RATE_IN_MSGPACK = (int.from_bytes(pack("rate", format)) for format in ("json", "msgpack"))
 _MAX_RATE_BYTES = len('"rate"')
+_DESCRIBE = int.from_bytes(b"describe")
 
 
 class Decoded(NamedTuple):
@@ -73,13 +76,49 @@ class Decoder:
     def decode(self, records: Records, now_ms: int) -> Decoded:
         """Every record becomes an event or a reject, and the events keep the records' order."""
         max_ts = int(now_ms) + MAX_FUTURE_MS
-        n = len(records)
-        columns, data = self._scan(records, max_ts)
+        n, (columns, data, spans) = len(records), self._scan(records, max_ts)
+        op, since, sample = np.zeros(n, np.uint8), np.zeros(n, np.int64), np.zeros(n, np.uint8)
+        item = Ids(data, columns[ITEM_START], columns[ITEM_STOP])
+        worker = Ids(data, columns[WORKER_START], columns[WORKER_STOP])
 
-        unusual = np.flatnonzero(columns[ANSWER] < 0)
-        parsed: dict[int, Event] = {}
-        rejects = []
-        for index, record in zip(unusual.tolist(), records.take(unusual), strict=True):
+        unusual, described = np.flatnonzero(columns[ANSWER] < 0), []
+        if len(at := unusual[columns[ANSWER, unusual] == _DESCRIBED]):
+            found, is_sound = read_descriptions(records.data, data, spans[at], self.format, self.scale.size)
+            at = at[is_sound]
+            op[at], columns[ANSWER, at], unusual = Op.DESCRIBE, NO_ANSWER, np.setdiff1d(unusual, at, True)
+            described.append((at, found.take(is_sound)))
+
+        parsed, rejects = self._decode_each(records, unusual, max_ts)
+        if parsed:  # merge them into the kernel's columns
+            rest, at = Events.of(list(parsed.values())), np.array(list(parsed))
+            item = placed(n, [(slice(n), item), (at, rest.item)])
+            worker = placed(n, [(slice(n), worker), (at, rest.worker)])
+            columns[ANSWER, at], columns[TS, at] = rest.answer, rest.ts
+            op[at], since[at], sample[at] = rest.op, rest.since, rest.sample
+            described += [(at, rest.descriptions)] if rest.descriptions else []
+
+        answer, descriptions = columns[ANSWER].astype(np.int8), spread(n, described) if described else None
+        events = Events(op, item, worker, answer, columns[TS], since, sample, descriptions)
+        if not rejects:
+            return Decoded(events, np.arange(n), rejects)
+        rows = np.delete(np.arange(n), [index for index, _ in rejects])
+        return Decoded(events.take(rows), rows, rejects)
+
+    def _scan(self, records: Records, max_ts: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The kernel's columns, the buffer that holds their ids, and the spans of descriptions."""
+        columns, spans = np.zeros((HEIGHT, len(records)), np.int64), np.empty((len(records), 3, 2), np.int64)
+        ids = np.empty(IDS_GROWTH * records.rows[:, VALUE_SIZE].clip(0).sum(), np.uint8)
+        is_json, table = self.format == "json", (self._spellings, self._labels)
+        used = scan_events(
+            records.data, records.rows, is_json, *table, max_ts, self.keyed, columns, ids, spans
+        )
+        return columns, np.frombuffer(ids[:used].tobytes(), np.uint8), spans
+
+    def _decode_each(
+        self, records: Records, which: np.ndarray, max_ts: int
+    ) -> tuple[dict[int, Event], list[tuple[int, Rejected]]]:
+        parsed, rejects = {}, []
+        for index, record in zip(which.tolist(), records.take(which), strict=True):
             try:
                 if records.rows[index, BAD_HEADER]:
                     raise Rejected("bad_header", "the key of one of the record's headers is not UTF-8")
@@ -87,42 +126,7 @@ class Decoder:
             except Rejected as error:
                 # Keep a copy, because the error's traceback would keep the whole decoded value in memory.
                 rejects.append((index, Rejected(error.reason, error.detail)))
-
-        # Merge the full decoder's events into the kernel's columns. Their ids are appended to the buffer.
-        op, since, sample = np.zeros(n, np.uint8), np.zeros(n, np.int64), np.zeros(n, np.uint8)
-        descriptions = None
-        if parsed:
-            rest, at = Events.of(list(parsed.values())), list(parsed)
-            for start_row, stop_row, ids in (
-                (ITEM_START, ITEM_STOP, rest.item),
-                (WORKER_START, WORKER_STOP, rest.worker),
-            ):
-                columns[start_row, at], columns[stop_row, at] = ids.starts + len(data), ids.stops + len(data)
-                data = np.frombuffer(b"".join([data.data, ids.data.data]), np.uint8)
-            columns[ANSWER, at], columns[TS, at] = rest.answer, rest.ts
-            op[at], since[at], sample[at] = rest.op, rest.since, rest.sample
-            if rest.descriptions:
-                descriptions = Descriptions.of(
-                    [parsed[i].description if i in parsed else Description() for i in range(n)]
-                )
-
-        item = Ids(data, columns[ITEM_START], columns[ITEM_STOP])
-        worker = Ids(data, columns[WORKER_START], columns[WORKER_STOP])
-        events = Events(
-            op, item, worker, columns[ANSWER].astype(np.int8), columns[TS], since, sample, descriptions
-        )
-        if not rejects:
-            return Decoded(events, np.arange(n), rejects)
-        rows = np.delete(np.arange(n), [index for index, _ in rejects])
-        return Decoded(events.take(rows), rows, rejects)
-
-    def _scan(self, records: Records, max_ts: int) -> tuple[np.ndarray, np.ndarray]:
-        """The kernel's columns, and the buffer that holds their ids."""
-        columns = np.zeros((HEIGHT, len(records)), np.int64)
-        ids = np.empty(IDS_GROWTH * records.rows[:, VALUE_SIZE].clip(0).sum(), np.uint8)
-        is_json, table = self.format == "json", (self._spellings, self._labels)
-        used = scan_ratings(records.data, records.rows, is_json, *table, max_ts, self.keyed, columns, ids)
-        return columns, np.frombuffer(ids[:used].tobytes(), np.uint8)
+        return parsed, rejects
 
     def decode_one(self, record: Record, max_ts: int) -> Event:
         """The full decoder, which takes any kind of event in either format. Raises `Rejected`."""
@@ -139,7 +143,7 @@ class Decoder:
 
 
 def _label_table(scale: Scale, format: str) -> tuple[np.ndarray, np.ndarray]:
-    """The usual ways to write each answer in the format, as the `spellings` and `labels` of `scan_ratings`."""
+    """The usual ways to write each answer in the format, as the `spellings` and `labels` of `scan_events`."""
     whole = [int(value) for value in scale.values if value.is_integer() and abs(value) < _MAX_EXACT_FLOAT]
     codes = {}
     cased = [change(name) for change in (str.lower, str.capitalize, str.upper) for name in scale.names]
@@ -185,19 +189,40 @@ def _is_rating(data: np.ndarray, start: int, stop: int, is_json: bool) -> bool:
 
 
 @helper
-def _write_id(data: np.ndarray, start: int, stop: int, is_json: bool, ids: np.ndarray, at: int) -> int:
-    """Write the id in `data[start:stop]` to `ids` from `at` on. Returns where it stops there."""
+def _write(data: np.ndarray, spans: np.ndarray, field: int, is_json: bool, ids: np.ndarray, at: int) -> int:
+    """Write this field's text to `ids` from `at` on. Returns where it stops there."""
+    start, stop = spans[field, START], spans[field, STOP]
     if start == stop or at < 0:
         return UNUSUAL
     if is_json:
         end = scan_json.write_id(data, start, stop, ids, at)
     else:
         end = scan_msgpack.write_id(data, start, stop, ids, at)
-    return end if 0 < end - at <= MAX_ID_BYTES else UNUSUAL
+    return end if 0 < end - at <= (MAX_TEXT_BYTES if field == shared.TEXT else MAX_ID_BYTES) else UNUSUAL
+
+
+@helper
+def _is_description(data: np.ndarray, spans: np.ndarray, is_json: bool, ids: np.ndarray, at: int) -> bool:
+    stop = _write(data, spans, OP, is_json, ids, at)
+    return stop - at == len("describe") and shared.big_endian(ids, at, stop) == _DESCRIBE
+
+
+@helper
+def _write_text(data: np.ndarray, spans: np.ndarray, is_json: bool, ids: np.ndarray, at: int) -> int:
+    """As `_write`, for a description's text if it has one. Its span is then that in `ids`."""
+    start = spans[shared.TEXT, START]
+    if start == spans[shared.TEXT, STOP]:  # absent, which stays 0, or null
+        spans[shared.TEXT, START] = spans[shared.TEXT, STOP] = min(start, at)
+        return at
+    if not (scan_json.is_text(data[start]) if is_json else scan_msgpack.is_text(data[start])):
+        return UNUSUAL
+    stop = _write(data, spans, shared.TEXT, is_json, ids, at)
+    spans[shared.TEXT, START], spans[shared.TEXT, STOP] = at, stop
+    return stop
 
 
 @kernel
-def scan_ratings(
+def scan_events(
     data: np.ndarray,
     records: np.ndarray,
     is_json: bool,
@@ -207,11 +232,13 @@ def scan_ratings(
     keyed: bool,
     out: np.ndarray,
     ids: np.ndarray,
+    described: np.ndarray,
 ) -> int:
     """Fill `out`, which is int64[HEIGHT, n] and all zeros, from the `data` and `rows` of n `Records`.
 
-    The ids are written to `ids` as UTF-8, and the number of bytes used there is returned. A rating is unusual
-    if its time is after `max_ts`, or if `keyed` is set and its key is not its item.
+    The ids are written to `ids` as UTF-8, and the number of bytes used there is returned. A record is unusual
+    if its time is after `max_ts`, or if `keyed` is set and its key is not its item. A description's row of
+    `described` gets the spans that `read_descriptions` takes.
     """
     spans, scratch = np.empty((N_FIELDS, 2), np.int64), np.empty(MAX_DEPTH, np.int64)
     used = 0
@@ -226,7 +253,8 @@ def scan_ratings(
             is_valid = scan_json.find_fields(data, start, start + size, spans, scratch)
         else:
             is_valid = scan_msgpack.find_fields(data, start, start + size, spans, scratch)
-        if not (is_valid and _is_rating(data, spans[OP, START], spans[OP, STOP], is_json)):
+        is_rating = is_valid and _is_rating(data, spans[OP, START], spans[OP, STOP], is_json)
+        if not (is_rating or (is_valid and _is_description(data, spans, is_json, ids, used))):
             continue
 
         start, stop = spans[shared.TS, START], spans[shared.TS, STOP]
@@ -243,15 +271,24 @@ def scan_ratings(
             if ts < 0:
                 continue
 
-        item_stop = _write_id(data, spans[ITEM, START], spans[ITEM, STOP], is_json, ids, used)
-        worker_stop = _write_id(data, spans[WORKER, START], spans[WORKER, STOP], is_json, ids, item_stop)
-        if worker_stop < 0 or ts > max_ts:
+        item_stop = _write(data, spans, ITEM, is_json, ids, used)
+        if is_rating:
+            stop = _write(data, spans, WORKER, is_json, ids, item_stop)
+        else:
+            stop = _write_text(data, spans, is_json, ids, item_stop)
+        if stop < 0 or ts > max_ts:
             continue
         key_start, key_size = records[i, KEY_START], records[i, KEY_SIZE]
         if keyed and not (key_size == item_stop - used and _same(data, key_start, ids, used, key_size)):
             continue
         out[ITEM_START, i], out[ITEM_STOP, i] = used, item_stop
-        out[WORKER_START, i], out[WORKER_STOP, i] = item_stop, worker_stop
-        out[ANSWER, i] = _answer(data, spans[LABEL, START], spans[LABEL, STOP], spellings, labels)
-        out[TS, i], used = ts, worker_stop
+        out[TS, i], used = ts, stop
+        if is_rating:
+            out[WORKER_START, i], out[WORKER_STOP, i] = item_stop, stop
+            out[ANSWER, i] = _answer(data, spans[LABEL, START], spans[LABEL, STOP], spellings, labels)
+            continue
+        out[ANSWER, i] = _DESCRIBED
+        for field in range(described.shape[1]):
+            described[i, field, START] = spans[shared.TAGS + field, START]
+            described[i, field, STOP] = spans[shared.TAGS + field, STOP]
     return used

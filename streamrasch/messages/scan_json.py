@@ -1,4 +1,4 @@
-"""The part of `scan` that knows JSON. `scan_msgpack` has the same three public functions."""
+"""The part of `scan` that knows JSON. `scan_msgpack` has the same four public functions."""
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from streamrasch.messages.scan_shared import (
     SPACE,
     START,
     STOP,
+    TAGS,
     UNUSUAL,
     ZERO,
     big_endian,
@@ -124,6 +125,7 @@ def find_fields(data: np.ndarray, at: int, end: int, spans: np.ndarray, closers:
     if _peek(data, at, end) != _OPEN_MAP:
         return False
     at, depth, closers[0] = at + 1, 0, _CLOSE_MAP
+    outer = OTHER  # the field whose value holds the present map or list
     while True:
         # Here an entry starts. In a map, it has a name before its value.
         at, field = _past_space(data, at, end), OTHER
@@ -133,13 +135,14 @@ def find_fields(data: np.ndarray, at: int, end: int, spans: np.ndarray, closers:
             if _peek(data, at, end) != COLON:
                 return False
             if depth == 0:
-                field = field_named(data, name + 1, name_stop - 1)
+                field = outer = field_named(data, name + 1, name_stop - 1)
             at = _past_space(data, at + 1, end)
 
         start, first = at, _peek(data, at, end)
         if first in (_OPEN_MAP, _OPEN_LIST):
-            if field != OTHER or depth + 1 == MAX_DEPTH:
+            if field < TAGS or depth + 1 == MAX_DEPTH:
                 return False
+            spans[field, START] = start
             at, depth = _past_space(data, at + 1, end), depth + 1
             closers[depth] = _CLOSE_MAP if first == _OPEN_MAP else _CLOSE_LIST
             if _peek(data, at, end) != closers[depth]:
@@ -153,9 +156,15 @@ def find_fields(data: np.ndarray, at: int, end: int, spans: np.ndarray, closers:
             at, depth = _past_space(data, at + 1, end), depth - 1
             if depth < 0:
                 return at == end
+            spans[outer, STOP] = at
         if _peek(data, at, end) != _COMMA:
             return False
         at += 1
+
+
+@helper
+def is_text(first: int) -> bool:
+    return first == _QUOTE
 
 
 @subroutine

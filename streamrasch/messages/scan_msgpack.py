@@ -1,4 +1,4 @@
-"""The part of `scan` that knows msgpack. `scan_json` has the same three public functions."""
+"""The part of `scan` that knows msgpack. `scan_json` has the same four public functions."""
 
 import numpy as np
 
@@ -152,6 +152,11 @@ def _integer(data: np.ndarray, start: int, stop: int) -> int:
         return value if value >= 0 else _NO_INTEGER
     unused_bits = 64 - 8 * (stop - start - 1)
     return value << unused_bits >> unused_bits  # this extends the sign
+
+
+@helper
+def is_text(first: int) -> bool:
+    return _text_head(first) > 0
 
 
 @subroutine

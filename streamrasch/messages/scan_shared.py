@@ -8,16 +8,17 @@ from streamrasch.jit import helper, subroutine
 UNUSUAL = -1  # returned in place of a position, a time or an answer, for what is left to the full decoder
 
 # The rows of `spans`, which says where the value of each field of one record starts and stops in the buffer.
-# A field that is absent or null has an empty span. OTHER takes the fields that are none of ours.
-ITEM, WORKER, LABEL, TS, OP, OTHER = range(6)
-N_FIELDS = 6
+# A field that is null has an empty span, and one that is absent has zeros. OTHER takes those that are none of ours.
+ITEM, WORKER, LABEL, TS, OP, TAGS, TEXT, PREDICTION, OTHER = range(9)
+N_FIELDS = 9
 START, STOP = range(2)
 
-# A field's name is compared as one integer, made of a 1 and its letters. Longer names are none of ours.
+# A field's name is compared as one integer, made of a 1 and its letters. Only one of ours is longer.
 _MAX_NAME_BYTES = 6
-_ITEM, _WORKER, _LABEL, _TS, _OP = (
-    int.from_bytes(b"\1" + name) for name in (b"item", b"worker", b"label", b"ts", b"op")
+_NAMES = tuple(
+    int.from_bytes(b"\1" + name) for name in (b"item", b"worker", b"label", b"ts", b"op", b"tags", b"text")
 )
+_PREDI, _CTION = int.from_bytes(b"predi"), int.from_bytes(b"ction")
 
 ZERO, NINE, PLUS, MINUS, DOT, COLON, SPACE = b"09+-.: "
 _T, _Z = b"TZ"
@@ -36,10 +37,13 @@ def big_endian(data: np.ndarray, start: int, stop: int) -> int:
 @helper
 def field_named(data: np.ndarray, start: int, stop: int) -> int:
     """The row of `spans` for the name in `data[start:stop]`."""
+    if stop - start == len("prediction"):
+        is_ours = big_endian(data, start, start + 5) == _PREDI and big_endian(data, start + 5, stop) == _CTION
+        return PREDICTION if is_ours else OTHER
     if stop - start > _MAX_NAME_BYTES:
         return OTHER
     name = 1 << 8 * (stop - start) | big_endian(data, start, stop)
-    for field, known in enumerate((_ITEM, _WORKER, _LABEL, _TS, _OP)):
+    for field, known in enumerate(_NAMES):
         if name == known:
             return field
     return OTHER
