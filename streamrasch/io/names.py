@@ -20,8 +20,16 @@ _TRUTH = "gold|truth|goldlabel|truelabel|groundtruth|gt|true|correctlabel"
 #: Folded names that do not say what they number, and those of columns that hold what was rated itself.
 BARE_ID, CONTENT = "id|uid|uuid", "text|url|imageurl|file|filename|prompt"
 PERSON = (
-    "(worker|rater|annotator|judge|coder|labell?er|grader|reviewer|author|user|expert|turker|human|crowd)"
+    "(worker|rater|annotator|judge|coder|labell?er|grader|reviewer|author|user|expert|turker|human|crowd"
+    "|marker|reader|examiner|assessor|evaluator|observer|scorer)"
 )
+#: Folded names of what raters are often asked, and of what tells a judge's runs apart.
+QUALITY = (
+    r"(is)?(\w{4,}(ness|bility)|(fluen|coheren|consisten|relevan|accura|adequa|factual|grammar|grammat|toxic|help"
+    r"|confiden|certain|creativ|original)\w*|clarity|quality|safe(ty)?|tone|harm|style|content|overall|conf|sure)"
+    r"(score|rating)?"
+)
+RUN = ".*(epoch|seed|run|trial|sample|repeat|replicate|repetition|temperature)(id|no|number|index)?"
 
 #: For each role, patterns of folded names from the most telling to the least. The first with a match decides.
 USUAL = {

@@ -104,6 +104,64 @@ MISREAD = {
         "--wide items --label gpt4_tone,o1_tone",
         (20, 2, 40),
     ),
+    "versions by questions that go together": (
+        wide(
+            "id gpt-4o_clarity gpt-4o_fluency o1_clarity o1_fluency", lambda i, v: [i, *pairs(v[:2], v[:2])]
+        ),
+        "--wide items",
+        "cross raters with questions",
+        "--wide items --label gpt-4o_fluency,o1_fluency",
+        (20, 2, 40),
+    ),
+    "versions by questions that only the answers show": (
+        wide("id gpt4_wit gpt4_pace o1_wit o1_pace", lambda i, v: [i, *pairs(v[:2], [other(i)] * 2)]),
+        "--wide items",
+        "cross raters with questions",
+        "--wide items --label gpt4_wit,o1_wit",
+        (20, 2, 40),
+    ),
+    "pairs whose headings run both ways": (
+        wide("item judge_a judge_b a_rating b_rating", lambda i, v: [i, other(i), other(i) + 1, *v[:2]]),
+        "",
+        "pairs of worker and answer",
+        "--worker judge_a,judge_b --label a_rating,b_rating --slots",
+        (20, 5, 40),
+    ),
+    "pairs that only the cells show": (
+        wide("item r1 s1 r2 s2", lambda i, v: [i, *pairs((other(i), other(i) % 4 + 1), v[:2])]),
+        "",
+        "pairs of worker and answer",
+        "--worker r1,r2 --label s1,s2 --slots",
+        (20, 4, 40),
+    ),
+    "runs with times": (
+        long("item judge epoch score ts", lambda i, w, x, run: (i, w, run, min(5, x + run), 1 + run), 2),
+        "",
+        "epoch shows them to be runs",
+        "--worker judge,epoch",
+        (20, 6, 120),
+    ),
+    "a judge out of 10, and the others' slips": (
+        wide("item ann bob cy", lambda i, v: [i, 2 * v[0], *([10, 10] if i == "i3" else v[1:])]),
+        "",
+        "the answers of ann run up to 10",
+        "--wide items --label bob,cy",
+        (20, 2, 40),
+    ),
+    "a judge out of 10, in five items": (
+        "item,ann,bob,cy\na,3,2,2\nb,5,2,3\nc,5,3,3\nd,8,4,5\ne,0,3,1\n",
+        "",
+        "two scales",
+        "--levels 1..5 --wide items --label bob,cy",
+        (5, 2, 10),
+    ),
+    "a judge out of 5": (
+        wide("item ann bob cy", lambda i, v: [i, v[0], 2 * v[1], 2 * v[2] - 1]),
+        "",
+        "two scales",
+        "--levels 1..5 --wide items --label ann",
+        (20, 1, 20),
+    ),
     "runs in a wide table, numbered like answers": (
         table(
             [(i, n, *v) if n < 3 else (i, n, *flipped(v)) for n in (1, 2, 3) for i, v in WIDE.items()],
@@ -315,6 +373,8 @@ READ = {
             "gpt_run1 gpt_run2 claude_run1 claude_run2",
             "human_1 human_2 llm_1 llm_2",
             "ann_lee bob_lee ann_wu",
+            "Anna.Smith Anna.Jones Ben.Smith Ben.Jones",
+            "gpt_cot gpt_direct claude_cot claude_direct",
         )
     },
     "empty columns of notes": (
@@ -379,6 +439,22 @@ READ = {
         "",
         (20, 3, 60),
     ),
+    **{
+        f"a judge who is {by} levels harsh, and never passes 5": (
+            wide(
+                "item ann bob cy",
+                lambda i, v, by=by: [i, min(max(2 * v[0] - by, 1), 5), 2 * v[1], 2 * v[2] - 1],
+            ),
+            "",
+            (20, 3, 60),
+        )
+        for by in (0, 4)
+    },
+    "a grid of names, of whom one answers at random": (
+        wide("item ann_lee ann_wu bob_lee bob_wu", lambda i, v: [i, *v, other(i)]),
+        "--wide items",
+        (20, 4, 80),
+    ),
     "raters and their total": (
         wide("item a b c total", lambda i, v: [i, *(x - 1 for x in v), sum(v) - 3]),
         "",
@@ -404,6 +480,7 @@ def test_a_file_is_read(label, name):
         ("rater.question", "--wide items --label ann.tone,ann.harm,bob.tone,bob.harm"),
         ("runs, one after the other", "--time none"),
         ("runs, one after the other", "--time seed"),
+        ("runs with times", "--time ts"),
         ("a text that items share", "--item text"),
         ("a judge out of 100", "--levels 1..100"),
     ],
@@ -435,13 +512,13 @@ def test_runs_are_found_where_only_the_last_judge_has_them(label, monkeypatch):
     assert label(table(once + again, ("item", "judge", "epoch", "score")), *SCALE).refused("but epoch does")
 
 
-def test_later_times_make_corrections_and_a_warning_names_the_runs(label):
-    content = long("item judge epoch score ts", lambda i, w, x, run: (i, w, run, min(5, x + run), 1 + run), 2)
+def test_later_times_make_corrections_and_a_warning_names_the_rounds(label):
+    content = long("item judge round score ts", lambda i, w, x, run: (i, w, run, min(5, x + run), 1 + run), 2)
     result = label(content)
     assert result.counts["used"] == 60
-    assert "differ in epoch are taken for corrections" in result.err
-    assert "--worker judge,epoch" in result.err
-    assert outcome(label(content, "--worker", "judge,epoch", *OUTPUTS)) == (20, 6, 120)
+    assert "differ in round are taken for corrections" in result.err
+    assert "--worker judge,round" in result.err
+    assert outcome(label(content, "--worker", "judge,round", *OUTPUTS)) == (20, 6, 120)
 
 
 def test_row_numbers_that_differ_from_file_to_file(run):

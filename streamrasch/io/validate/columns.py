@@ -1,7 +1,7 @@
 """Checks that the columns which were taken for answers are that, and answer one question."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import permutations
 from typing import Any
 
@@ -12,21 +12,24 @@ from streamrasch.core.scale import MAX_LEVELS
 from streamrasch.io.arrow import CodedColumn
 from streamrasch.io.layouts.layout import Layout, vote_counts
 from streamrasch.io.layouts.schema import Columns
-from streamrasch.io.names import BARE_ID, PERSON, as_flag, find_usual, is_named, listing
+from streamrasch.io.names import BARE_ID, PERSON, QUALITY, as_flag, find_usual, is_named, listing
+from streamrasch.io.validate.rows import BEYOND_CHANCE
 
 _MAX_COLUMNS = 1000  # A wider table is a crowd's, and its headings are not compared.
 _QUESTIONS_SHOWN = 10
 _ROWS_CORRELATED = 5000
+_FEW_ROWS = 10  # Fewer say next to nothing of how columns correlate.
 _ALIKE = 0.8  # Raters of one question correlate across groups at least this much of what they do within them.
+_POOREST = (
+    0.1  # Poor raters still correlate this much of what the best do. Less is no answer to their question.
+)
 _NUMBERED_RATER = rf"(r|{PERSON})\d+|{PERSON}\w"
 _RIVALRY = 3  # Columns compete if their sum varies this many times less than that of unrelated ones would.
 # Where a heading may be cut in two: at a mark, beside a number, before a capital, or at its end.
-_JOINT = re.compile(r"[\W_]+|(?<=\d)(?=[^\W\d])|(?<=[^\W\d_]{2})(?=\d)|(?<=[a-z])(?=[A-Z])|$")
+_JOINT = re.compile(r"[\W_]+|(?<=\d)(?=[^\W\d])|(?<=[^\W\d_])(?=\d)|(?<=[a-z])(?=[A-Z])|$")
 
-#: A heading, cut in two.
-Words = tuple[str, str]
-#: Columns by a word that their headings share.
-Groups = dict[str, list[str]]
+#: For each part of a heading, the headings that have it, by their other part.
+Groups = dict[str, dict[str, str]]
 
 
 def check_columns(layout: Layout) -> None:
@@ -41,109 +44,97 @@ def check_columns(layout: Layout) -> None:
         raise InputError(f"{fault}. To read it as it is, pass {wide}{as_flag('label', names)}")
 
 
-def _cuts(names: list[str]) -> dict[Words, str]:
-    return {(n[: at.start()], n[at.end() :].rstrip(")]")): n for n in names for at in _JOINT.finditer(n)}
+def _cuts(names: list[str]) -> list[tuple[str, str, str]]:
+    """Each heading's start, its end and itself, for every way to cut it."""
+    return [(n[: at.start()], n[at.end() :].rstrip(")]"), n) for n in names for at in _JOINT.finditer(n)]
 
 
-def _grid(names: list[str], n_shared: int = 2) -> dict[str, Words]:
-    """The headings that pair some words with some others. Two first words have `n_shared` second ones in common."""
-    cuts, grid = _cuts(names), dict[str, Words]()
-    ends, starts = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
-    for start, end in cuts:
-        ends[start].add(end)
-        starts[end].add(start)
-    for (start, end), name in cuts.items():
-        others = starts[end] - {start} if len(ends[start]) > 1 else ()
-        if any(len(ends[start] & ends[other]) >= n_shared for other in others):
-            grid.setdefault(name, (start, end))
-    return grid
-
-
-def _with_edges(grid: dict[str, Words], names: list[str]) -> dict[str, Words]:
-    """Also the headings that have just one of the grid's words, as that of a rater of only one question has."""
-    starts, ends = {start for start, _ in grid.values()}, {end for _, end in grid.values()}
-    found: dict[str, Words] = {}
-    for (start, end), name in _cuts(names).items():
-        if start in starts or end in ends:
-            found.setdefault(name, grid.get(name, (start, end)))
-    return found
-
-
-def _groupings(grid: dict[str, Words]) -> list[Groups]:
-    """By the second word, and by the first."""
-    by_end, by_start = defaultdict(list), defaultdict(list)
-    for name, (start, end) in grid.items():
-        by_end[end].append(name)
-        by_start[start].append(name)
-    return [by_end, by_start]
-
-
-def _texts(columns: Columns, names: list[str]) -> np.ndarray:
-    return np.array([columns.texts(columns.first, name).to_pylist() for name in names], object)
+def _grouped(cuts: list[tuple[str, str, str]]) -> tuple[Groups, Groups]:
+    """By the start, and by the end."""
+    by_start, by_end = defaultdict[str, dict[str, str]](dict), defaultdict[str, dict[str, str]](dict)
+    for start, end, name in cuts:
+        by_start[start][end] = by_end[end][start] = name
+    return by_start, by_end
 
 
 def _paired(layout: Layout, names: list[str]) -> str:
     """Beside each column of answers may stand one that says whose they are, or about what."""
     columns = layout.columns
-    for groups in _groupings(_grid(columns.names[:_MAX_COLUMNS])):
-        for (word, ids), (_, labels) in permutations(groups.items(), 2):
-            is_answers = set(labels) <= set(names) if layout.across else labels[0] in names
-            if len(ids) != len(labels) or len(ids) < 2 or not is_answers:
-                continue
-            # In a long table, `rater` and `rater_name` beside `label` and `label_name` are one rating.
-            if not layout.across and set(columns.sample(ids[0]).texts).isdisjoint(
-                filter(None, columns.sample(ids[1]).texts)
-            ):
-                continue
-            roles = [role for role in ("worker", "item") if find_usual([word], role)]
-            role = layout.across if is_named(word, BARE_ID) or not roles else roles[0]
-            is_telling = bool(roles) or is_named(word, PERSON, "name")
-            if role and _are_ids(_texts(columns, ids), _texts(columns, labels), is_telling, ids[0] in names):
-                return (
-                    f"its columns come in pairs of {role} and answer, such as {listing([ids[0], labels[0]])}. "
-                    f"Pass {as_flag(role, ids)} {as_flag('label', labels)} --slots"
-                )
+    groups = [
+        g for way in _grouped(_cuts(columns.names[:_MAX_COLUMNS])) for g in way.items() if len(g[1]) > 1
+    ]
+    for (word, own), (_, other) in permutations(groups, 2):
+        ids, labels = ([group[slot] for slot in own if slot in other] for group in (own, other))
+        if len(ids) < 2 or set(ids) & set(labels) or not set(labels[: len(names)]) <= set(names):
+            continue
+        roles = [role for role in ("worker", "item") if find_usual([word], role)]
+        role = layout.across if is_named(word, BARE_ID) or not roles else roles[0]
+        if role and _are_ids(
+            layout, ids, labels, bool(roles) or is_named(word, PERSON, "name"), ids[0] in names
+        ):
+            return (
+                f"its columns come in pairs of {role} and answer, such as {listing([ids[0], labels[0]])}. "
+                f"Pass {as_flag(role, ids)} {as_flag('label', labels)} --slots"
+            )
     return ""
 
 
-def _are_ids(cells: np.ndarray, answers: np.ndarray, is_named_so: bool, may_be_answers: bool) -> bool:
+def _are_ids(layout: Layout, ids: list[str], labels: list[str], is_named_so: bool, is_taken: bool) -> bool:
     """Ids differ within a row, as answers often do not, and recur from row to row, as comments do not."""
-    filled = cells[answers != ""].tolist()
-    distinct = set(filled) - {""}
-    if len(distinct) <= len(cells) and not any(len(set(column) - {""}) > 1 for column in cells):
-        return False  # Each column has one worker, so its heading names them as well.
-    differ = bool(((cells[0] != cells[1]) | (cells[0] == "")).all())
-    if may_be_answers or is_named_so:
-        return is_named_so and (differ or not may_be_answers)
-    are_words = all(re.fullmatch(r"\S*[^\W\d]\S*", cell) for cell in set(filled))
-    return differ and are_words and 2 * len(distinct) <= len(filled)
+    first, second, answer, other_answer = (
+        np.array(layout.columns.texts(layout.columns.first, name).to_pylist(), object)
+        for name in (*ids[:2], *labels[:2])
+    )
+    ones, others = Counter(first[first != ""]), Counter(second[second != ""])
+    # In a long table, `rater` and `rater_name` beside `label` and `label_name` are one rating.
+    if max(len(ones), len(others)) < 2 or not (layout.across or ones & others):
+        return False  # Or each column has one worker, whom its heading names as well.
+    differ = not ((first == second) & (first != "")).any()
+    if is_named_so:
+        return differ or not is_taken
+    if not differ or 2 * len(both := ones + others) > both.total():
+        return False
+    if not is_taken:
+        return all(re.fullmatch(r"\S*[^\W\d]\S*", cell) for cell in both)
+    n_by_chance = sum(n * others[cell] for cell, n in ones.items()) / len(first)
+    return (n_by_chance >= BEYOND_CHANCE and (answer == other_answer).any()) or not both.keys() & {
+        *answer,
+        *other_answer,
+    }
 
 
 def _questions(columns: Columns, names: list[str]) -> str:
     """Headings such as `ann_tone` and `bob_harm` cross raters with questions. `o1` and `o1-mini` only seem to."""
     names = [name for name in names if any(columns.sample(name).texts)]
-    is_full = 2 * len(grid := _grid(names)) >= len(names)
-    ways = _groupings(grid := _with_edges(grid if is_full else _grid(names, n_shared=1), names))
-    words = [word for groups in ways for word in groups]
-    if 2 * len(grid) < len(names) or all(is_named(word, rf"{PERSON}?\d*") for word in words):
+    is_full = 2 * len(grid := _grid(names, n_shared=2)) >= len(names)
+    ways = _grouped(grid := grid if is_full else _grid(names, n_shared=1))
+    words = [word for way in ways for word in way]
+    if 2 * len(grid) < len(names) or all(is_named(word, rf"{PERSON}?\d*", _NUMBERED_RATER) for word in words):
         return ""  # It is no grid, or one of kinds of people, such as `expert_1` and `crowd_2`.
-    are_raters = [all(is_named(word, _NUMBERED_RATER) for word in groups) for groups in ways]
-    # Numbers may be models' versions or sizes, or count the raters of each kind. Then only the answers can tell.
-    has_kinds = any(is_named(word, "human|expert|crowd") for word in words)
-    is_plain = all(not re.search(r"\d", "".join(own)) or ("1" in own and not has_kinds) for own in ways)
     within, across, n_rows = _correlations(columns, ways)
-    way = min((0, 1), key=lambda way: (are_raters[way], "1" in ways[way], -np.mean(within[way])))
-    # Where the headings say little, a column that agrees less may just be a poor rater's.
-    is_suspect, best = is_full or all(map(str.isalpha, words)), max(within[way])
-    is_low = across < max(best / 2, is_suspect * _ALIKE * np.mean(within[way]))
-    is_beyond_chance = best - across > (1 - across**2) * (len(within[way]) / n_rows) ** 0.5
-    if not (any(are_raters) or (is_full and is_plain) or (is_low and is_beyond_chance)):
+    are_raters = [all(is_named(word, _NUMBERED_RATER) for word in way) for way in ways]
+    are_asked = [2 * sum(is_named(word, QUALITY) for word in way) >= len(way) > 1 for way in ways]
+    at = min((0, 1), key=lambda at: (are_raters[at], not are_asked[at], "1" in ways[at], -within[at].mean()))
+    # A poor rater correlates less with everyone. So if all answer one question, two groups correlate as the
+    # geometric mean of what each does within itself.
+    best = within[at].max()
+    expected = np.sqrt(within[at].clip(_POOREST * best)).mean() ** 2
+    is_beyond_chance = (np.arctanh(best) - np.arctanh(across.max())) * np.sqrt(max(n_rows - 3, 0)) > 2
+    is_apart = is_beyond_chance and across.mean() < _ALIKE * expected
+    # In a few rows nothing is beyond chance. There, plain words cross unless the columns plainly agree.
+    if (
+        n_rows < _FEW_ROWS
+        and is_full
+        and all("1" in way or not re.search(r"\d", "".join(way)) for way in ways)
+    ):
+        is_apart = across.mean() <= _ALIKE * best
+    if not (any(are_raters) or any(are_asked) or is_apart):
         columns.table.notes.append(
             "its headings share words, but all columns are taken to answer one question"
         )
         return ""
-    questions = list(ways[way].values())[:_QUESTIONS_SHOWN]
-    flags = ", or ".join(f"--wide items {as_flag('label', group)}" for group in questions)
+    questions = list(ways[at].values())[:_QUESTIONS_SHOWN]
+    flags = ", or ".join(f"--wide items {as_flag('label', group.values())}" for group in questions)
     return (
         "its headings cross raters with questions, so its columns are not the raters of one question. Read a "
         f"question at a time, with {flags}. If some columns hold the raters' ids, list those in --worker and the "
@@ -151,30 +142,43 @@ def _questions(columns: Columns, names: list[str]) -> str:
     )
 
 
-def _correlations(columns: Columns, ways: list[Groups]) -> tuple[list[list[float]], float, float]:
-    """Raters of one question correlate alike, whatever their headings share.
+def _grid(names: list[str], n_shared: int) -> list[tuple[str, str, str]]:
+    """A cut for each heading that has a word of a grid, in which two starts have `n_shared` ends in common."""
+    by_start, by_end = _grouped(cuts := _cuts(names))
+    grid: dict[str, tuple[str, str, str]] = {}
+    for start, end, name in cuts:
+        others = by_end[end].keys() - {start} if len(by_start[start]) > 1 else ()
+        if any(len(by_start[start].keys() & by_start[other]) >= n_shared for other in others):
+            grid.setdefault(name, (start, end, name))
+    starts, ends = _grouped(list(grid.values()))
+    # A rater of only one question has just one of the grid's words.
+    edges = {
+        name: (start, end, name) for start, end, name in reversed(cuts) if start in starts or end in ends
+    }
+    return [grid.get(name, edges[name]) for name in names if name in edges]
 
-    Gives the mean correlation in each group of each way, that of the columns which share no group, and in how
-    many rows two columns meet.
-    """
-    names = [name for group in ways[0].values() for name in group]
+
+def _correlations(
+    columns: Columns, ways: tuple[Groups, Groups]
+) -> tuple[list[np.ndarray], np.ndarray, float]:
+    """The mean in each group of each way, each column's with those in none of its groups, and the rows behind one."""
+    names = [name for group in ways[0].values() for name in group.values()]
     values = np.ma.masked_invalid([_levels(columns, name)[:_ROWS_CORRELATED] for name in names]).T
-    scores, is_filled = (
-        ((values - values.mean(0)) / values.std(0)).filled(0),
-        1.0 - np.ma.getmaskarray(values),
-    )
+    scores = ((values - values.mean(0)) / values.std(0)).filled(0)
+    is_filled = 1.0 - np.ma.getmaskarray(values)
     products, n_rows = (own.T @ own * (1 - np.eye(len(names))) for own in (scores, is_filled))
 
     def mean(pairs: Any) -> float:
-        return products[pairs].sum() / max(n_rows[pairs].sum(), 1)
+        return np.clip(products[pairs].sum() / max(n_rows[pairs].sum(), 1), 0, 0.99)
 
     at = {name: place for place, name in enumerate(names)}
-    blocks = [[np.ix_(*[[at[n] for n in own]] * 2) for own in way.values() if len(own) > 1] for way in ways]
+    blocks = [[np.ix_(*[[at[name] for name in own.values()]] * 2) for own in way.values()] for way in ways]
     is_across = np.ones(products.shape, bool)
     for block in blocks[0] + blocks[1]:
         is_across[block] = False
-    within = [list(map(mean, own)) or [0.0] for own in blocks]
-    return within, mean(is_across), max(n_rows.sum() / (n_rows.size - len(names)), 1)
+    within = [np.array(list(map(mean, own))) for own in blocks]
+    across = np.array([mean((at, others)) for at, others in enumerate(is_across) if others.any()] or [0.0])
+    return within, across, n_rows[is_across].sum() / max(is_across.sum(), 1)
 
 
 def _levels(columns: Columns, name: str) -> np.ndarray:

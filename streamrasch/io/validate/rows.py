@@ -16,15 +16,16 @@ from streamrasch.io.answers import Answers
 from streamrasch.io.arrow import CodedColumn, from_ids, from_numpy, from_texts, to_numpy
 from streamrasch.io.layouts.layout import Cells, Layout
 from streamrasch.io.layouts.schema import ROW_NUMBER
-from streamrasch.io.names import BARE_ID, INDEX, PERSON, as_flag, is_named, listing, names_an_id
+from streamrasch.io.names import BARE_ID, INDEX, PERSON, RUN, as_flag, is_named, listing, names_an_id
 from streamrasch.records.naming import NO_WORKER
 from streamrasch.records.paths import Fan, Path
 
 _FIRST_FOLLOWED, _LATER_FOLLOWED = 2000, 100  # how many items of a block are watched for repeats
 _FEW, _MANY = 0.1, 0.2  # as fractions
-_BEYOND_CHANCE = 5  # If chance should give this many of something, it is no chance that there are hardly any.
+BEYOND_CHANCE = 5  # If chance should give this many of something, it is no chance that there are hardly any.
 _MAX_TELLING = 3  # how many columns together may tell rows apart
 _USUAL_TOPS = (3, 4, 5, 7, 10)  # of a scale
+_CLOSER = 0.75  # One account of some answers beats another if it misses them by this much of what that does.
 _SAMPLED = _WORKERS_SHOWN = 20
 
 
@@ -89,33 +90,39 @@ class _Repeats:
             except (InputError, Rejected):  # It is too large to unpack.
                 del self._spare[path]
         if len(self._votes).bit_count() == 1:  # Stop early if possible, at a cost that stays linear.
-            self.check()
+            list(self.check())
 
-    def check(self) -> None:
-        """Rows that replace each other are no corrections if other columns tell them apart, and no time does."""
-        if names := list(telling := self._telling(with_time=True)):
-            one = as_flag("where", [f"{names[0]}={telling[names[0]].texts[0]}"])
-            raise InputError(
-                "a worker has several rows for one item, of which only the last would count. No time tells them "
-                f"apart, but {listing(names)} does. Pass {_ways_apart(self._layout, names)}. {one} takes only "
-                "some, --worker none counts each row as a vote, and --time none takes later rows for corrections"
-            )
+    def check(self) -> Iterator[str]:
+        """Rows that replace each other are no corrections if other columns tell them apart, and no time does.
 
-    def warnings(self) -> Iterator[str]:
-        """With times they are corrections, as in a second round. But a judge's log may time each of its runs."""
-        if self._layout.slots[0].time and (names := list(self._telling(with_time=False))):
+        With times they are, as in a second round, and get a warning. But a judge's log times its runs too.
+        """
+        *ids, ts, answer = (_encoded(pa.concat_arrays(parts)) for parts in zip(*self._votes, strict=True))
+        key, layout = _combined(*ids), self._layout
+        if n_distinct(key) == len(key):
+            return
+        spare = {path.text: CodedColumn.of(pa.concat_arrays(parts)) for path, parts in self._spare.items()}
+        runs = {
+            name: cells
+            for name, cells in spare.items()
+            if is_named(name, RUN) and not layout.columns.options.time
+        }
+        for why, names in (
+            ("No time tells them apart, but {} does", _telling_apart(_combined(key, ts), answer, spare)),
+            ("Their times differ, but {} shows them to be runs", _telling_apart(key, answer, runs)),
+        ):
+            if names:
+                one = as_flag("where", [f"{names[0]}={spare[names[0]].texts[0]}"])
+                raise InputError(
+                    "a worker has several rows for one item, of which only the last would count. "
+                    f"{why.format(listing(names))}. Pass {_ways_apart(layout, names)}. {one} takes only some, "
+                    "--worker none counts each row as a vote, and --time none takes later rows for corrections"
+                )
+        if names := _telling_apart(key, answer, spare):
             yield (
                 f"Warning: rows that differ in {listing(names)} are taken for corrections, so only the latest "
-                f"counts. To count them all, pass {_ways_apart(self._layout, names)}"
+                f"counts. To count them all, pass {_ways_apart(layout, names)}"
             )
-
-    def _telling(self, with_time: bool) -> dict[str, CodedColumn]:
-        *ids, ts, answer = (_encoded(pa.concat_arrays(parts)) for parts in zip(*self._votes, strict=True))
-        key = _combined(*ids, ts * with_time)
-        if n_distinct(key, answer) == n_distinct(key):  # No answer would be lost.
-            return {}
-        spare = {path.text: CodedColumn.of(pa.concat_arrays(parts)) for path, parts in self._spare.items()}
-        return _telling_apart(key, spare)
 
 
 class Validator:
@@ -139,8 +146,7 @@ class Validator:
     def finish(self) -> Iterator[str]:
         """The last checks, which give warnings too."""
         for repeats in self._repeats.values():
-            repeats.check()
-            yield from repeats.warnings()
+            yield from repeats.check()
 
 
 def _check_ids(votes: Votes) -> None:
@@ -189,8 +195,10 @@ def _fault_of_item(votes: Votes, name: str, rival: CodedColumn) -> str:
     return "it puts different items together" if is_prose or loses_votes else ""
 
 
-def _telling_apart(key: np.ndarray, spare: dict[str, CodedColumn]) -> dict[str, CodedColumn]:
+def _telling_apart(key: np.ndarray, answer: np.ndarray, spare: dict[str, CodedColumn]) -> list[str]:
     """The few columns, if any, that tell apart nearly all the rows with equal keys."""
+    if n_distinct(key, answer) == n_distinct(key):  # No answer would be lost.
+        return []
     n, is_repeat = len(key), np.bincount(key)[key] > 1
     n_repeats = n - n_distinct(key)
     # A column such as a row's number tells any rows apart, so it says something only if nearly all are repeats.
@@ -207,9 +215,9 @@ def _telling_apart(key: np.ndarray, spare: dict[str, CodedColumn]) -> dict[str, 
         names.append(max(gains, key=gains.__getitem__))
         key = _combined(key, index := spare[names[-1]].index)
         n_left, n_by_chance = n - n_distinct(key), n_by_chance * ((np.bincount(index) / n) ** 2).sum()
-    is_beyond_chance = n_by_chance >= _BEYOND_CHANCE and n_left <= _FEW * n_by_chance
+    is_beyond_chance = n_by_chance >= BEYOND_CHANCE and n_left <= _FEW * n_by_chance
     is_told_apart = is_beyond_chance or (n_repeats >= _MANY * n and n_left <= _FEW * n_repeats)
-    return {name: spare[name] for name in names} if is_told_apart else {}
+    return names if is_told_apart else []
 
 
 def _ways_apart(layout: Layout, names: list[str]) -> str:
@@ -234,22 +242,35 @@ def check_one_scale(events: list[Events], cells: list[CodedColumn], answers: Ans
     values, who = values[is_number], named.index[is_number]
     tops = np.full(len(named.texts), -np.inf)
     np.maximum.at(tops, who, values)
-    for top in (top for top in _USUAL_TOPS if top in tops):
+    for top in (top for top in _USUAL_TOPS if top in values):
         n_above, n_all = (np.bincount(own, minlength=len(tops)) for own in (who[values > top], who))
-        is_long = (tops >= max(1.5 * top, top + 3)) & (n_above >= np.maximum(2, _MANY * n_all))
-        is_apart = is_long.any() and n_above[~is_long].sum() <= _FEW * n_above.sum()
-        if not is_apart or n_all[tops <= top].sum() < max(_BEYOND_CHANCE, _MANY * len(who)):
+        is_long = (tops >= max(1.5 * top, top + 3)) & (n_above >= _MANY * n_all)
+        short = values[~is_long[who]]
+        # A scale ends at a cliff, though a slip may land far beyond it. Low answers merely thin out.
+        is_cliff = ((short > top) & (short <= top + 2)).sum() < _FEW * (short == top).sum()
+        is_many = len(short) >= max(BEYOND_CHANCE, _MANY * len(who))
+        if not (is_long.any() and is_many and is_cliff and (short > top).mean() <= _FEW):
             continue
-        # Workers who never see the high items have no call to answer high.
         items = _codes([part.item for part in events])[is_number]
-        if np.isin(items[~is_long[who]], items[values > top]).any():
+        long = values[is_long[who] & np.isin(items, items[~is_long[who]])]
+        # Workers who never see the high items have no call to answer high. And a few may just be harsh.
+        if (long > top).any() and (2 * len(short) >= len(who) or _is_scaled_down(short, long, top)):
             odd, low = [named.texts[at] for at in np.flatnonzero(is_long)], min(values.min(), 1)
             raise InputError(
                 f"the answers of {listing(odd, _WORKERS_SHOWN)} run up to {tops.max():g}, and the others' to {top}, "
                 "so they seem to be on two scales. Put them on one, or read the others alone with --levels "
-                f"{min(values[~is_long[who]].min(), 1):g}..{top} {_without(layout, odd)}. If it is one scale, pass "
+                f"{min(short.min(), 1):g}..{top} {_without(layout, odd)}. If it is one scale, pass "
                 f"--levels {low:g}..{ceil(tops.max())}. --missing leaves out a code for no answer"
             )
+
+
+def _is_scaled_down(short: np.ndarray, long: np.ndarray, top: int) -> bool:
+    """Whether the short answers spread as the long ones would if shrunk, and not as if lowered or capped."""
+    short, long = (np.quantile(own, np.linspace(0.01, 0.99, 50), method="nearest") for own in (short, long))
+    low, high = min(short[0], 1), 10 if long[-1] <= 10 else 100
+    shrunk = np.round(low + (long - low) * (top - low) / (high - low))
+    lowered = np.clip(long - np.arange(high)[:, None], low, top)
+    return np.abs(shrunk - short).mean() < _CLOSER * np.abs(lowered - short).mean(axis=1).min()
 
 
 def _without(layout: Layout, workers: list[str]) -> str:
