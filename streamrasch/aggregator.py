@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
+from itertools import compress
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from streamrasch import frames
 from streamrasch.core import tables
+from streamrasch.core.descriptions import Descriptions
 from streamrasch.core.errors import InputError, quote
 from streamrasch.core.events import NO_ANSWER, Event, Events, Op, Sample
 from streamrasch.core.ids import Ids
@@ -77,6 +79,8 @@ class Aggregator:
         One entry: the mean log probability of an answer under `errors_`.
     workers_ : pandas.DataFrame
         A row for each worker, with the verdict and the figures of docs/workers.md.
+    prediction_weight_ : float or None
+        How far the latest `pred_probs` are trusted, where 1 is as given. It is None without any.
 
     Raises
     ------
@@ -143,17 +147,21 @@ class Aggregator:
         initial_error: Any = None,
         *,
         sample: str | pd.Series | None = None,
+        pred_probs: pd.DataFrame | pl.DataFrame | None = None,
     ) -> Self:
         """Forget any earlier ratings, and fit to these.
 
         `true_labels` is gold: the known levels of some tasks, as a Series indexed by task, or a polars frame with
         the columns `task` and `label`. `sample` says how those tasks were chosen: "random", "picked", or a Series
         of these words by task. `initial_error` is accepted so that a script for crowd-kit runs, and is ignored.
+
+        `pred_probs` is a classifier's probabilities, made out of sample: a frame indexed by task, with a column
+        for each level. It need not have every task.
         """
         if initial_error is not None:
             warnings.warn("initial_error is ignored: workers have thresholds, not matrices", stacklevel=2)
         self._engine = None
-        return self.partial_fit(data, true_labels, sample=sample).settle()
+        return self.partial_fit(data, true_labels, sample=sample, pred_probs=pred_probs).settle()
 
     def fit_predict(
         self,
@@ -162,9 +170,10 @@ class Aggregator:
         initial_error: Any = None,
         *,
         sample: str | pd.Series | None = None,
+        pred_probs: pd.DataFrame | pl.DataFrame | None = None,
     ) -> pd.Series:
         """`fit`, then return `labels_`."""
-        return self.fit(data, true_labels, initial_error, sample=sample).labels_
+        return self.fit(data, true_labels, initial_error, sample=sample, pred_probs=pred_probs).labels_
 
     def fit_predict_proba(
         self,
@@ -173,9 +182,10 @@ class Aggregator:
         initial_error: Any = None,
         *,
         sample: str | pd.Series | None = None,
+        pred_probs: pd.DataFrame | pl.DataFrame | None = None,
     ) -> pd.DataFrame:
         """`fit`, then return `probas_`."""
-        return self.fit(data, true_labels, initial_error, sample=sample).probas_
+        return self.fit(data, true_labels, initial_error, sample=sample, pred_probs=pred_probs).probas_
 
     def partial_fit(
         self,
@@ -183,6 +193,7 @@ class Aggregator:
         true_labels: pd.Series | pl.DataFrame | None = None,
         *,
         sample: str | pd.Series | None = None,
+        pred_probs: pd.DataFrame | pl.DataFrame | None = None,
     ) -> Self:
         """Add ratings in one pass, with no refit. A frame with a bad row changes nothing."""
         task, worker, label = frames.columns(data)
@@ -199,6 +210,7 @@ class Aggregator:
         answers = frames.codes(label, scale)
         samples = frames.samples(sample, truth)
         gold = {name: (frames.code(value, scale), samples[name]) for name, value in truth.items()}
+        predicted, probs = frames.predictions(pred_probs, scale)
         if self._engine is None:
             self._engine = Engine.of(Settings(scale, model=self.model))
             self._tasks, self._workers, self._waiting_gold = _Numbering(), _Numbering(), {}
@@ -209,10 +221,15 @@ class Aggregator:
             Events.ratings(self._tasks.ids(task[given]), self._workers.ids(worker[given]), answers[given]),
             is_one_call=True,
         )
+        if len(predicted):
+            self._engine.apply(
+                Events.describing(self._tasks.ids(predicted), Descriptions.of_predictions(probs))
+            )
         # As in crowd-kit, a task with gold but no rating is not in the results. Its gold waits for a rating.
         self._waiting_gold |= gold
-        pins = []
-        for name in [name for name in self._waiting_gold if name in self._tasks.numbers]:
+        known, pins = [name for name in self._waiting_gold if name in self._tasks.numbers], []
+        is_rated = self._engine.are_listed(Ids.of([str(self._tasks.numbers[name]) for name in known]))
+        for name in compress(known, is_rated):
             answer, mark = self._waiting_gold.pop(name)
             pins.append(Event(Op.GOLD, str(self._tasks.numbers[name]), answer=answer, sample=mark))
         self._engine.apply(Events.of(pins))
@@ -296,6 +313,11 @@ class Aggregator:
         copies = [None if number is None else names[int(number)] for number in table["copies"]]
         table["copies"] = pd.Series(copies, dtype=object).to_numpy()  # or integer ids would become floats
         return pd.DataFrame(table, index)
+
+    @property
+    def prediction_weight_(self) -> float | None:
+        """How far the latest `pred_probs` are trusted, where 1 is as given. It is None without any."""
+        return self._fitted.prediction_weight
 
     @property
     def _fitted(self) -> Engine:

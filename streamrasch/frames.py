@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamrasch.core.descriptions import are_predictions, clean_prediction
 from streamrasch.core.errors import InputError, Rejected, quote
 from streamrasch.core.events import NO_ANSWER, Sample, parse_sample
 from streamrasch.core.scale import MAX_LEVELS, Level, Scale
@@ -43,6 +44,44 @@ def truth(true_labels: Any) -> dict[Any, Any]:
     if not isinstance(true_labels, pd.Series):
         raise InputError(f"true_labels must be a Series indexed by task, not {type(true_labels).__name__}")
     return true_labels.dropna().to_dict()
+
+
+def predictions(pred_probs: Any, scale: Scale) -> tuple[pd.Series, np.ndarray]:
+    """The tasks that have a prediction, and their rows, lowest level first. A row that is all missing is none."""
+    import pandas as pd
+
+    if pred_probs is None:
+        return pd.Series([]), np.zeros((0, scale.size))
+    if _is_polars(pred_probs):
+        (task,) = _pick(pred_probs)
+        pred_probs = pred_probs.drop(task.name).to_pandas().set_axis(task)
+    if not isinstance(pred_probs, pd.DataFrame):
+        raise InputError(f"pred_probs must be a DataFrame indexed by task, not {type(pred_probs).__name__}")
+    levels = [_level_of(column, scale) for column in pred_probs.columns]
+    if sorted(levels) != list(range(scale.size)):
+        raise InputError(
+            f"pred_probs needs one column for each of the levels {scale}, and has: "
+            f"{', '.join(map(str, pred_probs.columns))}. levels= sets them"
+        )
+    given = pred_probs.iloc[:, np.argsort(levels)].dropna(how="all")
+    tasks = pd.Series(given.index.to_flat_index())
+    if (is_bad := tasks.isna() | tasks.duplicated()).any():
+        raise InputError(
+            f"pred_probs needs a task of its own for each row, and has {quote(tasks[is_bad].tolist()[0])}"
+        )
+    probs = given.apply(pd.to_numeric, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    for at in np.flatnonzero(~are_predictions(probs)):
+        try:
+            clean_prediction(given.iloc[at].tolist(), scale.size)
+        except Rejected as error:
+            raise InputError(f"pred_probs, for the task {quote(tasks.tolist()[at])}: {error}") from None
+    return tasks, probs
+
+
+def _level_of(column: Any, scale: Scale) -> int:
+    """A column is named after its level, or is `p_<level>` as in the label table. Any other gives NO_ANSWER."""
+    names = column, str(column).removeprefix("p_")
+    return next((code(name, scale) for name in names if not _is_off(name, scale)), NO_ANSWER)
 
 
 def _is_polars(data: Any) -> bool:

@@ -108,6 +108,8 @@ class Vote:
         in_force: False while the worker is banned.
         shift: The item's `expected`, or its score, less what that would be without this vote.
         support: The probability of the item's label, less what that would be without this vote.
+        is_prediction: True for a classifier's prediction. Its `worker` is "prediction", and its `label` is
+            its likeliest level.
 
     >>> labeler = Labeler("1..5")
     >>> labeler.update(["a", "a", "a"], ["ann", "bo", "cy"], [4, 4, 2])
@@ -121,6 +123,7 @@ class Vote:
     in_force: bool
     shift: float
     support: float
+    is_prediction: bool = False
 
 
 class Labeler:
@@ -193,6 +196,12 @@ class Labeler:
     @property
     def levels(self) -> tuple[Level, ...]:
         return self._core.scale.levels
+
+    @property
+    def prediction_weight(self) -> float | None:
+        """How far the latest predictions are trusted, where 1 is as given; None without any. `settle` renews it."""
+        with self._turn() as engine:
+            return engine.prediction_weight
 
     def add(self, item: Id, worker: Id, label: Level, *, ts: Time | None = None) -> None:
         """One rating. It replaces this worker's earlier one on this item."""
@@ -285,11 +294,19 @@ class Labeler:
         return Posterior(**row, levels=self.levels)
 
     def explain(self, item: Id) -> list[Vote]:
-        """The item's votes, oldest first. Raises `NotFound`."""
+        """The item's votes, oldest first, and then its prediction. Raises `NotFound`."""
+        name = clean_id(item, "item")
         with self._turn() as engine:
-            table = engine.explain(clean_id(item, "item"))
+            table, prediction = engine.explain(name), engine.explain_prediction(name)
         table["label"] = self._declared(table["label"])
-        return [Vote(*map(_python_value, row)) for row in zip(*table.values(), strict=True)]
+        votes = [Vote(*map(_python_value, row)) for row in zip(*table.values(), strict=True)]
+        if prediction:
+            label, added = (
+                self._declared([prediction["label"]])[0],
+                (prediction["shift"], prediction["support"]),
+            )
+            votes.append(Vote("prediction", label, prediction["ts"], True, *added, is_prediction=True))
+        return votes
 
     def next_items(self, n: int, worker: Id | None = None) -> list[str]:
         """Up to `n` unfinished items where one more rating is worth most, the registered ones first.

@@ -52,6 +52,14 @@ class Descriptions(NamedTuple):
             np.array([x or zeros for x in predictions]).reshape(len(given), len(zeros)),
         )
 
+    @classmethod
+    def of_predictions(cls, predictions: np.ndarray) -> "Descriptions":
+        given, empty = (
+            np.tile(np.arange(3) == PREDICTION, (len(predictions), 1)),
+            Ids.of([""] * len(predictions)),
+        )
+        return cls(given, empty, empty, predictions)
+
     def take(self, which: Any) -> "Descriptions":
         tags, text = self.tags.take(which), self.text.take(which)
         return Descriptions(self.given[which], tags, text, self.prediction[which])

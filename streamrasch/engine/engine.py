@@ -16,7 +16,13 @@ from streamrasch.core.scale import Scale
 from streamrasch.core.tables import Table, concat, names_of
 from streamrasch.engine.items import tags
 from streamrasch.engine.items.changes import ItemFeed
-from streamrasch.engine.items.labels import explain, item_table, reachable_confidence, read
+from streamrasch.engine.items.labels import (
+    explain,
+    explain_prediction,
+    item_table,
+    reachable_confidence,
+    read,
+)
 from streamrasch.engine.items.posterior import evidence_from_other_items, evidence_of, posterior
 from streamrasch.engine.items.queue import Candidate, Remaining, Turn, queue, remaining
 from streamrasch.engine.kernels.arrays import OUT
@@ -192,7 +198,8 @@ class Engine:
 
     @property
     def settled(self) -> bool:
-        return not self._state.schedule.unsettled
+        state = self._state
+        return not (state.schedule.unsettled or (state.predictions and state.predictions.n_unweighed))
 
     @property
     def is_sweeping(self) -> bool:
@@ -265,6 +272,19 @@ class Engine:
         """The items that await their first rating."""
         return self._state.registry.waiting()
 
+    def are_registered(self, items: Ids) -> np.ndarray:
+        return self._state.registry.are_waiting(items)
+
+    @property
+    def has_registrations(self) -> bool:
+        """Some item awaits its first rating, or has done so since the last restart or freeze."""
+        return self._state.registry.nbytes > 0
+
+    @property
+    def frozen_hashes(self) -> np.ndarray:
+        """Of the ids of the frozen items. It stays valid while the engine works."""
+        return self._state.ledger.frozen_hashes
+
     def held_hashes(self) -> tuple[np.ndarray, np.ndarray]:
         """The hashes of the ids of all items known here, and of those that are neither frozen nor forgotten."""
         state = self._state
@@ -294,6 +314,9 @@ class Engine:
     def explain(self, item: str) -> Table:
         return explain(self._state, self.item_row(item))
 
+    def explain_prediction(self, item: str) -> dict[str, Any] | None:
+        return explain_prediction(self._state, self.item_row(item))
+
     # Descriptions
 
     @property
@@ -315,6 +338,12 @@ class Engine:
     def texts_of(self, items: Ids) -> list[str | None]:
         """By id, so that an item which is only registered has its text too."""
         return tags.texts_of(self._state, hash_ids(items))
+
+    @property
+    def prediction_weight(self) -> float | None:
+        """How far the latest predictions are trusted, where 1 is as given. It is None in a job that has none."""
+        part = self._state.predictions
+        return float(part.versions["weight"][-1]) if part and part.n_versions else None
 
     def predictions_of(self, rows: np.ndarray) -> np.ndarray:
         """[n, levels], with zeros for an item that has none."""

@@ -94,6 +94,9 @@ class Evidence(NamedTuple):
     loglik: np.ndarray  # float32 [n, S], summed over each item's votes
     votes: np.ndarray  # float32 [n, A]: how many give each answer; a family of copies has one between them
     tilt: np.ndarray | float = 0.0  # float32 [n, S], added to the log prior for the item's mix of levels
+    factor: np.ndarray | None = (
+        None  # [n, K], from a classifier (`predictions.py`); `readout` does not use it
+    )
 
 
 def levels_in_a_unit(n_levels: int) -> float:

@@ -4,6 +4,8 @@ A *stretch* is a run of items with one mix of levels. Everything here is worked 
 fit's own view of the items would be a poor guide, since a changed mix is what misleads it.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from streamrasch.model.base import rows_to_one
@@ -16,26 +18,29 @@ _LEAST_PULL = 0.02  # however alike its items are, a stretch may weigh this much
 
 
 def cuts(votes: np.ndarray) -> list[int]:
-    """The items at which new stretches begin. `votes` [n, K] counts each item's votes, and has no empty row.
+    """The items at which new stretches begin. `votes` [n, K] counts each item's votes, and has no empty row."""
+    return change_points(rows_to_one(votes), _log_likelihood, max(LEAST_GAIN, votes.shape[1]), MOST_STRETCHES)
 
-    This is binary segmentation: cut where two mixes explain the votes best, and then try each side again.
+
+def change_points(
+    values: np.ndarray, best_fit: Callable[[np.ndarray], np.ndarray], least_gain: float, most_runs: int
+) -> list[int]:
+    """Binary segmentation: cut the rows where two fits explain them best, and then try each side again.
+
+    `best_fit` takes sums of runs of rows, and gives each run's highest log-likelihood.
     """
-    sums = np.vstack([np.zeros(votes.shape[1]), np.cumsum(rows_to_one(votes), axis=0, dtype=np.float64)])
-    found, waiting = list[int](), [(0, len(votes))]
-    while waiting and len(found) < MOST_STRETCHES - 1:
+    sums = np.vstack([np.zeros(values.shape[1]), np.cumsum(values, axis=0, dtype=np.float64)])
+    found, waiting = list[int](), [(0, len(values))]
+    while waiting and len(found) < most_runs - 1:
         start, stop = waiting.pop(0)
         if stop - start < 2:
             continue
-        at, gain = _best_cut(sums[start : stop + 1])
-        if gain > max(LEAST_GAIN, votes.shape[1]):
-            found.append(start + at)
-            waiting += [(start, start + at), (start + at, stop)]
+        run = sums[start : stop + 1]
+        fits = best_fit(run - run[0]) + best_fit(run[-1] - run)
+        if fits.max() - fits[0] > least_gain:
+            found.append(at := start + int(fits.argmax()))
+            waiting += [(start, at), (at, stop)]
     return sorted(found)
-
-
-def _best_cut(sums: np.ndarray) -> tuple[int, float]:
-    fits = _log_likelihood(sums - sums[0]) + _log_likelihood(sums[-1] - sums)
-    return int(fits.argmax()), fits.max() - fits[0]
 
 
 def exact_cut(votes: np.ndarray, before: np.ndarray, after: np.ndarray) -> int:

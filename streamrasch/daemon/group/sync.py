@@ -1,4 +1,4 @@
-"""How a group learns one model: its shards trade workers' counts, gold and bans through a topic of their own.
+"""How a group learns one model: its shards trade workers' counts, gold, trials and bans through a topic of their own.
 
 That also has each partition's watermark and checkpoint's name. It has one partition, so every member sees one order.
 Each record replaces the last with its key, so a repeat is harmless and compaction loses nothing. `SharedView._take`
@@ -6,7 +6,7 @@ knows the keys.
 """
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +67,7 @@ class SharedView:
         self._source.assign(starts)
         self.counts: dict[str, dict[int, bytes]] = {}  # by worker, then partition
         self._gold: dict[int, bytes] = {}  # by partition
+        self.trials: dict[int, bytes] = {}  # of the predictions, by partition
         self.bans: list[Event] = []
         self.watermarks: dict[int, Watermark] = {}
         self.checkpoints: dict[int, str] = {}
@@ -130,6 +131,8 @@ class SharedView:
             self._changed.setdefault(int(partition), set()).add(worker)
         elif kind == "gold":
             self._gold[int(rest)] = value
+        elif kind == "trials":
+            self.trials[int(rest)] = value
         elif kind in ("ban", "unban"):
             *times, worker = rest.split(":", 2)
             ts, since = (NO_TS if time == str(NO_TS) else parse_time(time) for time in times)
@@ -162,7 +165,7 @@ class CountSync:
         self._engine, self._publisher, self._scheduler = engine, publisher, scheduler
         engine.exchange.divide_among(n_partitions)
         self._bans_applied = 0
-        self._gold_taken_in: dict[int, bytes] = {}
+        self._taken_in: dict[str, dict[int, bytes]] = {"gold": {}, "trials": {}}
 
         # Workers whose counts other partitions have changed: those being taken in, and those that wait.
         self._incoming, self._waiting = sorted(view.counts), set[str]()
@@ -214,7 +217,10 @@ class CountSync:
         if bans := self._view.bans[self._bans_applied :]:
             self._apply_bans(Events.of(bans))
             self._bans_applied += len(bans)
-        self._take_in_gold()
+        exchange, trials = self._engine.exchange, self._view.trials
+        self._take_in_records("gold", self._view.gold_outside(self._partition), exchange.set_outside_cases)
+        trials = {sender: told for sender, told in trials.items() if sender != self._partition}
+        self._take_in_records("trials", trials, exchange.set_outside_trials)
         self._take_in_counts()
 
     def _apply_bans(self, bans: Events) -> None:
@@ -224,16 +230,17 @@ class CountSync:
         in_force = np.array([self._engine.is_banned(worker) for worker in bans.worker.texts()])
         self._status.leases.end_answered(bans.take(in_force))
 
-    def _take_in_gold(self) -> None:
-        told = self._view.gold_outside(self._partition)
-        if told is None or told == self._gold_taken_in:
+    def _take_in_records(
+        self, kind: str, told: dict[int, bytes] | None, take: Callable[[dict[int, bytes]], list[int]]
+    ) -> None:
+        if told is None or told == self._taken_in[kind]:
             return
         with self._status.engines.lock:
-            refused = self._engine.exchange.set_outside_cases(told)
+            refused = take(told)
         for sender in refused:
-            if told[sender] != self._gold_taken_in.get(sender):
-                log.warning("skipped gold:%d of %s, which no member wrote", sender, self._settings.shared)
-        self._gold_taken_in = told
+            if told[sender] != self._taken_in[kind].get(sender):
+                log.warning("skipped %s:%d of %s, which no member wrote", kind, sender, self._settings.shared)
+        self._taken_in[kind] = told
 
     def _take_in_counts(self) -> None:
         if (
@@ -259,8 +266,11 @@ class CountSync:
         with self._status.engines.lock:
             workers, rows = engine.exchange.own_rows(not self._has_sent, small_too)
             cases = engine.exchange.own_cases(small_too)
+            trials = engine.exchange.own_trials() if small_too else None
         if cases is not None:  # they go first, which `SharedView.gold_outside` relies on
             self._publisher.send(settings.shared, [f"gold:{self._partition}".encode()], [cases])
+        if trials is not None:
+            self._publisher.send(settings.shared, [f"trials:{self._partition}".encode()], [trials])
         keys = [f"counts:{self._partition}:{worker}".encode() for worker in workers]
         for start in range(0, len(keys), settings.slice):
             part = slice(start, start + settings.slice)

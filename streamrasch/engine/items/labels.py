@@ -1,9 +1,10 @@
 """From an item's posterior to its label and status: whether it needs more votes, and why it got that label."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamrasch.core.descriptions import PREDICTION
 from streamrasch.core.events import Sample
 from streamrasch.core.tables import Table, names_of
 from streamrasch.engine.items.posterior import (
@@ -16,7 +17,8 @@ from streamrasch.engine.items.posterior import (
 )
 from streamrasch.engine.kernels.arrays import OUT, POOL
 from streamrasch.engine.state.state import State
-from streamrasch.model.base import FIRST_GOLD, NO_GOLD, Evidence, Posteriors
+from streamrasch.model.base import FIRST_GOLD, NO_GOLD, Posteriors
+from streamrasch.model.predictions import version_of
 
 STATUSES = ("gold", "off_scale", "unrated", "done", "needs_expert", "open")
 GOLD, OFF_SCALE, UNRATED, DONE, NEEDS_EXPERT, OPEN = range(len(STATUSES))
@@ -166,7 +168,9 @@ def explain(state: State, item: int) -> Table:
     slots, answers = np.append(POOL, votes["slot"]), np.append(0, votes["answer"])
     loglik = whole.loglik - weights * state.fit.tables[slots, answers]
     counts = np.maximum(whole.votes - weights * np.eye(scale.size + 1)[answers], 0)
-    without = posterior(state, Evidence(loglik.astype(np.float32), counts.astype(np.float32), whole.tilt))
+    without = posterior(
+        state, whole._replace(loglik=loglik.astype(np.float32), votes=counts.astype(np.float32))
+    )
     if state.model.has_levels:
         location, belief = without.probs @ scale.values, without.probs[:, without.probs[0].argmax()]
         has_a_say = in_force & (state.items["gold"][item] == NO_GOLD)  # gold outranks votes
@@ -179,4 +183,22 @@ def explain(state: State, item: int) -> Table:
         "in_force": in_force,
         "shift": (location[0] - location[1:]).astype(np.float64) * has_a_say,
         "support": (belief[0] - belief[1:]).astype(np.float64) * has_a_say,
+    }
+
+
+def explain_prediction(state: State, item: int) -> dict[str, Any] | None:
+    """The item's prediction, if it has one, with how the item would differ without it."""
+    part, scale = state.predictions, state.scale
+    if not (part and state.descriptions and part.order[row := state.descriptions.of_item[item]]):
+        return None
+    whole = evidence_of(state, np.array([item]))
+    probs, without = (posterior(state, some).probs[0] for some in (whole, whole._replace(factor=None)))
+    added = (probs - without) * (state.items["gold"][item] == NO_GOLD)
+    return {
+        "label": scale.names[part.probs[row].argmax()],
+        "probs": part.probs[row].tolist(),
+        "weight": float(version_of(part.versions, part.order[row])["weight"]) if part.n_versions else 0.0,
+        "ts": int(state.descriptions.records["ts"][row, PREDICTION]),
+        "shift": float(added @ scale.values),
+        "support": float(added[probs.argmax()]),
     }

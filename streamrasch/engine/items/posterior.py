@@ -13,6 +13,7 @@ from streamrasch.engine.state.parts import FOLDS
 from streamrasch.engine.state.state import State, in_count_units
 from streamrasch.model.base import Evidence, Posteriors
 from streamrasch.model.calibration import calibrated
+from streamrasch.model.predictions import factors, with_predictions
 from streamrasch.model.worker_kernels import CrowdSums, fit_workers
 
 #: An item with more votes than this is read from the running sum all the same. No one worker can move it much,
@@ -23,17 +24,19 @@ _STEPS_WITHOUT_ITEMS = 2
 
 
 def posterior(state: State, evidence: Evidence, calibration: np.ndarray | None = None) -> Posteriors:
-    """What the crowd makes of some items, corrected by what gold has shown of the crowd.
+    """What the crowd makes of some items, times their predictions, and corrected by what gold has shown.
 
     `calibration` has other weights than the fit's, or is `UNCALIBRATED`.
     """
-    crowd, votes = state.model.readout(state.fit.beliefs, evidence), evidence.votes[:, :-1]
+    believed = state.model.readout(state.fit.beliefs, evidence)._replace(votes=evidence.votes[:, :-1])
+    if evidence.factor is not None:
+        believed = with_predictions(believed, evidence.factor)
     weights = state.fit.calibration if calibration is None else calibration
-    return crowd._replace(probs=calibrated(weights, crowd.probs, votes), votes=votes)
+    return believed._replace(probs=calibrated(weights, believed.probs, believed.votes))
 
 
 def evidence_of(state: State, rows: np.ndarray) -> Evidence:
-    """What the votes say of these items, as the workers' tables are now. It changes nothing in the state."""
+    """What the votes and predictions say of these items, under the present fit. It changes nothing in the state."""
     return evidence_and_votes(state, rows)[0]
 
 
@@ -50,7 +53,18 @@ def evidence_and_votes(state: State, rows: np.ndarray, of_busy: int = 0) -> tupl
     if is_busy.any():
         loglik[is_busy], votes[is_busy] = state.fit.loglik[rows[is_busy]], state.ledger.answers[rows[is_busy]]
     tilt = stretches.tilts[stretches.of(rows)] if stretches.n_ended else 0.0
-    return Evidence(loglik, votes, tilt), chosen.votes
+    return Evidence(loglik, votes, tilt, _factors_of(state, rows)), chosen.votes
+
+
+def _factors_of(state: State, rows: np.ndarray) -> np.ndarray | None:
+    """A prediction counts only once a vote has given its item a level."""
+    part = state.predictions
+    if not (part and part.n_versions and state.descriptions):
+        return None
+    described, factor = state.descriptions.of_item[rows], np.ones((len(rows), state.scale.size))
+    counts = (part.order[described] > 0) & state.ledger.answers[rows, :-1].any(axis=1)
+    factor[counts] = factors(part.versions, part.order[described[counts]], part.probs[described[counts]])
+    return factor
 
 
 def vote_weights(votes: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from streamrasch.engine.kernels.ordering import last_spared_ts, note_arrival, ov
 from streamrasch.jit import helper, kernel
 
 _APPLIED, _STALE = int(Outcome.APPLIED), int(Outcome.STALE)
+_ORDERS_IN_A_MS = 1024
 
 #: A `describe` event whose values are already in the state's tables. The fields are those of a `DESCRIPTION`.
 DESCRIBE = np.dtype(
@@ -20,7 +21,6 @@ DESCRIBE = np.dtype(
         ("tags", "<i4"),
         ("row", "<i4"),
         ("given", "u1", 3),
-        ("has_new_prediction", "?"),  # the kernel sets this
     ]
 )
 
@@ -30,7 +30,9 @@ class Described(NamedTuple):
 
     records: np.ndarray
     of_item: np.ndarray
-    predictions: np.ndarray
+    predictions: np.ndarray  # with the next two, the `probs`, `order` and `numbers` of `Predictions`
+    order: np.ndarray
+    weighing: np.ndarray
     first_rated: np.ndarray
     window_ms: int
     events: np.ndarray  # with the next, a row for each event that is being applied
@@ -38,14 +40,26 @@ class Described(NamedTuple):
 
 
 @helper
-def _set_prediction(described: Described, row: int, event: int) -> bool:
+def _set_prediction(described: Described, row: int, event: int, ts: int) -> bool:
     """Returns whether it changed. An `event` of -1 removes it."""
-    has_changed, is_given = False, 0 <= event < len(described.new_predictions)
+    has_changed, has_one, is_given = False, False, 0 <= event < len(described.new_predictions)
     for level in range(described.predictions.shape[1]):
         value = described.new_predictions[event, level] if is_given else 0
         has_changed |= described.predictions[row, level] != value
+        has_one |= value > 0
         described.predictions[row, level] = value
+    if has_changed:
+        # The order follows the time where it can, so that a group's shards agree on when a retraining came.
+        weighing = described.weighing[0]
+        weighing.latest_order = max(weighing.latest_order + 1, ts * _ORDERS_IN_A_MS)
+        weighing.n_unweighed += 1
+        described.order[row] = weighing.latest_order * has_one
     return has_changed
+
+
+@helper
+def is_weighing_due(described: Described) -> bool:
+    return len(described.weighing) > 0 and described.weighing[0].n_unweighed >= described.weighing[0].period
 
 
 @helper
@@ -56,7 +70,7 @@ def describe(st: Store, described: Described, i: int, item: int, ts: int, arriva
     record.is_used = True
     note_arrival(st, record, ts, arrival)
     untimed_ts, outcome = record.untimed_ts, _APPLIED
-    has_new_tags = False
+    has_new_tags = has_new_prediction = False
     for field in range(len(event.given)):
         if not event.given[field]:
             continue
@@ -71,8 +85,8 @@ def describe(st: Store, described: Described, i: int, item: int, ts: int, arriva
         elif field == TEXT:
             record.text_start, record.text_size = event.text_start, event.text_size
         else:
-            event.has_new_prediction = _set_prediction(described, event.row, i)
-    if item >= 0 and st.items[item].listed and (has_new_tags or event.has_new_prediction):
+            has_new_prediction = _set_prediction(described, event.row, i, ts)
+    if item >= 0 and st.items[item].listed and (has_new_tags or has_new_prediction):
         st.marks[item] = CHANGED
     return outcome
 
@@ -98,7 +112,7 @@ def forget_description(st: Store, described: Described, item: int, ts: int, arri
         elif field == TEXT:
             record.text_size = 0
         elif field == PREDICTION:
-            _set_prediction(described, row, -1)
+            _set_prediction(described, row, -1, 0)
     return stays
 
 

@@ -11,6 +11,7 @@ from streamrasch.engine.kernels.descriptions import (
     describe,
     find_first_rating,
     forget_description,
+    is_weighing_due,
     note_rating,
 )
 from streamrasch.engine.kernels.ordering import (
@@ -257,11 +258,11 @@ def apply_events(
     outcomes: np.ndarray,
     start: int,
 ) -> int:
-    """Apply events from `start` on, until an M step is due or `lookup` is full. Returns where it stopped."""
+    """Apply events from `start` on, until an M step or a weighing is due or `lookup` is full. Returns where."""
     ledger, schedule = st.ledger[0], st.schedule[0]
     n, n_states = len(ops), st.loglik.shape[1]
     for i in range(start, n):
-        if schedule.n_recent >= schedule.period or lookup_is_full(st):
+        if schedule.n_recent >= schedule.period or is_weighing_due(described) or lookup_is_full(st):
             return i
         if i + 2 * _AHEAD < n:
             prefetch(st.workers, workers[i + 2 * _AHEAD])

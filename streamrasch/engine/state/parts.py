@@ -14,6 +14,7 @@ import numpy as np
 
 from streamrasch.engine.kernels.arrays import ITEM, VOTE, WORKER
 from streamrasch.model.calibration import case_type
+from streamrasch.model.predictions import trial_type, version_type
 from streamrasch.model.stretches import MOST_STRETCHES
 
 FIRST_PERIOD, LONGEST_PERIOD = 32, 16_384  # the least and the most changes between two M steps
@@ -79,9 +80,14 @@ class Part:
         cls.ARRAYS = {name: field for name, field in vars(cls).items() if isinstance(field, ArrayField)}
         cls.NUMBERS = {name: field for name, field in vars(cls).items() if isinstance(field, NumberField)}
 
+    @classmethod
+    def numbers_type(cls) -> np.dtype:
+        return np.dtype([(name, field.dtype) for name, field in cls.NUMBERS.items()])
+
     def __init__(self, lengths: Mapping[str, int]) -> None:
-        record = np.dtype([(name, field.dtype) for name, field in self.NUMBERS.items()])
-        self.numbers = np.array([tuple(field.initial for field in self.NUMBERS.values())], record)
+        self.numbers = np.array(
+            [tuple(field.initial for field in self.NUMBERS.values())], self.numbers_type()
+        )
         for name in self.ARRAYS:
             setattr(self, name, np.zeros(*self.layout(name, lengths)))
 
@@ -247,9 +253,24 @@ class VoteOrder(Part):
 
 
 class Predictions(Part):
-    """A classifier's, by the rows of `Descriptions` in state/descriptions.py. Its owner is update/describe.py."""
+    """A classifier's, by the rows of `Descriptions` in state/descriptions.py. update/weigh.py owns their weights."""
 
     probs = array(np.float32, "descriptions", "levels")  # they sum to 1, or are all zeros
+    order = array(np.int64, "descriptions")  # it rises with each prediction that comes, and is 0 for none
+    versions = array(version_type, "versions")
+    frozen = array(trial_type, "frozen_trials")  # those of the items past the horizon
+    of_shards = array(trial_type, "shards_trials")  # and those of a group's other shards
+
+    latest_order = number(0)
+    n_unweighed = number(0)  # the changes since the weights were fitted
+    period = number(FIRST_PERIOD)  # they are fitted again when `n_unweighed` reaches this
+    n_versions = number(0)
+    n_frozen = number(0)
+    n_of_shards = number(0)
+
+    def layout(self, name: str, lengths: Mapping[str, int]) -> tuple[tuple[int, ...], np.dtype]:
+        own = {"versions": self.n_versions, "frozen_trials": self.n_frozen, "shards_trials": self.n_of_shards}
+        return super().layout(name, {**lengths, **own})
 
 
 class Windows(Part):

@@ -19,6 +19,7 @@ from streamrasch.engine.state.parts import (
     Part,
 )
 from streamrasch.engine.state.state import PARTS, State
+from streamrasch.model import predictions
 from streamrasch.model.base import FIRST_GOLD
 from streamrasch.model.calibration import are_sound
 from streamrasch.model.worker_kernels import fill_tables
@@ -89,6 +90,7 @@ def state_of(snapshot: Snapshot) -> State:
     _refuse_unknown(set(unread))
     _validate_rows(state)
     _validate_gold(state)
+    _validate_predictions(state)
 
     fit = state.fit
     fit.counts += state.counts_from(slice(None), SHARDS)
@@ -204,6 +206,13 @@ def _validate_rows(state: State) -> None:
     # Two stops may be equal, since freezing can leave a stretch empty.
     edges = np.concatenate([[0], stops[:n_ended], [ledger.n_items]])
     _require((np.diff(edges) >= 0).all(), "stretches")
+
+
+def _validate_predictions(state: State) -> None:
+    if part := state.predictions:
+        _require(part.period > 0 and ((part.order > 0) == part.probs.any(axis=1)).all(), "predictions")
+        _require(all(np.isfinite(part.versions[name]).all() for name in ("weight", "offsets")), "predictions")
+        _require(predictions.are_sound(np.append(part.frozen, part.of_shards)), "predictions")
 
 
 def _validate_gold(state: State) -> None:

@@ -15,6 +15,8 @@ _UNUSED = Described(
     records=np.zeros(0, DESCRIPTION),
     of_item=np.zeros(0, np.int32),
     predictions=_NO_PREDICTIONS,
+    order=np.zeros(0, np.int64),
+    weighing=np.zeros(0, Predictions.numbers_type()),
     first_rated=np.zeros(0, np.int64),
     window_ms=0,
     events=np.zeros(0, DESCRIBE),
@@ -39,8 +41,8 @@ def prepare(state: State, events: Events, hashes: np.ndarray, items: np.ndarray,
         )
         part.of_item[items[may_link]] = part.find(hashes[may_link])
         described = described._replace(records=part.records, of_item=part.of_item)
-    if state.predictions:
-        described = described._replace(predictions=state.predictions.probs)
+    if held := state.predictions:
+        described = described._replace(predictions=held.probs, order=held.order, weighing=held.numbers)
     if windows := state.windows:
         described = described._replace(first_rated=windows.first_rated, window_ms=windows.length_ms)
     return described

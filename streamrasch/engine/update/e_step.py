@@ -17,6 +17,7 @@ from streamrasch.engine.state.parts import VoteOrder
 from streamrasch.engine.state.state import State
 from streamrasch.engine.update import describe
 from streamrasch.engine.update.m_step import m_step
+from streamrasch.engine.update.weigh import is_weighing_due, weigh_predictions
 
 MAX_VOTES = 2**31 - 1  # rows are 32-bit
 _CHUNK = 16_384  # events; this many stay in the CPU's cache
@@ -136,6 +137,8 @@ def _apply_chunk(
         if state.schedule.n_recent >= state.schedule.period:
             with around_m_step():
                 m_step(state)
+        elif is_weighing_due(state):
+            weigh_predictions(state)
         elif done < len(events):  # the kernel's other reason to stop is a full hash table
             state.rebuild_lookup(4 * len(state.ledger.lookup))
     # Before the feed sees a forgotten item, it may be saved.

@@ -3,23 +3,26 @@
 Expected counts and statistics add up across shards. A worker's row holds their counts, flattened and in votes,
 and then their statistics. The row of the id CROWD holds the totals over the shard's items instead.
 
-Gold's cases do not add up, so each shard tells all of its own. A case does not depend on the calibration, so
-being told of some never gives a shard news to tell in turn.
+Gold's cases and the predictions' trials do not add up, so each shard tells its own. Neither depends on the weights that
+are fitted to it, so being told of some never sets off an endless exchange.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from streamrasch.core.ids import Ids
 from streamrasch.engine.kernels.arrays import COUNTED, POOL
 from streamrasch.engine.state.ids import grown
-from streamrasch.engine.state.parts import EARLIER_JOB, HISTORY, N_RATINGS, SHARDS, Summary
+from streamrasch.engine.state.parts import EARLIER_JOB, HISTORY, N_RATINGS, SHARDS, Predictions, Summary
 from streamrasch.engine.state.state import State, in_count_units
 from streamrasch.engine.update.calibrate import fit_calibration, own_cases
 from streamrasch.engine.update.m_step import give_slots
+from streamrasch.engine.update.weigh import own_trials
 from streamrasch.engine.workers.report import StatisticsCache, WorkerFeed
 from streamrasch.engine.workers.statistics import history_of, window_among
+from streamrasch.model import predictions
 from streamrasch.model.base import FIRST_GOLD
 from streamrasch.model.calibration import are_sound, case_type, thinned
 from streamrasch.model.worker_kernels import ONE_VOTE
@@ -38,6 +41,25 @@ def _differ(cases: np.ndarray, told: np.ndarray) -> bool:
         return True
     probs_moved, rank_moved = (np.abs(cases[field] - told[field]).sum() for field in ("probs", "rank"))
     return probs_moved / 2 > _PROBS_WORTH_TELLING * len(told) or rank_moved > _RANK_WORTH_TELLING * len(told)
+
+
+def _trials_differ(trials: np.ndarray, told: np.ndarray) -> bool:
+    if not all(np.array_equal(trials[field], told[field]) for field in ("order", "truth")):
+        return True
+    return np.abs(trials["crowd"] - told["crowd"]).sum() / 2 > _PROBS_WORTH_TELLING * len(told)
+
+
+def _records_in(
+    told: Mapping[int, bytes], dtype: np.dtype, is_sound: Callable[[np.ndarray], bool]
+) -> tuple[np.ndarray, list[int]]:
+    """All the shards' records, and the shards whose bytes are not such records."""
+    parts, refused = [np.zeros(0, dtype)], []
+    for shard, data in sorted(told.items()):
+        if len(data) % dtype.itemsize or not is_sound(np.frombuffer(data, dtype)):
+            refused.append(shard)
+        else:
+            parts.append(np.frombuffer(data, dtype))
+    return np.concatenate(parts), refused
 
 
 def own_counts(state: State, rows: np.ndarray) -> np.ndarray:
@@ -63,12 +85,14 @@ class Exchange:
         self._told_totals = np.zeros_like(state.fit.totals)
         self._told_statistics = np.zeros((0, width), np.float32)
         self._seen_renewals = np.zeros(0, np.uint32)
-        self._case = case_type(state.scale.size)
         self._told_cases: np.ndarray | None = None
+        self._told_trials: np.ndarray | None = None
+        self._most_trials = predictions.most_trials(state.scale.size)
 
     def divide_among(self, n_shards: int) -> None:
-        """From now on, judge a worker on only this shard's part of their latest votes."""
+        """From now on, use only this shard's part of a worker's latest votes, and tell only its part of the trials."""
         self._statistics.window = window_among(n_shards)
+        self._most_trials = math.ceil(predictions.most_trials(self._state.scale.size) / n_shards)
 
     # Telling
 
@@ -136,7 +160,28 @@ class Exchange:
         self._told_cases = cases
         return cases.tobytes()
 
+    def own_trials(self) -> bytes | None:
+        """Those of this shard, or None if it has never had a prediction, or they are much as when last given."""
+        if not (self._state.predictions and self._state.predictions.latest_order):
+            return None
+        trials = predictions.merged([own_trials(self._state)], self._most_trials)
+        if self._told_trials is not None and not _trials_differ(trials, self._told_trials):
+            return None
+        self._told_trials = trials
+        return trials.tobytes()
+
     # Being told
+
+    def set_outside_trials(self, told: Mapping[int, bytes]) -> list[int]:
+        """As `set_outside_cases` does, for what they gave from `own_trials`. The next settling weighs them."""
+        state, n_levels = self._state, self._state.scale.size
+        trials, refused = _records_in(told, predictions.trial_type(n_levels), predictions.are_sound)
+        part = state.predictions = state.predictions or Predictions(state.lengths())
+        if trials.tobytes() != part.of_shards.tobytes():
+            part.of_shards, part.n_of_shards = trials, len(trials)
+            part.n_unweighed += 1
+            state.revision += 1
+        return refused
 
     def set_outside_cases(self, told: Mapping[int, bytes]) -> list[int]:
         """Calibrate on what each other shard last gave from `own_cases`, in place of all that came before.
@@ -144,21 +189,14 @@ class Exchange:
         Returns the shards whose bytes are not cases. Those are left out.
         """
         state = self._state
-        read = {shard: self._cases_in(told[shard]) for shard in sorted(told)}
-        sound = [some for some in read.values() if some is not None]
-        cases = thinned(np.concatenate([np.zeros(0, self._case), *sound]), state.scale.size)
+        cases, refused = _records_in(told, case_type(state.scale.size), are_sound)
+        cases = thinned(cases, state.scale.size)
         if cases.tobytes() != state.cases_from(SHARDS).tobytes():
             state.summary(SHARDS).set_cases(cases)
             state.fit.calibration, state.fit.fold_shifts = fit_calibration(state)
             state.fit.version += 1  # no count has moved, so items need a rescan but no settling
             state.revision += 1
-        return [shard for shard, some in read.items() if some is None]
-
-    def _cases_in(self, data: bytes) -> np.ndarray | None:
-        if len(data) % self._case.itemsize:
-            return None
-        cases = np.frombuffer(data, self._case)
-        return cases if are_sound(cases) else None
+        return refused
 
     def set_outside(self, ids: list[str], sums: np.ndarray) -> None:
         """For each of these distinct ids, take in the sum of all other shards' latest rows."""

@@ -12,6 +12,7 @@ from streamrasch.engine.state.state import State
 from streamrasch.engine.update import describe
 from streamrasch.engine.update.calibrate import frozen_cases_after
 from streamrasch.engine.update.m_step import update_responsibilities
+from streamrasch.engine.update.weigh import keep_trials
 from streamrasch.engine.workers.statistics import sum_old_votes
 from streamrasch.model.base import NO_GOLD
 
@@ -44,6 +45,7 @@ def freeze(state: State, before_ts: int, heard_before_ts: int) -> int:
         uncounted = uncounted[update_responsibilities(state, uncounted, EVERY, _VOTES_AT_ONCE).n_rows :]
     _keep_statistics(state, frozen, 1 + np.flatnonzero((old[votes["item_row"]] & (votes["answer"] >= 0))[1:]))
     frozen.set_cases(frozen_cases_after(state, old))
+    keep_trials(state, old)
     hashes = state.item_ids.hashes(np.flatnonzero(old))
     is_new = ~state.are_frozen(hashes)  # a frozen item that was then forgotten has a row again
     ledger.n_frozen_unlisted += int(np.count_nonzero(is_new & (items["listed"][old] == 0)))

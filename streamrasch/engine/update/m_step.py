@@ -26,6 +26,7 @@ from streamrasch.engine.state.parts import EARLIER_JOB, FIRST_PERIOD, FROZEN, LO
 from streamrasch.engine.state.state import State
 from streamrasch.engine.update.calibrate import fit_calibration
 from streamrasch.engine.update.patterns import fit_tilts, update_patterns
+from streamrasch.engine.update.weigh import weigh_predictions
 from streamrasch.jit.threads import on_two_threads
 from streamrasch.model.base import NO_GOLD, Crowd, Model
 from streamrasch.model.worker_kernels import ONE_VOTE, CrowdSums, fill_tables, fit_workers, step_means
@@ -60,6 +61,7 @@ def m_step(state: State) -> None:
     workers = np.append(_workers_of(state, first.votes), _workers_of(state, second.votes))
     update_workers(state, most_changed(state, workers, most_workers))
     update_beliefs(state)
+    weigh_predictions(state)
 
     schedule.m_steps += 1
     schedule.n_recent = 0

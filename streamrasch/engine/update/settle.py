@@ -23,6 +23,7 @@ from streamrasch.engine.update.m_step import (
     update_workers,
 )
 from streamrasch.engine.update.patterns import update_patterns
+from streamrasch.engine.update.weigh import weigh_predictions
 from streamrasch.model.base import NO_GOLD
 from streamrasch.model.worker_kernels import ONE_VOTE, CrowdSums, step_means
 
@@ -58,9 +59,9 @@ def settling(state: State, is_brief: IsBrief) -> Iterator[None]:
     if schedule.unsettled and schedule.phase == NO_SWEEP:
         if n_votes > _ALWAYS_SWEEP_UP_TO and schedule.unswept <= _SWEEP_ABOVE * n_votes:
             _settle_nearby(state)
-            return
-        _begin_settling(state)
-        yield
+        else:
+            _begin_settling(state)
+            yield
     while schedule.phase != NO_SWEEP:
         if schedule.phase == SWEEPING_ITEMS:
             _sweep_items(state, _BRIEF_CELLS if is_brief() else _SLICE_CELLS)
@@ -70,6 +71,7 @@ def settling(state: State, is_brief: IsBrief) -> Iterator[None]:
             _push_workers(state)
         if schedule.phase != NO_SWEEP:
             yield
+    weigh_predictions(state, is_at_rest=True)
 
 
 def _slots_in_a_slice(state: State) -> int:
