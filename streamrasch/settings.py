@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from streamrasch.core.descriptions import MAX_TAGS, WINDOW
 from streamrasch.core.errors import InputError, quote
 from streamrasch.core.events import Events
 from streamrasch.core.scale import Scale
@@ -16,6 +17,18 @@ TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")  # the names that Ka
 #: With several questions, each one's state is in a subfolder: this, and then its name.
 QUESTION_FOLDER = "question-"
 _UNSAFE = re.compile(r'[\x00-\x1f%/\\:*?"<>|]|[. ]$')  # in a file's name, on one system or another
+
+MAX_GROUPINGS = 16
+
+#: The names of the tags whose values sort items into groups. With none, the whole job is one group.
+Grouping = tuple[str, ...]
+
+
+def grouping_of(text: str) -> Grouping:
+    names = tuple(name.strip() for name in text.split(","))
+    if not all(names) or len(names) > MAX_TAGS:
+        raise InputError(f"{quote(text)} is not a tag's name, or up to {MAX_TAGS} with commas between them")
+    return names
 
 
 @dataclass(frozen=True)
@@ -33,11 +46,15 @@ class Settings:
     max_ratings: int = 10  # the votes after which an unsure item needs an expert
     #: From the config file's `[questions.NAME]` sections.
     question_levels: Mapping[str, Scale | None] = field(default_factory=dict)
+    #: From there too: a question's own `by` and `window_ms`.
+    question_changes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     #: Which of several questions these settings are for.
     question: str = ""
     gold: Events | None = None  # what a daemon's gold file holds
     workers_from: Path | None = None  # an earlier job's state folder, which only a new job reads
     horizon_ms: int | None = None
+    by: tuple[str, ...] = ()
+    window_ms: int | None = None
     group: str | None = None
     resume_from_earliest: bool = False
     checkpoint_every_s: float = 5.0
@@ -65,6 +82,10 @@ class Settings:
             raise InputError(f"the target must be above 0 and at most 1, not {self.target}")
         if self.max_ratings < 1:
             raise InputError(f"max_ratings must be at least 1, not {self.max_ratings}")
+        if len(self.groupings) > MAX_GROUPINGS:
+            raise InputError(
+                f"there are {len(self.groupings)} groupings in --by, and the limit is {MAX_GROUPINGS}"
+            )
         for name in (self.topic, self.posteriors, self.shared, self.strays):
             if not TOPIC_NAME.fullmatch(name):
                 raise InputError(
@@ -87,6 +108,11 @@ class Settings:
         if self.state is None:
             raise InputError("give --state DIR, the folder of checkpoints")
         return self.state
+
+    @property
+    def groupings(self) -> tuple[Grouping, ...]:
+        """Those for which a daemon keeps estimates, beside the whole job's. With none, it keeps none."""
+        return tuple(dict.fromkeys(map(grouping_of, [*self.by, *([WINDOW] if self.window_ms else [])])))
 
     # Several questions
 
@@ -113,9 +139,11 @@ class Settings:
             question=name,
             levels=self.question_levels.get(name) or self.levels,
             question_levels={},
+            question_changes={},
             topic=question_topic(self.topic, name),
             out_prefix=self.out_prefix and question_topic(self.out_prefix, name),
             state=self.state and question_folder(self.state, name),
+            **self.question_changes.get(name, {}),
         )
 
     # The saved state
@@ -160,8 +188,12 @@ class Settings:
         return f"{self.prefix}.rejects"
 
     @property
-    def outputs(self) -> tuple[str, str, str]:
-        return self.posteriors, self.workers, self.rejects
+    def estimates(self) -> str:
+        return f"{self.prefix}.estimates"
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.posteriors, self.workers, self.rejects, *([self.estimates] if self.groupings else [])
 
     @property
     def shared(self) -> str:

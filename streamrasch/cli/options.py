@@ -28,7 +28,8 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 MAX_CONFIG_BYTES = 1 << 20
 
 _JOINED = ("bootstrap_servers", "item", "label", "worker")  # Their flags take a list with commas between.
-_QUESTIONS = "streamrasch.questions"  # where each question's own levels wait in click's context
+_OWN_KEYS = ("levels", "by", "window")  # that a question's section may have
+_QUESTIONS = "streamrasch.questions"  # where each question's own settings wait in click's context
 _SECURITY = "streamrasch.security"  # where the file's section waits in click's context
 
 
@@ -140,6 +141,12 @@ SETTINGS = _MAPPING | {
     "from_format": _choice("The encoding of its records.", ("json", "msgpack", "avro"), "json"),
     "schema_registry": _flag("The registry of Avro schemas, for records in Confluent's framing.", "URL"),
     "horizon": _flag("Freeze items with no event for this long, in event time.", type=_Duration()),
+    "by": _flag(
+        "Keep an estimate for each value of this tag; a,b crosses two. Repeatable.", "TAG", multiple=True
+    ),
+    "window": _flag(
+        "Tag each item with the period of its first rating, and keep an estimate for each.", type=_Duration()
+    ),
     "group": _flag("Share the topic's partitions with other daemons.", "NAME"),
     "checkpoint_every": _flag(
         "The time between checkpoints while ratings come. A large state is saved less often.",
@@ -200,16 +207,16 @@ def _as_typed(key: str, value: Any, path: Path) -> str | list[str]:
     return [text] if is_repeatable else text
 
 
-def _levels_by_question(sections: Any, path: Path) -> dict[str, str | list[str] | None]:
+def _by_question(sections: Any, path: Path) -> dict[str, dict[str, Any]]:
     if not (isinstance(sections, dict) and all(isinstance(section, dict) for section in sections.values())):
         raise InputError(f"questions in {path} must be sections, each headed [questions.NAME]")
     for name, section in sections.items():
-        _refuse_unknown(section, ["levels"], f"the section of the question {quote(name)} in {path}")
-    return {name: _as_typed("levels", s["levels"], path) if s else None for name, s in sections.items()}
+        _refuse_unknown(section, _OWN_KEYS, f"the section of the question {quote(name)} in {path}")
+    return {name: {key: _as_typed(key, x, path) for key, x in own.items()} for name, own in sections.items()}
 
 
 def _read_config(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """The file's settings, its security section, and the levels in its sections for questions."""
+    """The file's settings, its security section, and its sections for questions."""
     with open(path, "rb") as file:
         data = file.read(MAX_CONFIG_BYTES + 1)
     if len(data) > MAX_CONFIG_BYTES:
@@ -218,7 +225,7 @@ def _read_config(path: Path) -> tuple[dict[str, Any], dict[str, Any], dict[str, 
         table = tomllib.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from None
-    questions = _levels_by_question(table.pop("questions", {}), path)
+    questions = _by_question(table.pop("questions", {}), path)
     security = table.pop("security", {})
     if not isinstance(security, dict):
         raise InputError(f"security in {path} must be a section, headed [security]")
@@ -271,6 +278,7 @@ def as_settings(command: Callable[..., Any]) -> Callable[..., Any]:
         levels: str | list[str] | None = None,
         dont_know: tuple[str, ...] = (),
         horizon: int | None = None,
+        window: int | None = None,
         checkpoint_every: float = 1000 * Settings.checkpoint_every_s,
         group: str | None = None,
         **arguments: Any,
@@ -278,13 +286,19 @@ def as_settings(command: Callable[..., Any]) -> Callable[..., Any]:
         def scale(names: str | list[str] | None) -> Scale | None:
             return None if names is None else Scale(names, dont_know)
 
+        def changes(section: dict[str, Any]) -> dict[str, Any]:
+            found: dict[str, Any] = {"by": tuple(section["by"])} if "by" in section else {}
+            return found | ({"window_ms": _Duration()(section["window"])} if "window" in section else {})
+
         # The flag `gold` names files, which the command reads.
         as_given = ({field.name for field in fields(Settings)} - {"gold"}) & arguments.keys()
         sections = click.get_current_context().meta.get(_QUESTIONS, {})
         settings = Settings(
             scale(levels),
-            question_levels={question: scale(names) for question, names in sections.items()},
+            question_levels={name: scale(section.get("levels")) for name, section in sections.items()},
+            question_changes={name: changes(section) for name, section in sections.items()},
             horizon_ms=horizon,
+            window_ms=window,
             checkpoint_every_s=checkpoint_every / 1000,
             group=group or None,
             **{name: arguments.pop(name) for name in as_given},

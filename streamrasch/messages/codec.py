@@ -158,6 +158,15 @@ def encode_workers(table: dict[str, Any], first_version: int, format: str) -> En
     return _encode_table(table, "worker", {}, first_version, format)
 
 
+def encode_estimates(table: dict[str, Any], first_version: int, format: str) -> list[bytes]:
+    """The values, for a table whose first column is `by`. Their keys are the `estimate_keys`."""
+    return _encode_table(table, "group", {}, first_version, format)[1]
+
+
+def estimate_keys(table: dict[str, Any]) -> list[str]:
+    return [f"{by}={group}" if by else group for by, group in zip(table["by"], table["group"], strict=True)]
+
+
 def _encode_table(table: dict[str, Any], key: str, shared: dict, first_version: int, format: str) -> Encoded:
     """One message for each row, with the fields in `shared` added. The column `key` gives the records' keys."""
     shared = shared | {"schema": SCHEMA}

@@ -1,18 +1,30 @@
 """The values of many `describe` records at once, from where the kernel `scan_events` found them."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import chain
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from streamrasch.core.descriptions import PREDICTION, TAGS, TEXT, Descriptions, are_predictions, clean_tags
+from streamrasch.core.descriptions import (
+    MAX_TAG_BYTES,
+    MAX_TAGS,
+    PREDICTION,
+    TAGS,
+    TEXT,
+    Descriptions,
+    are_predictions,
+    clean_tags,
+)
 from streamrasch.core.errors import Rejected
 from streamrasch.core.ids import Ids
 from streamrasch.messages.codec import unpack
 
-_ROWS = list[list[float]]
+# Tags that `clean_tags` would only spell, as this encoder does. A character may take four bytes.
+_SHORT = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_TAG_BYTES // 4)]
+_PLAIN_TAGS = Annotated[dict[_SHORT, _SHORT], msgspec.Meta(min_length=1, max_length=MAX_TAGS)]
+_TAGS_ENCODER = msgspec.json.Encoder(order="sorted")
 _MSGPACK_LIST = b"\xdd"  # its length follows, in four bytes
 
 
@@ -41,31 +53,39 @@ def _slices(data: np.ndarray, spans: np.ndarray) -> list[bytes]:
     return [view[start:stop].tobytes() for start, stop in zip(*spans.T.tolist(), strict=True)]
 
 
+def _decoded(values: list[bytes], format: str, kind: Any) -> list:
+    """All as one list. It is empty if any is not of this kind."""
+    try:
+        if format == "json":
+            return msgspec.json.decode(b"[%b]" % b",".join(values), type=list[kind])
+        return msgspec.msgpack.decode(
+            _MSGPACK_LIST + len(values).to_bytes(4) + b"".join(values), type=list[kind]
+        )
+    except msgspec.DecodeError:
+        return []
+
+
 def _tags(values: list[bytes], format: str) -> tuple[Ids, np.ndarray]:
     """Most items share their tags with many others, so each distinct value is decoded once."""
     codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
-    cleaned, is_sound = [""] * len(codes), np.zeros(len(codes), bool)
-    for value, code in codes.items():
+    which, is_sound = np.fromiter(map(codes.__getitem__, values), np.intp), np.ones(len(codes), bool)
+    given = list(filter(None, codes))
+    plain = _TAGS_ENCODER.encode_lines(_decoded(given, format, _PLAIN_TAGS)).decode().split("\n")[:-1]
+    cleaned = dict(zip(given, plain, strict=False))
+    for value in [] if plain else given:
         try:
-            cleaned[code], is_sound[code] = clean_tags(unpack(value, format) if value else None), True
+            cleaned[value] = clean_tags(unpack(value, format))
         except Rejected:
-            continue
-    which = np.fromiter(map(codes.__getitem__, values), np.intp, len(values))
-    return Ids.of(cleaned).take(which), is_sound[which]
+            is_sound[codes[value]] = False
+    return Ids.of([cleaned.get(value, "") for value in codes]).take(which), is_sound[which]
 
 
 def _rows(values: list[bytes], format: str, n_levels: int) -> np.ndarray:
-    """Lists of numbers, decoded as one. If any is something else, all are zeros."""
-    with suppress(msgspec.DecodeError):
-        if format == "json":
-            rows = msgspec.json.decode(b"[%b]" % b",".join(values), type=_ROWS)
-        else:
-            rows = msgspec.msgpack.decode(
-                _MSGPACK_LIST + len(values).to_bytes(4) + b"".join(values), type=_ROWS
-            )
-        if set(map(len, rows)) == {n_levels}:
-            return np.fromiter(chain.from_iterable(rows), float).reshape(-1, n_levels)
-    return np.zeros((len(values), n_levels))
+    """If any is not a list of this many numbers, all are zeros."""
+    rows = _decoded(values, format, tuple[(float,) * n_levels])  # type: ignore[misc]
+    if not rows:
+        return np.zeros((len(values), n_levels))
+    return np.fromiter(chain.from_iterable(rows), float).reshape(-1, n_levels)
 
 
 def spread(n: int, parts: Sequence[tuple[np.ndarray, Descriptions]]) -> Descriptions:

@@ -16,7 +16,13 @@ from streamrasch.messages.decoder import MAX_FUTURE_MS, Decoder
 
 SCALE, NOW = Scale("1..3"), 1_800_000_000_000
 GOOD = {
-    "tags": [{"v": "a"}, {"v": 3, "é": 'x"\n', "none": None}, {}, None],
+    "tags": [
+        {"v": "a"},
+        {"😀": "\x00\x1f\x7f\b\n/\\\u2028", "\uffff": "é", "A": '"'},
+        {"v": 3, "é": 'x"\n', "none": None},
+        {},
+        None,
+    ],
     "text": ["plain", 'two\nlines, "é" and 😀', "x" * 16384, None],
     "prediction": [[0.1, 0.7, 0.2], [1, 0, 1e-30], None],
     "ts": [NOW, "2024-05-01T12:00:00Z", None],

@@ -17,9 +17,10 @@ def has_tags(state: State) -> bool:
 
 
 def tags_of(state: State, rows: np.ndarray) -> list[Tags]:
+    """Items with the same tags may share one dict."""
     codes, sets = _tag_sets(state, rows)
     if not state.windows:
-        return [sets[code].copy() for code in codes.tolist()]
+        return [sets[code] for code in codes.tolist()]
     periods, names = _windows(state, rows)
     windows = [{WINDOW: name} if name else {} for name in names]
     return [
