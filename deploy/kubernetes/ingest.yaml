@@ -76,4 +76,4 @@ spec:
         - name: config
           configMap: {name: streamrasch-ingest}
         - name: tmp
-          emptyDir: {sizeLimit: 256Mi}
+          emptyDir: {sizeLimit: 4Gi}  # for the index of a Debezium table's rows

@@ -30,6 +30,11 @@ from streamrasch.settings import Settings
 @click.option(
     "--resume-from-earliest", is_flag=True, help="Where unread records have expired, go on with those left."
 )
+@click.option(
+    "--no-numeric-columns",
+    is_flag=True,
+    help="In change events with no schema, take for text what looks like a NUMERIC in base64.",
+)
 @options.http
 @options.as_settings
 @options.common

@@ -1,9 +1,7 @@
 """Debezium's change events, each of which tells that a row of a database was added, changed or deleted."""
 
-import json
 import re
 from base64 import b64encode
-from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -26,8 +24,6 @@ _OPS = (*_ADDS, UPDATE, DELETE, TRUNCATE)
 _LOG_WHOLE_ROWS = "have the database log whole rows (in PostgreSQL, ALTER TABLE ... REPLICA IDENTITY FULL)"
 _ALWAYS_WHOLE = ("mysql", "mariadb")  # These connectors refuse to start unless whole rows are logged.
 _ADDED_BY_FLATTENING = "__"  # the start of names such as `__table`
-# How many writes are remembered for each partition: the latest, or all of a transaction up to the larger number.
-_WRITES_REMEMBERED, MAX_TRANSACTION_ROWS = 20_000, 500_000
 
 # What stands for a large value that an update left alone: as text, as bytes in Avro and JSON, and in arrays.
 _MARK = "__debezium_unavailable_value"
@@ -47,6 +43,13 @@ class Change(NamedTuple):
     ts: int  # when the database made the change
     envelope: dict  # empty if the event was flattened
     defaults: dict[str, Any] | None
+
+    @property
+    def position(self) -> int:
+        """In the database's log, as PostgreSQL and MySQL give it; otherwise 0."""
+        source = _source(self.envelope)
+        position = source.get("lsn", source.get("pos"))
+        return position if type(position) is int and 0 < position < 2**63 else 0
 
 
 def change_in(unpacked: Unpacked, record: Record) -> Change | None:
@@ -95,10 +98,13 @@ class _Null(dict):
 
 
 class Votes(NamedTuple):
-    """What a change comes to. A row with no answer retracts its vote."""
+    """What a change comes to."""
 
-    rows: Found
-    ts: int  # for the rows that have no time
+    new: Found  # the new row's votes
+    retractions: list[Row]  # of the votes that the old row is known to have given up
+    ends_others: bool  # The row holds no vote but the new ones.
+    #: The row may have given up a vote that another row holds, so that only `rows.RowIndex` can say what stands.
+    is_open: bool
 
 
 class ChangeReader:
@@ -108,6 +114,7 @@ class ChangeReader:
         questions: list[str],
         scales: Collection[Scale],
         unpack: Callable[[bytes], Unpacked],
+        untyped: UntypedColumns,
     ) -> None:
         self._mapping, self._questions, self._scales, self._unpack = mapping, questions, scales, unpack
         self._voters = cache(partial(_voters, mapping))
@@ -119,12 +126,10 @@ class ChangeReader:
             _names(mapping.question),
             _names(mapping.question) + self._tested,
         ]
-        self.untyped = UntypedColumns()
-        # By partition, the time of each recent write under a hash of its key and that time, oldest first.
-        self._written = defaultdict[int, OrderedDict[int, int]](OrderedDict)
+        self._untyped = untyped
 
-    def votes(self, change: Change, record: Record, new_key: bytes | None) -> Votes:
-        """Retractions of the votes that only the old row has, and then the new row's votes. Raises `Rejected`."""
+    def votes(self, change: Change, record: Record) -> Votes:
+        """Raises `Rejected`."""
         if change.op == TRUNCATE:
             raise Rejected("truncated", "the table was emptied, and its votes stay; `forget` erases an item")
         if change.op != DELETE and change.new is None:
@@ -134,41 +139,28 @@ class ChangeReader:
         row = change.old if change.op == DELETE else change.new
         columns = self._columns(row, change)
         if change.defaults is None:
-            self.untyped.refuse_encoded(row, sorted(set().union(*columns)), columns.time)
+            self._untyped.refuse_encoded(row, sorted(set().union(*columns)), columns.time)
+        else:
+            self._untyped.learn(row)
         new = [] if change.op == DELETE else self._read(change.new, change, columns, origin)
         # Where a part of the new row cannot be read, it may hold the old votes still.
         may_retract = change.op not in _ADDS and not any(isinstance(row, Rejected) for row in new)
         old = self._old_votes(change, columns, record.key, origin) if may_retract else []
         kept = {row[:3] for row in new if type(row) is Row}
         gone = {row[:3]: row for row in old if type(row) is Row and row[:3] not in kept}
-        moved = self._moved(change, new_key) if new_key and gone else set()
-        retractions = [_retraction(row, change.ts, vote in moved) for vote, row in gone.items()]
-        is_only_row = bool(gone) and columns.fix(self._key_columns(record.key))
-        retraction_ts = change.ts if is_only_row else self._retraction_ts(change, record)
-        if kept:
-            self._remember(change, record)
-        if not columns.time:
-            # The database's clock orders all of this table's votes, so none is left untimed.
-            retractions = [_timed(row, retraction_ts) for row in retractions]
+        is_open = False
+        if may_retract:
+            in_key = self._key_columns(record.key)
+            is_open = not columns.fix(in_key) and bool(gone or not _is_whole(change, columns, in_key))
+        if (
+            not columns.time
+        ):  # The database's clock orders all of this table's votes, so none is left untimed.
             new = [_timed(row, change.ts) if type(row) is Row else row for row in new]
-        return Votes([*retractions, *new] or old, change.ts if kept else retraction_ts)
-
-    def _retraction_ts(self, change: Change, record: Record) -> int:
-        """Just before the change, since another row may take the vote over at the same time in another partition.
-
-        But a retraction must not lose to what its own row wrote at that time. A delete looks the same in both
-        cases, and a `ts` has no room for its place in the database's log, so only the earlier records can tell.
-        A bridge reads those again when it is given a partition.
-        """
-        was_just_written = hash((record.key, change.ts)) in self._written[record.partition]
-        return change.ts if was_just_written else max(change.ts - 1, 0)
-
-    def _remember(self, change: Change, record: Record) -> None:
-        written = self._written[record.partition]
-        written[hash((record.key, change.ts))] = change.ts
-        is_one_transaction = change.op != READ and next(iter(written.values())) == change.ts
-        if len(written) > (MAX_TRANSACTION_ROWS if is_one_transaction else _WRITES_REMEMBERED):
-            written.popitem(last=False)
+        # A retraction has its vote's own time if there is one, so that it cannot take back a later vote.
+        retractions = [row._replace(answer="", time=_own_time(row)) for row in gone.values()]
+        if not (columns.time or is_open):
+            retractions = [_timed(row, change.ts) for row in retractions]
+        return Votes(new if new or gone else old, retractions, may_retract, is_open)
 
     def _columns(self, row: Any, change: Change) -> _Columns:
         names, hidden = (row.keys(), _hidden(row, change)) if type(row) is dict else ((), {})
@@ -239,16 +231,6 @@ class ChangeReader:
                 found.append(vote)
         return found
 
-    def _moved(self, change: Change, new_key: bytes) -> set[tuple]:
-        """The votes that a deleted row keeps under its new primary key, which a header gives as JSON."""
-        row = change.old
-        with suppress(ValueError, TypeError, RecursionError):
-            row = row | json.loads(new_key)
-        found = self._mapping.rows(_as_record(row, change), "", self._scales) + self._votes_of(
-            row, change, ""
-        )
-        return {vote[:3] for vote in found if type(vote) is Row}
-
 
 def _voters(mapping: Mapping, untested: frozenset[str]) -> Mapping:
     """A mapping that finds who rated what in a row that has no answer, by taking the item for its answer."""
@@ -311,16 +293,11 @@ def _as_record(row: Any, change: Change) -> Any:
     return columns | event | {"payload": event} | columns | _hidden(columns, change)
 
 
-def _retraction(vote: Row, change_ts: int, has_moved: bool) -> Row:
-    """It has the vote's own time if there is one, so that it cannot take back a later vote from another row.
-
-    A vote that has moved to a new primary key comes again with that same time, and must then win.
-    """
-    own = 0
+def _own_time(vote: Row) -> Any:
+    """None unless the old row gives one. A column that was not logged has a zero."""
     with suppress(Rejected):
-        own = parse_time(vote.time)
-    ts = max((own or change_ts) - 1, 0) if has_moved else own or None
-    return vote._replace(answer="", time=ts and encode_time(ts))
+        return vote.time if parse_time(vote.time) else None
+    return None
 
 
 def _timed(row: Row, ts: int) -> Row:

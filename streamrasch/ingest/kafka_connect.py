@@ -8,6 +8,7 @@ from base64 import b64decode
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from streamrasch.core.errors import Rejected, quote
@@ -29,6 +30,9 @@ _MAX_DIGITS = 1000  # the most that PostgreSQL lets a column declare
 # Up to eight bytes in base64, as a NUMERIC comes. Three or six have no padding, and look like any word.
 _DIGIT = "[A-Za-z0-9+/]"
 _BASE64 = re.compile(f"({_DIGIT * 4}){{0,2}}({_DIGIT}[AQgw]==|{_DIGIT * 2}[AEIMQUYcgkosw048]=)?")
+_DECIMAL_TEXT = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+# As people write ids: in one case, or as words and numbers such as `AnnB` and `Item0017`.
+_SPELLED = re.compile(r"[a-z0-9/]+|[A-Z0-9/]+|([A-Z]?[a-z]{2,}|[A-Z]?[0-9]{2,}|/)+[A-Z]?[0-9]?")
 _DAYS = range(10_957, 47_482)  # the years 2000 to 2099
 
 
@@ -110,42 +114,97 @@ def _decoded(value: Any, schema: dict) -> Any:
     return value
 
 
+class _Sign(IntEnum):
+    """What a value says of its column. A higher one overrules a lower."""
+
+    NONE = 0
+    DIGITS = 1  # as a NUMERIC comes once the connector's settings are mended
+    ODD = 2  # base64, but of a number far below zero, or with a needless first byte
+    NUMERIC = 3
+    TEXT = 4
+
+
+def _sign_of(value: str) -> _Sign:
+    if _DECIMAL_TEXT.fullmatch(value):
+        return _Sign.DIGITS
+    if not _BASE64.fullmatch(value):
+        return _Sign.TEXT
+    if _is_encoded_text(value):
+        return _Sign.NONE
+    if value.endswith("=") or "+" in value:
+        return _Sign.NUMERIC
+    first, second, *_ = b64decode(value)
+    # Java's BigInteger writes the fewest bytes that hold a number and its sign.
+    is_usual = second >= 0x80 if first == 0 else second < 0x80 if first == 0xFF else first < 0x80
+    return _Sign.NONE if is_usual else _Sign.ODD
+
+
+def _is_encoded_text(value: str) -> bool:
+    """As some tools' ids are."""
+    raw = b64decode(value)
+    return len(raw) >= 4 and raw.isascii() and raw.decode().isprintable()
+
+
 class UntypedColumns:
     """With no schema, only a column's values can show that it is a NUMERIC in base64, or a DATE in days."""
 
-    def __init__(self) -> None:
-        self._is_numeric: dict[str, bool] = {}  # for each column whose values have told
-        self.n_numeric = 0  # only rises
+    def __init__(self, may_be_numeric: bool) -> None:
+        self._may_be_numeric = may_be_numeric
+        self.signs: dict[str, _Sign] = {}  # the highest of each column
+        #: The columns with a value that passed for text, though no value has shown that they hold text.
+        self.unproven: set[str] = set()
+        #: For those where that value is not spelled as an id either, the value.
+        self.undecided: dict[str, str] = {}
+
+    def learn(self, row: Any) -> None:
+        """From a row with a schema, which may explain earlier rows without."""
+        for name in self.signs.keys() & row.keys() if type(row) is dict else ():
+            self._note(name, _Sign.DIGITS if _DECIMAL_TEXT.fullmatch(str(row[name])) else _Sign.TEXT)
 
     def refuse_encoded(self, row: Any, names: list[str], times: set[str]) -> None:
         """Raises `Rejected` for a value in these columns that only a schema could explain."""
-        numbers = {name for name in names if self._is_encoded_number(name, row[name])}
+        numbers = {
+            name for name in names if self._may_be_numeric and self._is_encoded_number(name, row[name])
+        }
         for name in names:
             if name in numbers:
-                kind, setting = "a NUMERIC in base64", "decimal.handling.mode=string"
-            elif name in times and type(row[name]) is int and row[name] in _DAYS:
-                kind, setting = "a DATE in days", "time.precision.mode=isostring"
-            else:
-                continue
-            raise Rejected(
-                "needs_schema",
-                f"the column {quote(name)} has {quote(row[name])}, which looks like {kind}; set the connector's "
-                f"{setting}, or value.converter.schemas.enable=true",
-            )
+                raise Rejected("needs_schema", looks_numeric(name, row[name]))
+            if name in times and type(row[name]) is int and row[name] in _DAYS:
+                detail = _looks_like(name, row[name], "a DATE in days", "time.precision.mode=isostring")
+                raise Rejected("needs_schema", detail)
+
+    def _note(self, name: str, sign: _Sign) -> _Sign:
+        highest = self.signs[name] = max(self.signs.get(name, sign), sign)
+        return highest
 
     def _is_encoded_number(self, name: str, value: Any) -> bool:
-        """`AJxA` is 40000, or a name. It is a number if its column has had only base64, and some that no id is."""
+        """`AJxA` is 40000, or a name. The rest of its column must tell."""
         if type(value) is dict:
             return value.keys() == {"scale", "value"} and type(value["value"]) is str
+        if type(value) is float and name in self.signs:  # from `decimal.handling.mode=double`
+            self._note(name, _Sign.DIGITS)
         if type(value) is not str or not value:
             return False
-        if not _BASE64.fullmatch(value):
-            self._is_numeric[name] = False
+        column = self._note(name, sign := _sign_of(value))
+        if sign is _Sign.NUMERIC and value.endswith("="):
+            return True
+        if sign is _Sign.DIGITS or column >= _Sign.ODD:
+            return sign is not _Sign.DIGITS and column is _Sign.NUMERIC
+        self.unproven.add(name)
+        if _is_encoded_text(value) or _SPELLED.fullmatch(value):
             return False
-        raw = b64decode(value)
-        is_text = len(raw) >= 4 and raw.isascii() and raw.decode().isprintable()  # as some tools' ids are
-        is_padded = value.endswith("=") and not is_text
-        if (is_padded or ("+" in value and not is_text)) and name not in self._is_numeric:
-            self._is_numeric[name] = True
-            self.n_numeric += 1
-        return is_padded or self._is_numeric.get(name, False)
+        if column is _Sign.NONE:
+            self.undecided[name] = value
+        return True
+
+
+def looks_numeric(name: str, value: Any) -> str:
+    advice = _looks_like(name, value, "a NUMERIC in base64", "decimal.handling.mode=string")
+    return f"{advice}. If it is text, give --no-numeric-columns"
+
+
+def _looks_like(name: str, value: Any, kind: str, setting: str) -> str:
+    return (
+        f"the column {quote(name)} has {quote(value)}, which looks like {kind}; set the connector's "
+        f"{setting}, or value.converter.schemas.enable=true"
+    )

@@ -7,15 +7,16 @@ may send some events again. That is harmless, since they come again in the same 
 import logging
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 
 from streamrasch.core.clock import Clock
 from streamrasch.core.errors import StreamraschError
 from streamrasch.daemon.status import Status
-from streamrasch.ingest.debezium import MAX_TRANSACTION_ROWS
+from streamrasch.ingest.rows import Holding, RowIndex, Vote
 from streamrasch.ingest.translator import Route, Translated, Translator
 from streamrasch.kafka.batch import Records
-from streamrasch.kafka.ports import Cluster, DeliveryFailed, Offsets, OffsetsLost, Topic, Unavailable
+from streamrasch.kafka.ports import Cluster, DeliveryFailed, Offsets, OffsetsLost, Source, Topic, Unavailable
 from streamrasch.kafka.reading import read_between
 from streamrasch.messages.codec import encode_reject
 from streamrasch.messages.producer import create_ratings_topic
@@ -27,8 +28,9 @@ POLL_S = 0.1
 FIRST_BACKOFF_S, MAX_BACKOFF_S = 0.1, 5.0
 PATIENCE_S = 2.5  # after a longer wait for the broker the bridge is not ready, and gives up if told to stop
 MAX_DELIVERIES = 3  # from the same offset. A broker that is down uses up only one, as the next waits for it.
-REREAD_RECORDS = 256  # at first, before the offset from which a partition is read
-REREAD_MS = 1000  # how far the times of a database's changes may be out of order
+SAMPLE_RECORDS = 2000  # from each end of each partition, to see what a column with no schema holds
+INDEXING_S = 0.5  # at a stretch, before new ratings have their turn
+MAX_OPEN_ROWS = 100_000  # With more of them waiting for the index, the ratings wait too.
 
 
 class _StartAgain(Exception):
@@ -40,7 +42,7 @@ class Bridge:
 
     def __init__(self, cluster: Cluster, route: Route, clock: Clock | None = None) -> None:
         self._cluster, self._route, self._clock = cluster, route, clock or Clock()
-        self._settings, self._translator = route.settings, Translator(route)
+        self._settings, self._translator = route.settings, Translator(route, self._sample)
         self._topic: Topic | None = None
         self.status = Status(clock=self._clock, topic=route.from_topic, group=route.consumer_group)
         self._n_events, self._skipped = 0, Counter[str]()
@@ -83,6 +85,10 @@ class Bridge:
                 route.from_topic, route.consumer_group, route.settings.session_timeout_s
             )
             self._membership = stack.enter_context(closing(membership))
+            self._index = stack.enter_context(closing(RowIndex()))
+            self._cleanup = stack
+            self._index_source: Source | None = None  # until a row gives up a vote
+            self._open_rows: set[int] = set()  # whose retractions have yet to be sent
             self._sent: Offsets = {}  # how far each of this member's partitions has been given to the sink
             self._began: Offsets = {}
             self._committed: Offsets = {}
@@ -116,10 +122,12 @@ class Bridge:
             return
         if partitions != self._sent.keys():
             self._assign(partitions)
-            return  # to look for a stop, which may have cut that short
         self._survey()
+        self._settle_open_rows()
+        if len(self._open_rows) > MAX_OPEN_ROWS:
+            return
         try:
-            records = self._source.poll(POLL_S, self._route.batch)
+            records = self._source.poll(0 if self._open_rows else POLL_S, self._route.batch)
         except OffsetsLost as error:
             self._skip_lost(error)
             return
@@ -129,6 +137,7 @@ class Bridge:
         if self._clock.now() >= self._next_commit:
             self._commit()
         self._send(translated)
+        self._open_rows |= translated.open_rows
         self._sent = self._source.positions()
         if records:
             self.status.records += len(records)
@@ -146,10 +155,6 @@ class Bridge:
         route = self._route
         starts = self._cluster.start_offsets(route.from_topic)
         known = starts | self._cluster.group_offsets(route.from_topic, route.consumer_group) | self._sent
-        ends = self._cluster.end_offsets(route.from_topic)
-        for partition in partitions - self._sent.keys():
-            if starts[partition] < known[partition] <= ends[partition]:
-                self._reread(partition, starts[partition], known[partition])
         self._sent = self._began = {partition: known[partition] for partition in partitions}
         self._source.assign(self._sent)
         self._next_survey = 0.0
@@ -160,25 +165,20 @@ class Bridge:
             self.status.group,
         )
 
-    def _reread(self, partition: int, first: int, offset: int) -> None:
-        """Show the translator what came just before `offset`, as far back as the last transaction. Nothing is sent.
-
-        What a delete means depends on the changes of its own time, so a restart must not forget those.
-        """
-        n_records, is_enough = REREAD_RECORDS, False
-        while not is_enough:
-            start, times = max(offset - n_records, first), []
-            try:
-                for records in read_between(self._source, {partition: start}, {partition: offset}):
-                    if self._stop.is_set():
-                        return
-                    self._tick()
-                    times += self._translate(records).change_times
-            except OffsetsLost:  # They expired just now.
-                return
-            is_past_it = not times or times[0] < times[-1] - REREAD_MS
-            is_enough = is_past_it or start == first or n_records >= MAX_TRANSACTION_ROWS
-            n_records *= 4
+    def _sample(self) -> Iterator[Records]:
+        """The topic's first records and its latest."""
+        cluster, topic = self._cluster, self._route.from_topic
+        starts, ends = cluster.start_offsets(topic), cluster.end_offsets(topic)
+        heads = {p: min(start + SAMPLE_RECORDS, ends[p]) for p, start in starts.items()}
+        tails = {p: max(ends[p] - SAMPLE_RECORDS, head) for p, head in heads.items()}
+        with closing(cluster.source(topic)) as source:
+            for stretch in ((starts, heads), (tails, ends)):
+                with suppress(OffsetsLost):  # They expired just now.
+                    for records in read_between(source, *stretch):
+                        self._tick()
+                        if self._stop.is_set():
+                            raise Unavailable("the last records were not translated")
+                        yield records
 
     def _skip_lost(self, error: OffsetsLost) -> None:
         self._follow_topic()
@@ -221,7 +221,7 @@ class Bridge:
         self._next_survey = self._clock.now() + self._settings.metadata_every_s
 
     def _translate(self, records: Records) -> Translated:
-        """While the schema registry is down, this waits in the group, since no other member would do better."""
+        """It waits in the group for the schema registry or a telling value, as no other member would do better."""
         while True:
             try:
                 return self._translator.translate(records, self._clock.since_1970_ms())
@@ -229,6 +229,44 @@ class Bridge:
                 if self._stop.is_set():
                     raise
                 self._back_off(error)
+
+    # Votes that several rows may hold
+
+    def _settle_open_rows(self) -> None:
+        """Once the index has the whole topic, send what stands of the votes that these rows gave up.
+
+        Another bridge may send a newer change of such a vote just before this one's word arrives. That change is then
+        in the topic, so this looks again after each delivery, until it finds nothing new.
+        """
+        sent: dict[Vote, Holding] = {}
+        while self._open_rows:
+            self._confirm()
+            if not self._follow_with_index():
+                return
+            votes = sent or self._index.given_up_by(self._open_rows)
+            news = {vote: held for vote in votes if (held := self._index.standing(vote)) != sent.get(vote)}
+            self._send(self._translator.restate(news, self._clock.since_1970_ms()))
+            if not (sent := news):
+                self._open_rows.clear()
+
+    def _follow_with_index(self) -> bool:
+        """Read on in all partitions for a moment. Returns whether that reached their ends."""
+        cluster, topic = self._cluster, self._route.from_topic
+        if not (source := self._index_source):
+            log.info("reading %s from its start, to see which rows hold which votes", topic)
+            starts = cluster.start_offsets(topic)
+            source = self._index_source = self._cleanup.enter_context(closing(cluster.source(topic)))
+            source.assign(starts)
+        ends, deadline = cluster.end_offsets(topic), self._clock.now() + INDEXING_S
+        while any(at < ends[partition] for partition, at in source.positions().items()):
+            if self._clock.now() > deadline:
+                return False
+            try:
+                records = source.poll(POLL_S, self._route.batch)
+            except OffsetsLost as error:
+                raise _StartAgain(str(error)) from None
+            self._translator.index(records, self._index, self._clock.since_1970_ms())
+        return True
 
     # Writing
 
@@ -285,6 +323,8 @@ class Bridge:
 
     def _commit(self) -> None:
         """Only after `_confirm`."""
+        if self._open_rows:  # The next reader must come upon them again.
+            return
         if self._sent != self._committed:
             self._membership.commit(self._sent)
             self._committed = self._sent
@@ -293,13 +333,14 @@ class Bridge:
 
     def _leave(self) -> None:
         """Commit, and wait a little for that to arrive, so that the next reader repeats nothing."""
+        self._settle_open_rows()
         self._confirm()
         self._commit()
         route, deadline = self._route, self._clock.now() + PATIENCE_S
         with suppress(Unavailable):
             while self._clock.now() < deadline:
                 if (
-                    self._sent.items()
+                    self._committed.items()
                     <= self._cluster.group_offsets(route.from_topic, route.consumer_group).items()
                 ):
                     return

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,9 +15,11 @@ from streamrasch.core.events import FIELDS, NO_TS, Event, Op, parse_event
 from streamrasch.core.ids import MAX_ID_BYTES
 from streamrasch.core.scale import Scale
 from streamrasch.core.timestamps import parse_time
-from streamrasch.ingest.debezium import READ, ChangeReader, change_in
-from streamrasch.ingest.kafka_connect import Unpacked, read_record
+from streamrasch.ingest.debezium import Change, ChangeReader, change_in
+from streamrasch.ingest.kafka_connect import Unpacked, UntypedColumns, looks_numeric, read_record
+from streamrasch.ingest.rows import Holding, RowIndex, Vote, row_id
 from streamrasch.kafka.batch import Record, Records
+from streamrasch.kafka.ports import Unavailable
 from streamrasch.messages.codec import encode_time, packer
 from streamrasch.messages.decoder import MAX_FUTURE_MS
 from streamrasch.records import MAX_QUESTIONS, Mapping, Row, Skipped, question_topic
@@ -41,6 +43,7 @@ class Route:
     mapping: Mapping = field(default_factory=Mapping)
     from_format: str = "json"
     schema_registry: str | None = field(default=None, repr=False)  # It may hold a password.
+    no_numeric_columns: bool = False
     partitions: int = 3
     group: str | None = None
     commit_every_s: float = 0.5
@@ -73,7 +76,7 @@ class Translated(NamedTuple):
     rejects: list[tuple[Record, Rejected]]  # at most one for a record, though its other ratings are sent
     skipped: Counter[str]  # by cause
     untimed: set[str]  # the topics that get an event with no `ts`
-    change_times: list[int]  # when the database made each change, leaving out snapshots
+    open_rows: set[int]  # whose retractions are left to `Translator.restate`
 
 
 class _AnyAnswer(Scale):
@@ -104,7 +107,8 @@ def _unpacker(route: Route) -> Callable[[bytes], Unpacked]:
 
 
 class Translator:
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, sample: Callable[[], Iterable[Records]] = tuple) -> None:
+        """`sample` gives other records of the topic, which may show what a column with no schema holds."""
         self._route, self._settings, self._mapping = route, route.settings, route.mapping
         self._unpack, self._pack = _unpacker(route), packer(route.settings.format)
         self._scale: Scale = route.settings.levels or _AnyAnswer("0..1")  # unless a question has its own
@@ -115,25 +119,58 @@ class Translator:
         self._is_unnamed = route.mapping.is_unnamed
         self._expects_tombstones = not self._passes_through
         self.questions = route.mapping.questions
-        self._changes = ChangeReader(route.mapping, self.questions, self._scales, self._unpack)
+        self._untyped = UntypedColumns(not route.no_numeric_columns)
+        self._sample, self._sampled = sample, set[str]()  # for these columns
+        self._changes = ChangeReader(route.mapping, self.questions, self._scales, self._unpack, self._untyped)
 
     def translate(self, records: Records, now_ms: int) -> Translated:
-        """Raises `Unavailable` while the schema registry is down."""
-        self._done = Translated([], [], Counter(), set(), [])
+        """Raises `Unavailable` while the schema registry is down, or a column's type cannot be told."""
+        untyped, signs = self._untyped, dict(self._untyped.signs)
+        self._take_all(records, now_ms)
+        if needs_sample := bool(untyped.undecided or untyped.unproven - self._sampled):
+            unproven = set(untyped.unproven)
+            for others in self._sample():
+                self._take_all(others, now_ms)
+            self._sampled |= unproven
+        if needs_sample or untyped.signs != signs:  # Earlier rows were read with less known of their columns.
+            self._take_all(records, now_ms)
+        if untyped.undecided:
+            raise Unavailable(looks_numeric(*untyped.undecided.popitem()))
+        return self._done
+
+    def index(self, records: Records, index: RowIndex, now_ms: int) -> None:
+        """Note what these records' rows hold, and send nothing. Raises `Unavailable` as `translate` does."""
+        self._begin(now_ms)
+        for record in records:
+            with suppress(Rejected):
+                if record.value and (change := change_in(self._unpack(record.value), record)):
+                    self._index_change(change, record, index)
+
+    def restate(self, standing: dict[Vote, Holding], now_ms: int) -> Translated:
+        """A rating or a retraction for each of these votes."""
+        self._begin(now_ms)
+        for vote, held in standing.items():
+            with suppress(Rejected):  # for a question that was refused when its record was translated
+                self._send(Row(*vote, held.answer, encode_time(held.ts or held.changed)), held.changed)
+        return self._done
+
+    def _begin(self, now_ms: int) -> None:
+        self._done = Translated([], [], Counter(), set(), set())
         self._open: dict[str, Parcel] = {}  # by question
         self._now_ms, self._max_ts = now_ms, now_ms + MAX_FUTURE_MS
-        new_keys, n_numeric = records.new_keys(), self._changes.untyped.n_numeric
-        for index, record in enumerate(records):
+        self._untyped.unproven.clear()
+        self._untyped.undecided.clear()
+
+    def _take_all(self, records: Records, now_ms: int) -> None:
+        self._begin(now_ms)
+        for record in records:
             try:
-                self._take(record, new_keys.get(index))
+                self._take(record)
             except Rejected as error:
                 # Keep a copy, because the error's traceback would keep the whole decoded value in memory.
                 self._done.rejects.append((record, Rejected(error.reason, error.detail)))
-        if self._changes.untyped.n_numeric > n_numeric:  # Earlier rows were read with that column as text.
-            return self.translate(records, now_ms)
-        return self._done
 
-    def _take(self, record: Record, new_key: bytes | None) -> None:
+    def _take(self, record: Record) -> None:
         if record.value is None:
             if not self._expects_tombstones:
                 raise Rejected("tombstone", "the record has no value")
@@ -143,9 +180,7 @@ class Translator:
         value = unpacked.value
         if change := change_in(unpacked, record):
             self._expects_tombstones = True  # Debezium sends one after each delete.
-            if change.op != READ:
-                self._done.change_times.append(change.ts)
-            self._send_all(*self._changes.votes(change, record, new_key), change.new)
+            self._take_change(change, record)
         elif self._passes_through:
             self._pass_on(value, record, "")
         elif self._reads_events and type(value) is dict and value.get("op") in _OTHER_OPS:
@@ -158,6 +193,25 @@ class Translator:
                 f"{self._route.from_topic}:{record.partition}:{record.offset}" if self._is_unnamed else ""
             )
             self._send_all(self._mapping.rows(value, origin, self._scales), max(record.timestamp, 0), value)
+
+    def _take_change(self, change: Change, record: Record) -> None:
+        new, retractions, _, is_open = self._changes.votes(change, record)
+        if is_open:
+            self._done.open_rows.update(row_id(record, row[:3]) for row in retractions)
+            self._done.open_rows.add(row_id(record))
+        self._send_all(new if is_open else [*retractions, *new], change.ts, change.new)
+
+    def _index_change(self, change: Change, record: Record, index: RowIndex) -> None:
+        new, retractions, ends_others, _ = self._changes.votes(change, record)
+        rows, when = [*retractions, *(row for row in new if type(row) is Row)], (change.ts, change.position)
+        if ends_others:  # The change itself may not say what the old row held.
+            for vote in set(index.held_by(row_id(record))) - {row[:3] for row in rows}:
+                index.put(record, vote, Holding("", 0, *when))
+        for row in rows:
+            # A retraction takes the time of its row's vote from the index, if the row has a key to be found by.
+            default_ts = change.ts if row.answer or not record.key else 0
+            with suppress(Rejected):
+                index.put(record, row[:3], Holding(row.answer, self._checked_ts(row, default_ts), *when))
 
     def _send_all(self, rows: list[Row | Skipped | Rejected], default_ts: int, value: Any) -> None:
         """Send each sound row, and then raise the first fault, if there is one."""
@@ -175,19 +229,24 @@ class Translator:
         if faults:
             raise _explained(faults, value)
 
+    def _checked_ts(self, row: Row, default_ts: int) -> int:
+        """Raises `Rejected` if the row's time or answer cannot be sent."""
+        question, _, _, answer, time, _ = row
+        ts = default_ts if time is None or time == "" else parse_time(time, "time at --time")
+        if ts > self._max_ts:
+            raise Rejected("future_ts", f"the time {quote(time or ts)} is too far in the future")
+        if not (len(answer) <= MAX_ID_BYTES and answer.isascii()):
+            _check_sendable(answer)
+        if answer and self._scales:
+            self._scale_of(question).code(answer)
+        return ts
+
     def _send(self, row: Row, default_ts: int) -> None:
         """A row with no answer retracts its vote."""
         question, item, worker, answer, time, _ = row
-        is_untimed = time is None or time == ""
-        ts = default_ts if is_untimed else parse_time(time, "time at --time")
-        if ts > self._max_ts:
-            raise Rejected("future_ts", f"the time {quote(time or ts)} is too far in the future")
+        ts, is_untimed = self._checked_ts(row, default_ts), time is None or time == ""
         fields: dict[str, Any]
         if answer:
-            if not (len(answer) <= MAX_ID_BYTES and answer.isascii()):
-                _check_sendable(answer)
-            if self._scales:
-                self._scale_of(question).code(answer)
             fields = {"item": item, "worker": worker, "label": answer}
         else:
             fields = {"op": "retract", "item": item, "worker": worker}

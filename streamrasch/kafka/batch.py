@@ -4,7 +4,7 @@ The kernels below fill those columns from Kafka's own format, which its document
 choose a key's partition.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,11 +18,7 @@ NULL = -1  # the size of a null key or value, as in Kafka's own format
 # The columns of `Records.rows`. A key or value is given by its start and size in `Records.data`.
 PARTITION, OFFSET, TIMESTAMP, KEY_START, KEY_SIZE, VALUE_START, VALUE_SIZE = range(7)
 BAD_HEADER = 7  # 1 if the key of one of its headers is not UTF-8
-NEW_KEY_START, NEW_KEY_SIZE = 8, 9  # the value of its `NEW_KEY` header; the size is 0 if it has none
-WIDTH = 10  # the number of columns
-
-# The only header that is kept. Debezium puts it on the delete of a row that lives on under another key.
-NEW_KEY = "__debezium.newkey"
+WIDTH = 8  # the number of columns
 
 _BUNDLED = [PARTITION, OFFSET, TIMESTAMP, KEY_SIZE, VALUE_SIZE]  # the columns that a bundle keeps
 _NUMBER = np.dtype("<i8")
@@ -96,11 +92,7 @@ class Records:
             value_at, value_size = own[:, VALUE_START], own[:, VALUE_SIZE]
             low = min(key_at.min(), value_at.min())
             high = max((key_at + key_size).max(), (value_at + value_size).max(), low)
-            high = (own[:, NEW_KEY_START] + own[:, NEW_KEY_SIZE]).max(
-                where=own[:, NEW_KEY_SIZE] > 0, initial=high
-            )
             parts.append(batch.data[low:high].data)
-            own[:, NEW_KEY_START] += size - low
             key_at += size - low
             value_at += size - low
             row, size = row + len(batch), size + high - low
@@ -147,19 +139,6 @@ class Records:
     def timestamp(self) -> np.ndarray:
         return self.rows[:, TIMESTAMP]
 
-    def new_keys(self) -> dict[int, bytes]:
-        """The value of each `NEW_KEY` header, by its record's index."""
-        indices = np.flatnonzero(self.rows[:, NEW_KEY_SIZE] > 0).tolist()
-        places = self.rows[indices, NEW_KEY_START : NEW_KEY_SIZE + 1].tolist()
-        return {i: self.data[at : at + size].tobytes() for i, (at, size) in zip(indices, places, strict=True)}
-
-    def with_new_keys(self, values: Mapping[int, bytes]) -> "Records":
-        rows, end = self.rows.copy(), len(self.data)
-        for index, value in values.items():
-            rows[index, [NEW_KEY_START, NEW_KEY_SIZE]] = end, len(value)
-            end += len(value)
-        return Records(np.frombuffer(b"".join([self.data.data, *values.values()]), np.uint8), rows)
-
     def take(self, which: Any) -> "Records":
         """The records at a slice, a mask or an array of indices. The buffer is shared."""
         return Records(self.data, np.ascontiguousarray(self.rows[which]))
@@ -189,7 +168,6 @@ ALL_READ = -1  # what `split_batches` returns if no batch is corrupt
 # The position that a failed read returns. It is past any end, so every later read of that record fails too,
 # and one check at the end of the record is enough.
 _BROKEN = 1 << 62
-_NEW_KEY = np.frombuffer(NEW_KEY.encode(), np.uint8)
 _ATTRIBUTES_BYTES = 1  # each record begins with a byte that Kafka does not use
 
 
@@ -245,14 +223,6 @@ def _bytes(data: np.ndarray, at: int, end: int) -> tuple[int, int, int]:
     return at, size, at + max(size, 0)
 
 
-@helper
-def _holds(data: np.ndarray, at: int, text: np.ndarray) -> bool:
-    n_same = 0
-    while n_same < len(text) and data[at + n_same] == text[n_same]:
-        n_same += 1
-    return n_same == len(text)
-
-
 @kernel
 def split_batches(data: np.ndarray, headers: np.ndarray, rows: np.ndarray) -> int:
     """Fill `rows`, laid out as `Records.rows`, from the bodies of batches that lie end to end in `data`.
@@ -279,9 +249,7 @@ def split_batches(data: np.ndarray, headers: np.ndarray, rows: np.ndarray) -> in
             while n_headers > 0 and at <= stop:
                 name, size, at = _bytes(data, at, stop)
                 rows[row, BAD_HEADER] |= not is_utf8(data, name, name + size)
-                value, value_size, at = _bytes(data, at, stop)
-                if size == len(_NEW_KEY) and _holds(data, name, _NEW_KEY):
-                    rows[row, NEW_KEY_START], rows[row, NEW_KEY_SIZE] = value, value_size
+                _, _, at = _bytes(data, at, stop)
                 n_headers -= 1
             if at != stop:
                 return batch

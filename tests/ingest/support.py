@@ -3,8 +3,9 @@
 import json
 import threading
 from base64 import b64encode
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
+from streamrasch.ingest.rows import RowIndex
 from streamrasch.ingest.translator import Route, Translator
 from streamrasch.kafka.batch import Records
 from streamrasch.messages.codec import unpack
@@ -27,8 +28,8 @@ def retraction(item, worker, ts=None):
     return {"op": "retract", "item": item, "worker": worker} | ({} if ts is None else {"ts": ts})
 
 
-def change(op, before=None, after=None, ts=NOW - 500):
-    source = {"connector": "postgresql", "ts_ms": ts}
+def change(op, before=None, after=None, ts=NOW - 500, **source):
+    source |= {"connector": "postgresql", "ts_ms": ts}
     return {"before": before, "after": after, "source": source, "op": op, "ts_ms": NOW - 1}
 
 
@@ -70,7 +71,12 @@ class Result:
 
     def __init__(self, values, mapping=NESTED, key=None, **settings):
         route = route_of("tool", mapping=mapping, **settings)
-        self.parcels, rejects, self.skipped, *_ = Translator(route).translate(batch(values, key), NOW)
+        translator, records = Translator(route), batch(values, key)
+        self.parcels, rejects, self.skipped, _, open_rows = translator.translate(records, NOW)
+        with closing(RowIndex()) as index:
+            translator.index(records, index, NOW)
+            standing = {vote: index.standing(vote) for vote in sorted(index.given_up_by(open_rows))}
+        self.parcels += translator.restate(standing, NOW).parcels
         self.reasons, self.details = [e.reason for _, e in rejects], [e.detail for _, e in rejects]
         self.events = {}
         for parcel in self.parcels:

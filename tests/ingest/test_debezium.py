@@ -13,6 +13,7 @@ topic's name there gives the connector's settings, and then the table:
     whole, nums       key (id), REPLICA IDENTITY FULL
 """
 
+import itertools
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,7 @@ import pytest
 
 from streamrasch.core.timestamps import parse_time
 from streamrasch.kafka.batch import Records
+from streamrasch.kafka.ports import Unavailable
 from streamrasch.records import Mapping
 from tests.ingest.support import NOW, Result, as_bytes, as_numeric, change, rating, retraction
 
@@ -35,12 +37,17 @@ def recorded(topic, picks=None, **paths):
     lines = [line for line in RECORDED if line["topic"] == topic]
     lines = lines if picks is None else [lines[at] for at in picks]
     records = Records.of([(0, 0, NOW, as_bytes(line["key"]), as_bytes(line["value"])) for line in lines])
-    new_keys = {at: line["new_key"].encode() for at, line in enumerate(lines) if line["new_key"]}
-    return Result(records.with_new_keys(new_keys), replace(MAPPING, **paths))
+    return Result(records, replace(MAPPING, **paths))
 
 
 def said(result):
     return [(event["item"], event["worker"], event.get("label")) for event in result.ratings]
+
+
+def standing(result):
+    """The latest `ts` wins, and then the later arrival."""
+    latest = {(e["item"], e["worker"]): e.get("label") for e in sorted(result.ratings, key=lambda e: e["ts"])}
+    return {vote: label for vote, label in latest.items() if label}
 
 
 @pytest.mark.parametrize(
@@ -82,7 +89,7 @@ class TestUpdates:
     @pytest.mark.parametrize("new", [{"score": None}, {"usr": "v"}, {"id": 2}])
     def test_one_retracts_the_vote_that_it_ends(self, new):
         result = Result([change("u", ROW, ROW | new)], replace(MAPPING, where=("id=1",)))
-        assert result.ratings[0] == retraction("a", "w", AT - 1)
+        assert result.ratings[-1] == retraction("a", "w", AT)
         assert len(result.ratings) == 1 + ("usr" in new)
 
     @pytest.mark.parametrize("old", [None, {"id": 1, "task": "", "usr": "", "score": 0}])
@@ -185,21 +192,17 @@ class TestDeletes:
         assert said(recorded("bare.keyed")) == [("0", "3", "4"), ("0", "3", None)]
         assert said(Result([change("d", ROW | {"task": 0})], MAPPING, key=b'{"id":1}')) == [("0", "w", None)]
 
-    def test_one_has_the_time_of_its_vote_if_that_was_logged_and_is_otherwise_untimed(self):
-        result = Result(
-            [change("d", old) for old in (ROW, ROW | {"score": 0, "at": 0})], replace(MAPPING, time="at")
-        )
-        assert result.ratings == [retraction("a", "w", 1_600_000_000_000), retraction("a", "w")]
-        assert result.parcels[0].ts == [AT - 1] * 2
+    def test_one_has_the_time_of_its_vote_if_that_was_logged_and_otherwise_its_own(self):
+        for old, ts in ((ROW, 1_600_000_000_000), (ROW | {"score": 0, "at": 0}, AT)):
+            result = Result([change("d", old)], replace(MAPPING, time="at"))
+            assert result.ratings == [retraction("a", "w", ts)]
 
     @pytest.mark.parametrize("answers", [{}, {"tone": 0, "pace": None}])
     def test_one_by_primary_key_reaches_every_question(self, answers):
         result = Result(
             [change("d", {"task": "a", "usr": "w"} | answers)], replace(MAPPING, label="tone,pace")
         )
-        assert result.events == {
-            f"ratings.{name}": [retraction("a", "w", AT - 1)] for name in ("tone", "pace")
-        }
+        assert result.events == {f"ratings.{name}": [retraction("a", "w", AT)] for name in ("tone", "pace")}
 
     def test_what_cannot_be_retracted_is_rejected(self):
         changes = [change("d", {"id": 1, "task": None, "usr": None, "score": None}), change("d"), change("t")]
@@ -207,27 +210,53 @@ class TestDeletes:
 
     @pytest.mark.parametrize("topic", ["bare.whole", "flat.whole"])
     @pytest.mark.parametrize("time", [None, "at"])
-    def test_a_vote_outlives_a_change_of_primary_key_whichever_bridge_is_first(self, topic, time):
-        _, taken_back = recorded(topic, [0, 1], time=time).ratings
-        (again,) = recorded(topic, [2], time=time).ratings
-        assert taken_back["ts"] < again["ts"]
+    def test_a_vote_outlives_a_change_of_primary_key(self, topic, time):
+        for order in ([0, 1, 2], [2, 0, 1]):
+            assert standing(recorded(topic, order, time=time)) == {("17", "ann"): "4"}
 
     def test_unless_the_new_key_names_another_vote(self):
-        vote, taken_back = recorded("bare.toast", [0, 2], label="note").ratings
-        assert taken_back["worker"] == "ann" and taken_back["ts"] >= vote["ts"]
-
-    def test_a_row_that_replaces_another_wins_and_a_row_loses_to_its_own_delete(self):
-        (taken_back,) = Result([change("d", ROW)], MAPPING, key=b'{"id":1}').ratings
-        vote, own = Result([change("c", None, ROW), change("d", ROW)], MAPPING, key=b'{"id":2}').ratings
-        assert taken_back["ts"] < vote["ts"] == own["ts"]
+        assert standing(recorded("bare.toast", [0, 2], label="note")) == {}
 
     @pytest.mark.parametrize(("key", "time"), [(VOTE_KEY, None), (b'{"id":1}', "at")])
-    def test_it_does_so_across_a_restart_if_the_key_is_the_vote_or_the_vote_has_a_time(self, key, time):
+    def test_it_needs_no_earlier_change_if_the_key_is_the_vote_or_the_vote_has_a_time(self, key, time):
         (vote,), (own,) = (
             Result([each], replace(MAPPING, time=time), key=key).ratings
             for each in (change("c", None, ROW), change("d", ROW))
         )
         assert own == retraction("a", "w", vote["ts"])
+
+
+class TestRowsThatShareAVote:
+    """Each row's changes are in a partition of their own, and the partitions are read in every order."""
+
+    @staticmethod
+    def outcomes(changes, mapping=MAPPING, has_key=True):
+        ids = [(each["after"] or each["before"])["id"] for each in changes]
+        for order in set(itertools.permutations(ids)):
+            left = {n: [each for each, own in zip(changes, ids, strict=True) if own == n] for n in ids}
+            keys = {n: as_bytes({"id": n}) if has_key else None for n in ids}
+            records = Records.of([(n, 0, NOW, keys[n], as_bytes(left[n].pop(0))) for n in order])
+            yield standing(Result(records, mapping))
+
+    @pytest.mark.parametrize("time", [None, "at"])
+    @pytest.mark.parametrize("times", [(0, 0, 0), (0, 9, 9), (0, 0, 9), (0, 9, 5), (0, 9, 0)])
+    @pytest.mark.parametrize("is_deleted_too", [False, True])
+    def test_a_delete_takes_back_only_its_own_rows_vote(self, time, times, is_deleted_too):
+        other, (written, deleted, replaced) = ROW | {"id": 2, "score": 5}, (AT + ms for ms in times)
+        changes = [change("c", None, ROW, written), change("d", ROW, None, deleted)]
+        changes += [change("c", None, other, replaced)] + [change("d", other, None, AT + 9)] * is_deleted_too
+        wanted = {} if is_deleted_too else {("a", "w"): "5"}
+        assert all(found == wanted for found in self.outcomes(changes, replace(MAPPING, time=time)))
+
+    def test_an_update_with_no_old_row_ends_the_vote_that_the_row_held(self):
+        changes = [change("c", None, ROW), change("u", None, ROW | {"usr": "v"}, AT + 9)]
+        assert list(self.outcomes(changes)) == [{("a", "v"): "4"}]
+
+    @pytest.mark.parametrize(("ops", "wanted"), [("cd", {}), ("dc", {("a", "w"): "4"})])
+    def test_with_no_key_the_log_position_orders_the_changes_of_one_time(self, ops, wanted):
+        rows = {"c": (None, ROW), "d": (ROW | {"id": 2}, None)}
+        changes = [change(op, *rows[op], lsn=100 + n) for n, op in enumerate(ops)]
+        assert list(self.outcomes(changes, has_key=False)) == [wanted] * 2
 
 
 class TestLogicalTypes:
@@ -273,11 +302,27 @@ class TestLogicalTypes:
         [
             ["anna", "AnnB", "AJxA", "aB3xK9pQ", "doc/1234", "00001234", "VXNlcjox"],
             ["a+b1", "anna", "bob"],
+            ["aB3xK9pQ", "x7GhT2mW"],
+            *([each] for each in ("anna", "Dave", "AnnB", "A001", "ITEM0017", "Item0017", "e3b0c442")),
         ],
     )
     def test_ids_that_could_be_base64_are_not(self, ids):
         result = Result([change("c", None, ROW | {"task": each}) for each in ids], MAPPING)
         assert said(result) == [(each, "w", "4") for each in ids]
+
+    @pytest.mark.parametrize("number", [40_000, 2_000_000, 1_700_000_000_000, -1_001_234_567_890])
+    def test_a_lone_number_waits_for_a_value_that_tells_or_for_the_flag(self, number):
+        first = change("c", None, ROW | {"task": as_numeric(number)})
+        with pytest.raises(Unavailable, match=r"decimal.handling.mode=string.*--no-numeric-columns"):
+            Result([first], MAPPING)
+        mended = change("c", None, ROW | {"task": number})
+        for later in (
+            change("c", None, ROW | {"task": str(number)}),
+            {"schema": {"fields": []}, "payload": mended},
+        ):
+            result = Result([first, later], MAPPING)
+            assert result.reasons == ["needs_schema"] and said(result) == [(str(number), "w", "4")]
+        assert said(Result([first], MAPPING, no_numeric_columns=True)) == [(as_numeric(number), "w", "4")]
 
     @pytest.mark.parametrize("ms", [86_400_000, 10 * 86_400_000, 76_204_800_000, 1_675_123_200_000])
     @pytest.mark.parametrize(

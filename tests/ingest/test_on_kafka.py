@@ -149,8 +149,8 @@ def test_the_right_votes_stand_on_the_posterior_topic_even_if_all_is_read_twice(
     wanted = {}  # each item's ratings and answers of "don't know"
     with closing(KafkaProducer(bootstrap_servers=broker.servers)) as producer:
 
-        def send(topic, key, ms, value, headers=None):
-            producer.send(topic, as_bytes(value), as_bytes(key), headers, timestamp_ms=start + ms)
+        def send(topic, key, ms, value):
+            producer.send(topic, as_bytes(value), as_bytes(key), timestamp_ms=start + ms)
 
         for i in range(n):
             for kind, last in (("retracted", None), ("corrected", "dont_know"), ("rated again", None)):
@@ -164,13 +164,11 @@ def test_the_right_votes_stand_on_the_posterior_topic_even_if_all_is_read_twice(
             send(tool, i, 0, nested(f"mapped:{i}", "w", "dont_know", at=start + 5000))
             send(tool, i, 10, nested(f"mapped:{i}", "w", 4))
             wanted[f"mapped:{i}"] = 1, 0
-            # Without a time column, the header is not needed, as when one row is replaced by another.
             for topic, kind in ((table, "replaced"), (timed_table, "new key")):
                 old = {"id": i, "item": f"{kind}:{i}", "worker": "w", "label": 4, "at": start - 9}
                 new, new_key = old | {"id": n + i}, {"id": n + i}
-                headers = [("__debezium.newkey", as_bytes(new_key))] if topic == timed_table else None
                 send(topic, {"id": i}, 0, change("c", None, old, start))
-                send(topic, {"id": i}, 10, change("d", old, None, start + 10), headers)
+                send(topic, {"id": i}, 10, change("d", old, None, start + 10))
                 send(topic, new_key, 10, change("c", None, new, start + 10))
                 wanted[old["item"]] = 1, 0
         producer.flush()
@@ -203,6 +201,37 @@ def test_the_right_votes_stand_on_the_posterior_topic_even_if_all_is_read_twice(
             assert wrong() == {}
 
 
+def labeler_of(cluster, topic):
+    labeler = Labeler("0..4")
+    for records in read_topic(cluster, topic, follow=False):
+        for event in (msgpack.unpackb(record.value) for record in records):
+            if "label" in event:
+                labeler.add(event["item"], event["worker"], event["label"], ts=event["ts"])
+            else:
+                labeler.retract(event["item"], event["worker"], ts=event["ts"])
+    return labeler
+
+
+def test_a_vote_that_passes_between_rows_at_one_time_stands_whichever_bridge_reads_which(broker):
+    table, out, n = broker.topic(4), broker.topic(), 300
+    route = route_of(table, out, metadata_every_s=0.1)
+    with ExitStack() as stack:
+        clusters = [stack.enter_context(closing(connect(broker.settings(client)))) for client in CLIENTS]
+        statuses = [stack.enter_context(running(Bridge(cluster, route))) for cluster in clusters]
+        sink = stack.enter_context(closing(patiently(clusters[0].sink)))
+        until(lambda: all(len(status.lag) == 2 for status in statuses), 60)
+        for i in range(n):  # Every third vote is deleted from its second row too.
+            first, second = ({"id": 2 * i + k, "item": i, "worker": "w", "label": 4} for k in (0, 1))
+            steps = [("c", None, first), ("d", first, None), ("c", None, second), ("d", second, None)]
+            for op, old, new in steps[: 3 + (i % 3 == 0)]:
+                sink.send(table, [as_bytes({"id": (old or new)["id"]})], [as_bytes(change(op, old, new))])
+            assert i % 20 or sink.flush(30)
+        assert sink.flush(30)
+        until(lambda: broker.committed(route.consumer_group) == patiently(clusters[0].end_offsets, table), 60)
+        labeler = labeler_of(clusters[0], out)
+    assert [labeler.posterior(i).n_ratings for i in range(n)] == [0, 1, 1] * (n // 3)
+
+
 @pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.slow
 def test_changes_mean_the_same_after_a_restart(broker, client):
@@ -232,29 +261,29 @@ def test_changes_mean_the_same_after_a_restart(broker, client):
             [({"id": row["id"]}, change("d", row, None, at)) for row in rows]
             + [(by_key, change("d", by_key | {"label": 0, "kind": "y"}, None, at))]  # its default
         )
-        labeler = Labeler("0..4")
-        for records in read_topic(cluster, out, follow=False):
-            for event in (msgpack.unpackb(record.value) for record in records):
-                if "label" in event:
-                    labeler.add(event["item"], "w", event["label"], ts=event["ts"])
-                else:
-                    labeler.retract(event["item"], "w", ts=event["ts"])
+        labeler = labeler_of(cluster, out)
     standing = [
         item for item in ("keyed", *(row["item"] for row in rows)) if labeler.posterior(item).n_ratings
     ]
     assert standing == [row["item"] for row in older]
 
 
-def test_with_no_schema_a_numeric_column_is_still_known_after_a_restart(broker):
+def test_with_no_schema_a_numeric_column_is_known_from_its_first_row_and_after_a_restart(broker, caplog):
     table, out = broker.topic(), broker.topic()
-    rows = [{"item": as_numeric(40_000 + n), "worker": "anna", "label": 4} for n in range(65)]
+    ids = [as_numeric(40_000), "AQAA", as_numeric(17), "AQAB"]  # the second and the last could be typed ids
+    changes = [change("c", None, {"item": item, "worker": "anna", "label": 4}) for item in ids]
+    route = route_of(table, out, metadata_every_s=0.1, batch=1)
     with closing(connect(broker.settings())) as cluster:
-        for part in (rows[:-1], rows[-1:]):
-            fill(broker, table, [change("c", None, row) for row in part], 1)
-            with running(Bridge(cluster, route_of(table, out, metadata_every_s=0.1))) as status:
-                until(lambda: status.idle)
-            assert status.rejects == {"needs_schema": len(part)}
-        assert patiently(cluster.end_offsets, out) == {0: 0}
+        fill(broker, table, changes[:1], 1)
+        with running(Bridge(cluster, route)) as status:
+            until(lambda: "--no-numeric-columns" in caplog.text)
+            assert not status.records
+            fill(broker, table, changes[1:3], 1)
+            until(lambda: status.rejects == {"needs_schema": 3})
+        fill(broker, table, changes[3:], 1)
+        with running(Bridge(cluster, route)) as status:
+            until(lambda: status.idle)
+        assert status.rejects == {"needs_schema": 1} and patiently(cluster.end_offsets, out) == {0: 0}
 
 
 @pytest.mark.slow

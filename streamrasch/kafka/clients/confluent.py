@@ -16,7 +16,7 @@ import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from streamrasch.core.errors import StreamraschError
-from streamrasch.kafka.batch import BAD_HEADER, NEW_KEY, Records
+from streamrasch.kafka.batch import BAD_HEADER, Records
 from streamrasch.kafka.clients.connector import CLIENT_ID, RECONNECT_MAX_MS, Connector, close_promptly
 from streamrasch.kafka.clients.kafka_python import BATCH_BYTES, TOPIC_WAIT_S, TRANSACTION_TIMEOUT_MS
 from streamrasch.kafka.clients.source import FETCH_WAIT_MS, BufferedSource
@@ -162,14 +162,12 @@ def _to_records(messages: list[Any]) -> tuple[Records, list[Any]]:
         list(map(Message.key, messages)),
         list(map(Message.value, messages)),
     )
-    headers, bad = _headers(messages)
-    records.rows[bad, BAD_HEADER] = 1
-    new_keys = {i: key for i, pairs in enumerate(headers) if pairs and (key := dict(pairs).get(NEW_KEY))}
-    return records.with_new_keys(new_keys) if new_keys else records, notices
+    records.rows[_with_bad_headers(messages), BAD_HEADER] = 1
+    return records, notices
 
 
-def _headers(messages: list[Any]) -> tuple[list[Any], list[int]]:
-    """Each message's headers, and the indices of those that have a header whose key is not UTF-8.
+def _with_bad_headers(messages: list[Any]) -> list[int]:
+    """The indices of those that have a header whose key is not UTF-8.
 
     `Message.headers` raises for such a message. It must not be called on it again, because it would then
     return a list with a null pointer in it. So one iterator is used, which goes on after each failure.
@@ -183,7 +181,7 @@ def _headers(messages: list[Any]) -> tuple[list[Any], list[int]]:
         except (UnicodeDecodeError, SystemError):
             bad.append(len(asked))
             asked.append(None)
-    return asked, bad
+    return bad
 
 
 class ConfluentSink:
