@@ -19,12 +19,13 @@ import numpy as np
 
 from streamrasch import checks
 from streamrasch.core.errors import InputError, StreamraschError
+from streamrasch.core.events import Event, Events, Op
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.intake import Intake
-from streamrasch.daemon.offsets import CheckpointMeta, Offsets
+from streamrasch.daemon.offsets import CheckpointMeta, ShardOffsets
 from streamrasch.daemon.publisher import Publisher
 from streamrasch.daemon.topics import TopicPosition
-from streamrasch.engine import Engine, Snapshot
+from streamrasch.engine import Engine, Snapshot, hash_ids
 from streamrasch.job import new_engine
 from streamrasch.settings import Settings
 from streamrasch.storage.checkpoint import Contents
@@ -69,12 +70,22 @@ def restore(contents: Contents | None, settings: Settings) -> Restored:
     if (gold := settings.gold) is not None:
         rows = json.dumps([gold.item.texts(), gold.answer.tolist(), gold.sample.tolist()])
         if (digest := hashlib.sha256(rows.encode()).hexdigest()) != meta.gold:
+            items = hash_ids(gold.item)
             # The file's gold is given the time 0, so that any gold or forget event on the topic overrules the file.
+            _take_gold_back(engine, np.setdiff1d(np.array(meta.gold_items, np.uint64), items))
             engine.apply(replace(gold, ts=np.zeros(len(gold), np.int64)))
-            meta.gold = digest
+            meta.gold, meta.gold_items = digest, items.tolist()
         if warning := checks.gold_ignored([engine]):
             log.warning("%s", warning)
     return Restored(engine, meta)
+
+
+def _take_gold_back(engine: Engine, hashes: np.ndarray) -> None:
+    """That of the rows which have left the gold file."""
+    if len(hashes):
+        ids = engine.item_ids.take(engine.item_rows())
+        gone = ids.take(np.flatnonzero(np.isin(hash_ids(ids), hashes)))
+        engine.apply(Events.of([Event(Op.GOLD, item, ts=0) for item in gone.texts()]))
 
 
 def made_otherwise(settings: Settings, difference: str) -> InputError:
@@ -114,14 +125,14 @@ class Checkpointer:
         self,
         context: Context,
         restored: Restored,
-        offsets: Offsets,
+        offsets: ShardOffsets,
         intake: Intake,
         publisher: Publisher,
         destination: Destination,
         shard: int,
     ) -> None:
         self._context, self._status, self._clock = context, context.status, context.clock
-        self._engine, self._gold = restored.engine, restored.meta.gold
+        self._engine, self._restored = restored
         self._offsets, self._intake, self._publisher = offsets, intake, publisher
         self._destination, self._shard = destination, shard
         self._status.leases.restore(shard, restored.meta.leases, self._clock)
@@ -206,7 +217,8 @@ class Checkpointer:
                 outputs=outputs,
                 next_version=publisher.next_version,
                 format=settings.format,
-                gold=self._gold,
+                gold=self._restored.gold,
+                gold_items=self._restored.gold_items,
                 leases=self._status.leases.to_save(self._shard, self._clock),
                 saved_at=self._clock.since_1970_ms(),
                 relay=offsets.relay,

@@ -10,7 +10,7 @@ from streamrasch import checks
 from streamrasch.core.errors import Rejected, quote
 from streamrasch.core.events import ARRIVAL, NO_TS, Events, Op, Outcome
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.offsets import Offsets
+from streamrasch.daemon.offsets import ShardOffsets
 from streamrasch.engine import Engine
 from streamrasch.kafka.batch import Record, Records
 from streamrasch.messages.decoder import MAX_FUTURE_MS, Decoder
@@ -27,7 +27,7 @@ class Taken(NamedTuple):
 
 
 class Intake:
-    def __init__(self, context: Context, engine: Engine, offsets: Offsets) -> None:
+    def __init__(self, context: Context, engine: Engine, offsets: ShardOffsets) -> None:
         settings = self._settings = context.settings
         self._engine, self._offsets, self._status, self._clock = (
             engine,

@@ -8,6 +8,7 @@ import msgspec
 from streamrasch.core.errors import InputError, StreamraschError
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.topics import TopicPosition
+from streamrasch.kafka import retention
 from streamrasch.kafka.ports import Topic, Unavailable
 from streamrasch.settings import Settings
 
@@ -38,6 +39,7 @@ class CheckpointMeta(msgspec.Struct, forbid_unknown_fields=True):
     next_version: int = 1
     format: str = ""
     gold: str = ""  # a hash of the gold file's rows
+    gold_items: list[int] = []  # the hashes of its items
     #: The hashes of each lease's item and worker, and its end in milliseconds since 1970.
     leases: list[list[int]] = []
     saved_at: int = 0  # in milliseconds since 1970
@@ -46,7 +48,7 @@ class CheckpointMeta(msgspec.Struct, forbid_unknown_fields=True):
     is_superseded: bool = False
 
 
-class Offsets:
+class ShardOffsets:
     """All of one shard's offsets, by partition."""
 
     def __init__(self, start: TopicPosition) -> None:
@@ -92,14 +94,18 @@ class Offsets:
         return [ts for p, (offset, ts) in self.elsewhere.items() if offset < self.ends.get(p, 0)]
 
 
-def resume(context: Context, topic: Topic, meta: CheckpointMeta, partitions: Collection[int]) -> Offsets:
+def resume(context: Context, topic: Topic, meta: CheckpointMeta, partitions: Collection[int]) -> ShardOffsets:
     """The offsets to read from, once it is sure that no record lies lost before them."""
     settings, saved, name = context.settings, meta.input, context.settings.topic
     starts, ends = context.cluster.start_offsets(name), context.cluster.end_offsets(name, committed=False)
     if not set(partitions) <= starts.keys() & ends.keys():
         raise Unavailable(f"some partitions of {name} are not ready")
-    offsets = Offsets(TopicPosition(topic.id, {partition: starts[partition] for partition in partitions}))
+    offsets = ShardOffsets(
+        TopicPosition(topic.id, {partition: starts[partition] for partition in partitions})
+    )
     if saved is None:
+        if any(start < ends[partition] for partition, start in offsets.read.items()):
+            stop_if_compacted(context)
         if any(offsets.read.values()):
             log.info("older records of %s have expired; starting at the earliest that are left", name)
     elif meta.topic != name:
@@ -122,6 +128,16 @@ def resume(context: Context, topic: Topic, meta: CheckpointMeta, partitions: Col
                 offsets.read[p] = offset
     offsets.ends = context.cluster.end_offsets(name)
     return offsets
+
+
+def stop_if_compacted(context: Context) -> None:
+    """Before a new state reads older records, of which Kafka may have kept only one for each item."""
+    settings = context.settings
+    configs = context.retry(lambda: context.cluster.inspect(settings.topic)).configs
+    if (fault := retention.compacted_ratings(settings.topic, configs)) and not settings.resume_from_earliest:
+        raise StreamraschError(
+            f"{fault}, and send the ratings again. To do with those that are left, add --resume-from-earliest"
+        )
 
 
 def _go_on_or_stop(settings: Settings, loss: str) -> None:

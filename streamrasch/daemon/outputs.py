@@ -3,6 +3,7 @@
 At a start the topics are read back. A state then publishes no result until it has read what the results there rest
 on: their votes, their gold and their bans (`Guard`). And of two daemons that write at once, the one with the lower
 versions gives way for good (`WriterWatch`). Versions start above all that the topics hold, so that is the earlier.
+A replay is not there to serve the topics, so it gives way to any daemon (`stop_if_served`).
 """
 
 import logging
@@ -24,7 +25,7 @@ from streamrasch.daemon.offsets import CheckpointMeta
 from streamrasch.daemon.topics import TopicPosition, ensure_outputs, lacks
 from streamrasch.engine import Engine
 from streamrasch.kafka.batch import Records
-from streamrasch.kafka.ports import READ
+from streamrasch.kafka.ports import READ, retry
 from streamrasch.messages.codec import unpack
 from streamrasch.settings import Settings
 
@@ -33,6 +34,8 @@ log = logging.getLogger(__name__)
 MAX_VERSION = 2**62  # anything above was not written by a daemon
 CLEARLY_FEWER = 0.75  # of the votes of one posterior on the topic, or of them all
 _COMPARED_AT_ONCE = 1_000
+KNOCK = b"(replay)"  # the key of the tombstone with which a replay looks for a daemon
+_LOOKS_AWAITED = 3  # of those that a daemon takes at its topics
 
 
 class Basis(NamedTuple):
@@ -66,7 +69,7 @@ class Superseded(StreamraschError):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(
-            f"another daemon or a replay has taken over {settings.posteriors}, so the state in {settings.folder} "
+            f"another daemon has taken over {settings.posteriors}, so the state in {settings.folder} "
             "publishes there no more. Remove this daemon, or give it its own --out-prefix. To take the topics back, "
             "start it once with --resume-from-earliest"
         )
@@ -265,6 +268,34 @@ class Guard:
 
 
 # A second writer
+
+
+def stop_if_served(context: Context, began: dict[str, TopicPosition]) -> None:
+    """Before a replay publishes. `began` is where the output topics ended at its start.
+
+    An idle daemon leaves no trace, so this knocks, with a tombstone for no item. A daemon answers any stranger's
+    record by publishing everything again, under versions that are then far above the replay's.
+    """
+    settings, cluster = context.settings, context.cluster
+    topics = [topic for topic in began if topic != settings.rejects]
+    if not (n_before := sum(sum(began[topic].offsets.values()) for topic in topics)):
+        return
+
+    def n_new() -> int:
+        ends = retry(lambda: [cluster.end_offsets(topic, committed=False) for topic in topics])
+        return sum(sum(offsets.values()) for offsets in ends) - n_before
+
+    if not n_new():
+        with closing(retry(cluster.sink)) as sink:
+            sink.send(settings.posteriors, [KNOCK], [None])
+            context.wait_until(lambda: sink.flush(0.2))
+        context.clock.sleep(_LOOKS_AWAITED * settings.metadata_every_s)
+        if n_new() <= 1:
+            return
+    raise StreamraschError(
+        f"a daemon is publishing under {settings.prefix}, so the replay has published and saved no result. "
+        "Stop that daemon first, or take another --out-prefix, or give only --out"
+    )
 
 
 class Count(NamedTuple):

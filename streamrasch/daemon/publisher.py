@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from streamrasch.core import tables
 from streamrasch.core.errors import Rejected
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.offsets import CheckpointMeta, Offsets
+from streamrasch.daemon.offsets import CheckpointMeta, ShardOffsets
 from streamrasch.daemon.outputs import Count, Guard, Superseded, UnsavedOutput, WriterWatch, read
 from streamrasch.daemon.topics import TopicPosition
 from streamrasch.engine import Engine
@@ -83,7 +83,7 @@ class Publisher:
 
     # Keeping off other states' results
 
-    def end_waiting_if_safe(self, offsets: Offsets, has_read_all: bool = False) -> None:
+    def end_waiting_if_safe(self, offsets: ShardOffsets, has_read_all: bool = False) -> None:
         """A daemon's shards begin to publish together, since one that falls short stops them all."""
         unproven = self._context.unproven
         if self in unproven and self._guard.passes(has_read_all or offsets.have_reached(self._ratings_ends)):
@@ -117,7 +117,7 @@ class Publisher:
             self._engine.item_feed.republish_all()
             self._engine.worker_feed.republish_all()
 
-    def known_until(self, ends: dict[str, TopicPosition], offsets: Offsets) -> dict[str, TopicPosition]:
+    def known_until(self, ends: dict[str, TopicPosition], offsets: ShardOffsets) -> dict[str, TopicPosition]:
         """How far a restart need not read the topics back. All that was sent must be confirmed."""
         lag = offsets.lag
         self._sent_rejects = {

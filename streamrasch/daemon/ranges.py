@@ -1,6 +1,5 @@
 """What the loop covers in a replay: a range of the ratings topic, in an order that does not depend on timing."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -14,14 +13,12 @@ from streamrasch.core.errors import InputError, StreamraschError
 from streamrasch.daemon.assignment import Assignment
 from streamrasch.daemon.checkpoint import OwnFolder, restore
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.offsets import Offsets
-from streamrasch.daemon.outputs import Basis, Guard, read_back
+from streamrasch.daemon.offsets import ShardOffsets, stop_if_compacted
+from streamrasch.daemon.outputs import Basis, Guard, read_back, stop_if_served
 from streamrasch.daemon.shard import Shard
 from streamrasch.daemon.topics import TopicMetadata, TopicPosition
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Cluster, OffsetsLost, Source, Topic, retry
-
-log = logging.getLogger(__name__)
 
 STALL_S = 120.0  # long enough for a broker to restart
 
@@ -76,15 +73,18 @@ class Replay(Assignment[Shard]):
             )
         restored = restore(None, settings)
         self._topic, starts, ends, latest = retry(lambda: _find_range(cluster, settings.topic, start, stop))
-        if start == Bound() and any(starts.values()):
-            log.warning(
-                "older records of %s have expired, so the replay starts at offsets %s", settings.topic, starts
+        if start == Bound() and any(starts.values()) and not settings.resume_from_earliest:
+            raise StreamraschError(
+                f"older records of {settings.topic} have expired, so items may lack some of their ratings. "
+                "To replay what is left, give --from-time or --from-offset, or add --resume-from-earliest"
             )
+        stop_if_compacted(context)
         found = retry(lambda: read_back(context, self._topic.partitions, [restored.meta]))
+        self._output_ends = found.ends
         self._source = cleanup.enter_context(closing(retry(lambda: cluster.source(settings.topic))))
         sink = retry(cluster.sink) if context.outputs else None
         # Its one checkpoint comes at the range's end, and a daemon goes on from there.
-        offsets = Offsets(TopicPosition(self._topic.id, ends))
+        offsets = ShardOffsets(TopicPosition(self._topic.id, ends))
         self._add(None, Shard(context, restored, offsets, found, sink, self._folder))
         # Timestamps need not rise with offsets, so a range of times is picked out of all that follows.
         self._batches = merged(self._source, starts, ends if stop.ts is None else latest, settings.batch)
@@ -110,7 +110,9 @@ class Replay(Assignment[Shard]):
             shard, wanted = self.shards[None], self._range
             self._stop_if_misread()
             Guard(self._settings, shard.engine, dict(wanted.labels_there), set(), wanted.out).passes(True)
-            shard.drain(wanted.settle)
+            shard.finish(wanted.settle)
+            stop_if_served(self._context, self._output_ends)
+            shard.drain()
             shard.save({})
             self.is_finished = True
         return math.inf

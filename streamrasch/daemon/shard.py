@@ -10,7 +10,7 @@ from streamrasch.core.events import Op
 from streamrasch.daemon.checkpoint import Checkpointer, Destination, Restored
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.intake import Intake, Taken
-from streamrasch.daemon.offsets import Offsets
+from streamrasch.daemon.offsets import ShardOffsets
 from streamrasch.daemon.outputs import Count, Superseded, UnsavedOutput
 from streamrasch.daemon.publisher import Publisher
 from streamrasch.daemon.scheduler import MOST_OWED_S, Mode, Scheduler, Situation, Task
@@ -28,7 +28,7 @@ class Shard:
         self,
         context: Context,
         restored: Restored,
-        offsets: Offsets,
+        offsets: ShardOffsets,
         found: UnsavedOutput,
         sink: Sink | None,
         destination: Destination,
@@ -75,11 +75,14 @@ class Shard:
             with self._context.status.engines.lock:
                 self.engine.item_feed.republish(some.texts())
 
-    def drain(self, settle: bool) -> None:
-        """In place of `poll`, once all is read: do all that is left, in an order that does not depend on timing."""
+    def finish(self, settle: bool) -> None:
+        """In place of `poll`, once all is read. Raises if the state may not publish."""
         self._publisher.end_waiting_if_safe(self.offsets, has_read_all=True)
         if settle:
             self.engine.settle()
+
+    def drain(self) -> None:
+        """After `finish`, do all that is left, in an order that does not depend on timing."""
         while self._context.outputs and self._has_due_items:
             self._publisher.posteriors(self._settings.slice)
         for task in (Task.OVERLAP, Task.TARGET, *([Task.REPORT] if self._context.outputs else [])):

@@ -96,8 +96,9 @@ def check_topics(settings: Settings, setups: Setups, notices: Notices) -> None:
         return _joined(check(topic, setups[topic].configs) for topic in topics if topic in setups)
 
     results = settings.posteriors, settings.workers, settings.shared
+    # A single daemon sees a second writer by the topics' ends alone, but a group must read to see one.
     for operation, needed in (
-        (READ, (settings.topic, settings.shared, settings.strays)),
+        (READ, (settings.topic, *(results if settings.group else ()), settings.strays)),
         (WRITE, (*results, settings.strays)),
     ):
         if topics := denied(operation, *needed):

@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 from streamrasch.daemon.loop import Loop
-from streamrasch.daemon.ranges import Range
+from streamrasch.daemon.ranges import Bound, Range
 from streamrasch.kafka.connection import connect
 from streamrasch.settings import Settings
 from tests.daemon.support import SCALE, wait_for
 
+WHOLE = Bound()
 PACE = {"checkpoint_every_s": 0.1, "quiet_after_s": 0.05, "trade_every_s": 0.02}
 
 
@@ -51,8 +52,8 @@ def run_until_it_fails(settings, state, topic, **changes):
         daemon.until(lambda: False)
 
 
-def replayed(settings, state, topic, **changes):
+def replayed(settings, state, topic, start=WHOLE, **changes):
     """The engine, and the warnings."""
     with closing(connect(settings)) as cluster:
-        loop = Loop(cluster, Settings(SCALE, state, topic, **changes), Range())
+        loop = Loop(cluster, Settings(SCALE, state, topic, **changes), Range(start))
         return *loop.run(), loop.status.notices.current

@@ -343,6 +343,14 @@ def test_gold_from_a_file_yields_to_the_topic(tmp_path):
     assert [(m["status"], m["label"], m["n_ratings"]) for m in found] == [("gold", "1", 5), ("gold", "5", 5)]
 
 
+def test_a_row_that_leaves_the_gold_file_takes_its_gold_along(tmp_path):
+    cluster = log_of([*EVENTS, {"op": "gold", "item": "i3", "label": 5, "ts": T0}])
+    for items in (["i1", "i2", "i3"], ["i1"]):
+        gold = Events.of([Event(Op.GOLD, item, answer=0) for item in items])
+        run_until_idle(cluster, quick_job(tmp_path, gold=gold))
+        assert {item for item, m in posteriors(cluster).items() if m["status"] == "gold"} == {*items, "i3"}
+
+
 def test_the_sample_of_gold_reaches_the_state_from_the_topic_and_from_a_changed_file(tmp_path):
     def samples_after_a_run(in_file):
         gold = Events.of([Event(Op.GOLD, "i1", answer=0, sample=in_file)])

@@ -9,6 +9,7 @@ from kafka import TopicPartition
 from streamrasch.core.errors import StreamraschError
 from streamrasch.core.scale import Scale
 from streamrasch.daemon.outputs import Superseded
+from streamrasch.daemon.ranges import Bound
 from streamrasch.records.naming import UNNAMED
 from tests.broker import patiently
 from tests.daemon.in_process import replayed, run_until_it_fails, running
@@ -66,14 +67,32 @@ def test_a_new_state_stops_if_old_ratings_have_expired(site, grouped):
 def test_a_replay_of_what_is_left_replaces_posteriors_only_if_told_to(site):
     expire_all(site)
     site.send([LATE])
+    with pytest.raises(StreamraschError, match=r"have expired.*--resume-from-earliest"):
+        replayed(**where(site, "replayed"))
     with pytest.raises(StreamraschError, match=r"'i0' has 6 votes there, and 1 here"):
-        replayed(**where(site, "replayed", out_prefix=site.topic))
-    replayed(**where(site, "replayed"))
+        replayed(**where(site, "replayed", out_prefix=site.topic, start=Bound(ts=0)))
+    replayed(**where(site, "replayed", start=Bound(ts=0)))
     with pytest.raises(StreamraschError, match=REFUSED):
         run_until_it_fails(**where(site, "replayed"))
     assert published_counts(site) == counts(EVENTS)
-    replayed(**where(site, "accepted", out_prefix=site.topic, resume_from_earliest=True))
+    replayed(
+        **where(site, "accepted", out_prefix=site.topic, resume_from_earliest=True, metadata_every_s=0.1)
+    )
     assert published_counts(site) == counts(EVENTS) | {"i0": 1}
+
+
+@pytest.mark.parametrize("grouped", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_replay_under_an_idle_daemon_s_prefix_stops_and_leaves_the_daemon_running(site, grouped):
+    with running(**where(site, "serving", grouped)) as daemon:
+        daemon.has_read(len(EVENTS))
+        replay = where(site, "replayed", out_prefix=site.topic, model="rasch", metadata_every_s=1)
+        with pytest.raises(StreamraschError, match="a daemon is publishing"):
+            replayed(**replay)
+        site.send([LATE])
+        daemon.until(lambda: published_counts(site) == counts([*EVENTS, LATE]))
+        assert not any(record.value and b"score" in record.value for record in site.read("posteriors"))
+    replayed(**replay)
+    assert all("score" in message for message in latest(site.read("posteriors")).values())
 
 
 def test_a_few_items_that_are_gone_keep_their_posteriors_and_stop_it_if_rated(site):

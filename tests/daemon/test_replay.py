@@ -104,6 +104,7 @@ def test_ranges_and_folders_that_cannot_be(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             replay(cluster, tmp_path, start, stop)
+    cluster = log_of(EVENTS)
     for change in ({"format": "json"}, {"levels": Scale("5..9")}):
         with pytest.raises(InputError, match="probably wrong"):
             replay(cluster, tmp_path, **change)

@@ -157,6 +157,10 @@ class TestSettings:
         replayed(site.broker.settings(), site.folder / "whole", site.topic, out_prefix=site.topic)
         before = site.read("posteriors")
         compact(site, site.topic)
+        for start in (replayed, run_until_it_fails):  # even where there is nothing to compare with
+            with pytest.raises(StreamraschError, match=r"cleanup.policy=compact.*--resume-from-earliest"):
+                start(site.broker.settings(), site.state, site.topic, out_prefix=f"{site.topic}.new")
+        site.broker.configure(site.topic, cleanup_policy="delete")
         for start in (replayed, run_until_it_fails):
             with pytest.raises(StreamraschError, match=r"votes there, and \d+ here"):
                 start(site.broker.settings(), site.state, site.topic, out_prefix=site.topic)
@@ -175,6 +179,9 @@ class TestSettings:
         assert replay("whole").returncode == replay("again").returncode == 0
         before = out.read_bytes()
         compact(site, site.topic)
+        refused = replay("poorer", "--out", site.folder / "new.csv")
+        assert refused.returncode == 1 and not (site.folder / "new.csv").exists()
+        site.broker.configure(site.topic, cleanup_policy="delete")
         refused = replay("poorer")
         assert refused.returncode == 1 and f"results in {out} with poorer ones" in refused.stderr
         assert out.read_bytes() == before
@@ -228,6 +235,14 @@ class TestPermissions:
         assert f"lacks the Read permission on {site.outputs[0]}" in daemon.warnings["permissions"]
         with pytest.raises(StreamraschError, match="lacks the Read permission"):
             run_until_it_fails(site.broker.ada(), site.folder / "new", site.topic)
+
+    def test_a_group_that_could_not_see_a_second_writer_does_not_start(self, site):
+        site.broker.grant("READ", site.topic)
+        site.broker.grant("WRITE CREATE", *site.outputs)
+        site.broker.grant("READ WRITE CREATE", *site.group_topics)
+        site.broker.grant("READ", "g", kind="GROUP")
+        with pytest.raises(StreamraschError, match=f"lacks the Read permission on {site.outputs[0]}"):
+            run_until_it_fails(site.broker.ada(), site.state, site.topic, group="g")
 
     @pytest.mark.parametrize("start", [run_until_it_fails, replayed])
     def test_a_missing_write_stops_it_at_the_start(self, site, start):

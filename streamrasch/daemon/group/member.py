@@ -16,14 +16,14 @@ from streamrasch.daemon.group.folder import Homes, PartitionFolder, check_settin
 from streamrasch.daemon.group.strays import Strays, ensure_strays, resume_relay
 from streamrasch.daemon.group.sync import CountSync, SharedView
 from streamrasch.daemon.intake import Taken
-from streamrasch.daemon.offsets import Offsets, resume
+from streamrasch.daemon.offsets import ShardOffsets, resume
 from streamrasch.daemon.outputs import Count, Superseded, UnsavedOutput, read_back
 from streamrasch.daemon.shard import Shard
 from streamrasch.daemon.topics import TopicPosition, describe_ratings, ensure_outputs, stop_if_forbidden
 from streamrasch.engine import Engine
 from streamrasch.job import new_engine
 from streamrasch.kafka.batch import Records
-from streamrasch.kafka.ports import READ, DeliveryFailed, Membership, Sink, Source, Topic, Unavailable
+from streamrasch.kafka.ports import DeliveryFailed, Membership, Sink, Source, Topic, Unavailable
 from streamrasch.storage.folder import StateFolder
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class PartitionShard(Shard):
         self,
         context: Context,
         restored: Restored,
-        offsets: Offsets,
+        offsets: ShardOffsets,
         found: UnsavedOutput,
         sink: Sink,
         folder: PartitionFolder,
@@ -188,10 +188,7 @@ class Member(Assignment[PartitionShard]):
 
         self._view = cleanup.enter_context(closing(SharedView(context)))
         self._source, self._bundles = source_of(settings.topic), source_of(settings.strays)
-        results = settings.posteriors, settings.workers
-        self._outputs = {
-            name: source_of(name) for name in results if READ not in cluster.inspect(name).denied
-        }
+        self._outputs = {name: source_of(name) for name in (settings.posteriors, settings.workers)}
         join = partial(cluster.join, settings.topic, settings.consumer_group, settings.session_timeout_s)
         self._membership = self._membership or context.retry(join)
         self._retake_at = self._read_others_at = self._clock.now()
@@ -325,7 +322,7 @@ class Member(Assignment[PartitionShard]):
             )
         log.info("took over %s; covering partitions %s", _listed(partitions), _listed(self.shards))
 
-    def _restore(self, partition: int, folder: PartitionFolder) -> tuple[Restored, Offsets]:
+    def _restore(self, partition: int, folder: PartitionFolder) -> tuple[Restored, ShardOffsets]:
         settings = replace(self._settings, workers_from=None)
         if settings.gold is not None:
             settings = replace(

@@ -16,7 +16,7 @@ from streamrasch.core.events import MAX_TS, Events
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.group.folder import NO_HOME, Homes
 from streamrasch.daemon.group.sync import SharedView, Watermark
-from streamrasch.daemon.offsets import CheckpointMeta, Offsets, Relay
+from streamrasch.daemon.offsets import CheckpointMeta, Relay, ShardOffsets
 from streamrasch.daemon.publisher import Publisher
 from streamrasch.daemon.topics import TopicPosition, ensure_topic
 from streamrasch.kafka.batch import BAD_HEADER, VALUE_SIZE, Records
@@ -44,7 +44,7 @@ def ensure_strays(context: Context, n_partitions: int) -> TopicPosition:
     return end
 
 
-def resume_relay(context: Context, meta: CheckpointMeta, offsets: Offsets, n_partitions: int) -> Relay:
+def resume_relay(context: Context, meta: CheckpointMeta, offsets: ShardOffsets, n_partitions: int) -> Relay:
     """Where a shard goes on with strays, once it is sure that none is lost."""
     settings, relay, (partition,) = context.settings, meta.relay, offsets.read
     end, first = (
@@ -72,7 +72,7 @@ class Strays:
     """One shard's sending and taking of them."""
 
     def __init__(
-        self, context: Context, offsets: Offsets, publisher: Publisher, homes: Homes, view: SharedView
+        self, context: Context, offsets: ShardOffsets, publisher: Publisher, homes: Homes, view: SharedView
     ) -> None:
         assert offsets.relay is not None
         self._settings, self._clock = context.settings, context.clock
