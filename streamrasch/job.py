@@ -76,16 +76,19 @@ class Job(dict[str, list[Engine]]):
             replace_state(StateFolder(question_folder(root, name)), meta, arrays)
 
     def add_gold(self, question: str, gold: Events, adds_items: bool) -> int:
-        """Give each engine the gold of its own items. Returns how many of the gold's items none of them had."""
-        engines = self[question]
         self.gold_items[question].update(gold.item.texts())
-        owned = [engine.are_listed(gold.item) for engine in engines]
+        return self.apply(question, gold, adds_items)
+
+    def apply(self, question: str, events: Events, adds_items: bool) -> int:
+        """Give each engine the events of its own items. Returns how many of the items none of them had."""
+        engines = self[question]
+        owned = [engine.are_listed(events.item) for engine in engines]
         is_new = ~np.any(owned, axis=0)
         if adds_items:
             owned[0] |= is_new
         for engine, is_own in zip(engines, owned, strict=True):
-            engine.apply(gold.take(is_own))
-        return len(set(gold.item.take(is_new).texts()))
+            engine.apply(events.take(is_own))
+        return len(set(events.item.take(is_new).texts()))
 
     def settle(self, after_slice: Callable[[], None]) -> None:
         for engine in self.engines():

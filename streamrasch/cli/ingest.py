@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -9,12 +10,14 @@ import click
 from streamrasch.cli import options
 from streamrasch.cli.run import saying_when_compiling, stop_on_signals
 from streamrasch.kafka.connection import KafkaSettings
+from streamrasch.records import Mapping
 from streamrasch.settings import Settings
 
 
 @click.command()
 @options.setting("--from-topic", "--from-format", "--schema-registry")
 @options.mapping
+@options.setting("--prediction")
 @options.levels
 @options.kafka
 @options.out_prefix
@@ -41,6 +44,8 @@ from streamrasch.settings import Settings
 def ingest(
     settings: Settings,
     kafka: KafkaSettings,
+    mapping: Mapping,
+    prediction: str | None,
     consumer_group: str | None,
     http: tuple[str, int] | None,
     http_token: str | None,
@@ -60,7 +65,9 @@ def ingest(
 
     # The Kafka client's threads need the GIL for every fetch and send, and by default wait 5 ms for it.
     sys.setswitchinterval(0.0005)
-    route = Route(settings=settings, group=consumer_group, **source)
+    route = Route(
+        settings=settings, mapping=replace(mapping, prediction=prediction), group=consumer_group, **source
+    )
     with ExitStack() as stack:
         stack.enter_context(saying_when_compiling())
         bridge = Bridge(stack.enter_context(closing(connect(kafka))), route)

@@ -27,7 +27,13 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 MAX_CONFIG_BYTES = 1 << 20
 
-_JOINED = ("bootstrap_servers", "item", "label", "worker")  # Their flags take a list with commas between.
+_JOINED = (
+    "bootstrap_servers",
+    "item",
+    "label",
+    "worker",
+    "text",
+)  # Their flags take a list with commas between.
 _OWN_KEYS = ("levels", "by", "window")  # that a question's section may have
 _QUESTIONS = "streamrasch.questions"  # where each question's own settings wait in click's context
 _SECURITY = "streamrasch.security"  # where the file's section waits in click's context
@@ -110,6 +116,8 @@ _MAPPING = {  # the fields of `Mapping`, which say where a record's ratings are
     "slots": _flag(
         "Pair the columns of --item, --worker and --label by position, each as one rating.", is_flag=True
     ),
+    "tag": _repeatable("A column or path whose value tags the item. Its last step names the tag.", "PATH"),
+    "text": _flag("The item's text, for an expert to see; a,b joins several.", "PATH"),
 }
 #: Every flag that a variable or the config file may set too. One file serves all commands, and each takes the keys
 #: that it has a flag for.
@@ -139,6 +147,7 @@ SETTINGS = _MAPPING | {
     "format": _choice("The encoding of messages.", ("msgpack", "json"), Settings.format),
     "from_topic": _flag("The tool's own topic.", "T", required=True),
     "from_format": _choice("The encoding of its records.", ("json", "msgpack", "avro"), "json"),
+    "prediction": _flag("A classifier's list of probabilities in the record, lowest level first.", "PATH"),
     "schema_registry": _flag("The registry of Avro schemas, for records in Confluent's framing.", "URL"),
     "horizon": _flag("Freeze items with no event for this long, in event time.", type=_Duration()),
     "by": _flag(
@@ -290,8 +299,9 @@ def as_settings(command: Callable[..., Any]) -> Callable[..., Any]:
             found: dict[str, Any] = {"by": tuple(section["by"])} if "by" in section else {}
             return found | ({"window_ms": _Duration()(section["window"])} if "window" in section else {})
 
-        # The flag `gold` names files, which the command reads.
-        as_given = ({field.name for field in fields(Settings)} - {"gold"}) & arguments.keys()
+        # The flag `gold` names files, which the command reads, and so may `by` where it is no daemon's list.
+        own = {"gold"} if isinstance(arguments.get("by"), tuple) else {"gold", "by"}
+        as_given = ({field.name for field in fields(Settings)} - own) & arguments.keys()
         sections = click.get_current_context().meta.get(_QUESTIONS, {})
         settings = Settings(
             scale(levels),
@@ -355,6 +365,13 @@ workers_from = click.option(
     type=FOLDER,
     metavar="DIR",
     help="Start a new job from what the state in DIR knows of its workers, with none of its items.",
+)
+
+predictions = click.option(
+    "--predictions",
+    type=click.Path(allow_dash=True, readable=False),
+    metavar="FILE",
+    help="A classifier's probabilities: a table of item and p_<level> columns.",
 )
 
 partitions = click.option(

@@ -27,7 +27,7 @@ _ADDED_BY_FLATTENING = "__"  # the start of names such as `__table`
 
 # What stands for a large value that an update left alone: as text, as bytes in Avro and JSON, and in arrays.
 _MARK = "__debezium_unavailable_value"
-_UNAVAILABLE = (_MARK, _MARK.encode(), b64encode(_MARK.encode()).decode(), [_MARK], list(_MARK.encode()))
+UNAVAILABLE = (_MARK, _MARK.encode(), b64encode(_MARK.encode()).decode(), [_MARK], list(_MARK.encode()))
 # What stands for a NOT NULL column that was not logged, if it is not the column's default: a zero of its type.
 _ZERO = re.compile(r"0(\.0*)?\Z|1970-01-01")
 
@@ -174,14 +174,14 @@ class ChangeReader:
         if type(row) is dict:
             others = columns.ids | columns.time | columns.filters
             for name in sorted((others | columns.labels) & row.keys()):
-                if is_missing := row[name] in _UNAVAILABLE:
+                if is_missing := row[name] in UNAVAILABLE:
                     detail = f"the change leaves out the column {quote(name)}; {_LOG_WHOLE_ROWS}"
                     faults.append(Rejected("unavailable_value", detail))
                     if name in others:
                         return faults
                 if name not in others and (is_missing or row[name] is None):
                     row = row | {name: _Null()}
-        return faults + self._mapping.rows(_as_record(row, change), origin, self._scales)
+        return faults + self._mapping.rows(as_record(row, change), origin, self._scales)
 
     def _old_votes(self, change: Change, columns: _Columns, key: bytes | None, origin: str) -> Found:
         """Many databases log only the primary key of the old row, or nothing."""
@@ -224,7 +224,7 @@ class ChangeReader:
     ) -> Found:
         """The votes that this row would hold if it had its answers, and passed the filters on the `untested` paths."""
         found: Found = []
-        for vote in self._voters(untested).rows(_as_record(row, change), origin):
+        for vote in self._voters(untested).rows(as_record(row, change), origin):
             if type(vote) is Row:
                 found += [vote._replace(question=vote.question or name) for name in self._questions]
             elif vote is Skipped.LEFT_OUT and change.op == DELETE:
@@ -284,7 +284,7 @@ def _hidden(row: dict, change: Change) -> dict[str, Any]:
     return {f"{name}.{k}": v for name, part in parts.items() if type(part) is dict for k, v in part.items()}
 
 
-def _as_record(row: Any, change: Change) -> Any:
+def as_record(row: Any, change: Change) -> Any:
     """The event as if this row were its new one. So `score` and `after.score` find it in a deleted row too."""
     if not change.envelope:
         return row

@@ -10,12 +10,14 @@ from importlib.util import find_spec
 from itertools import islice
 from typing import Any, NamedTuple
 
+from streamrasch.core.descriptions import Description
 from streamrasch.core.errors import InputError, Rejected, quote
 from streamrasch.core.events import FIELDS, NO_TS, Event, Op, parse_event
 from streamrasch.core.ids import MAX_ID_BYTES
-from streamrasch.core.scale import Scale
+from streamrasch.core.scale import MAX_LEVELS, Scale
 from streamrasch.core.timestamps import parse_time
-from streamrasch.ingest.debezium import Change, ChangeReader, change_in
+from streamrasch.ingest.debezium import Change, ChangeReader, as_record, change_in
+from streamrasch.ingest.descriptions import Describer
 from streamrasch.ingest.kafka_connect import Unpacked, UntypedColumns, looks_numeric, read_record
 from streamrasch.ingest.rows import Holding, RowIndex, Vote, row_id
 from streamrasch.kafka.batch import Record, Records
@@ -23,7 +25,9 @@ from streamrasch.kafka.ports import Unavailable
 from streamrasch.messages.codec import encode_time, packer
 from streamrasch.messages.decoder import MAX_FUTURE_MS
 from streamrasch.records import MAX_QUESTIONS, Mapping, Row, Skipped, question_topic
+from streamrasch.records.descriptions import length_of
 from streamrasch.records.paths import paths_in
+from streamrasch.records.values import ABSENT
 from streamrasch.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -122,6 +126,14 @@ class Translator:
         self._untyped = UntypedColumns(not route.no_numeric_columns)
         self._sample, self._sampled = sample, set[str]()  # for these columns
         self._changes = ChangeReader(route.mapping, self.questions, self._scales, self._unpack, self._untyped)
+        self._describer, self._describes = (
+            Describer(route.mapping, route.settings),
+            bool(route.mapping.describing),
+        )
+
+    def start_again(self) -> None:
+        """What was translated so far may not have arrived."""
+        self._describer.sent.clear()
 
     def translate(self, records: Records, now_ms: int) -> Translated:
         """Raises `Unavailable` while the schema registry is down, or a column's type cannot be told."""
@@ -136,6 +148,7 @@ class Translator:
             self._take_all(records, now_ms)
         if untyped.undecided:
             raise Unavailable(looks_numeric(*untyped.undecided.popitem()))
+        self._describer.commit()
         return self._done
 
     def index(self, records: Records, index: RowIndex, now_ms: int) -> None:
@@ -158,6 +171,7 @@ class Translator:
         self._done = Translated([], [], Counter(), set(), set())
         self._open: dict[str, Parcel] = {}  # by question
         self._now_ms, self._max_ts = now_ms, now_ms + MAX_FUTURE_MS
+        self._describer.begin(now_ms)
         self._untyped.unproven.clear()
         self._untyped.undecided.clear()
 
@@ -192,14 +206,37 @@ class Translator:
             origin = (
                 f"{self._route.from_topic}:{record.partition}:{record.offset}" if self._is_unnamed else ""
             )
-            self._send_all(self._mapping.rows(value, origin, self._scales), max(record.timestamp, 0), value)
+            rows, sent_ts = self._mapping.rows(value, origin, self._scales), max(record.timestamp, 0)
+            if self._describes and (described := self._mapping.described(value)):
+                # With no --label, a record may only describe its item, as a classifier's does.
+                is_rating = self._mapping.label or "label" in value or not any(map(_says_anything, described))
+                rows = [*self._describe(described, sent_ts), *(rows if is_rating else [])]
+            self._send_all(rows, sent_ts, value)
 
     def _take_change(self, change: Change, record: Record) -> None:
         new, retractions, _, is_open = self._changes.votes(change, record)
         if is_open:
             self._done.open_rows.update(row_id(record, row[:3]) for row in retractions)
             self._done.open_rows.add(row_id(record))
-        self._send_all(new if is_open else [*retractions, *new], change.ts, change.new)
+        faults = []
+        if self._describes and change.new is not None:
+            described = self._mapping.described(as_record(change.new, change))
+            faults = self._describe(
+                [r._replace(time=r.time or encode_time(change.ts)) for r in described], change.ts
+            )
+        self._send_all([*faults, *([] if is_open else retractions), *new], change.ts, change.new)
+
+    def _describe(self, rows: list[Row], default_ts: int) -> list[Rejected]:
+        """Send what is new in these rows of `Mapping.described`. Returns the faults."""
+        faults = []
+        for new in self._describer.news(rows):
+            try:
+                if isinstance(new, Rejected):
+                    raise new
+                self._send(new[0]._replace(answer=""), default_ts, new[1])
+            except Rejected as fault:
+                faults.append(fault)
+        return faults
 
     def _index_change(self, change: Change, record: Record, index: RowIndex) -> None:
         new, retractions, ends_others, _ = self._changes.votes(change, record)
@@ -241,13 +278,15 @@ class Translator:
             self._scale_of(question).code(answer)
         return ts
 
-    def _send(self, row: Row, default_ts: int) -> None:
-        """A row with no answer retracts its vote."""
+    def _send(self, row: Row, default_ts: int, description: Description | None = None) -> None:
+        """A row with no answer retracts its vote, unless it comes with a description."""
         question, item, worker, answer, time, _ = row
         ts, is_untimed = self._checked_ts(row, default_ts), time is None or time == ""
         fields: dict[str, Any]
         if answer:
             fields = {"item": item, "worker": worker, "label": answer}
+        elif description:
+            fields = {"op": "describe", "item": item} | description.fields()
         else:
             fields = {"op": "retract", "item": item, "worker": worker}
         if not (is_untimed and self._can_keep(ts)):
@@ -256,10 +295,15 @@ class Translator:
 
     def _pass_on(self, fields: Any, record: Record, question: str) -> None:
         """Send one of the product's own events on, with its key."""
+        scale = self._scale_of(question)
+        if type(scale) is _AnyAnswer and type(fields) is dict and fields.get("prediction"):
+            scale = _AnyAnswer(range(min(length_of(fields["prediction"]), MAX_LEVELS)))
         try:
-            event = parse_event(fields, self._scale_of(question), NO_TS, self._max_ts)
+            event = parse_event(fields, scale, NO_TS, self._max_ts)
         except Rejected as fault:
             raise _explained([fault], fields) from None
+        if self._describes and event.op in (Op.FORGET, Op.DESCRIBE):
+            self._describer.forget((question, event.item))
         if "label" in FIELDS[event.op] and fields["label"] is not None:
             _check_sendable(str(fields["label"]).strip())
         sent_ts = max(record.timestamp, 0)
@@ -304,7 +348,7 @@ class Translator:
             "since": encode_time(event.since),
             "sample": event.sample.name.lower() if event.sample else None,
         }
-        return self._pack(own)
+        return self._pack(own | event.description.fields())
 
     def _new_parcel(self, question: str) -> Parcel:
         if question not in self._topics:
@@ -320,6 +364,10 @@ class Translator:
         parcel = self._open[question] = Parcel(self._topics[question], [], [], [])
         self._done.parcels.append(parcel)
         return parcel
+
+
+def _says_anything(row: Row) -> bool:
+    return any(value not in (ABSENT, None, "") for value in row.kept)
 
 
 def _explained(faults: list[Rejected], value: Any) -> Rejected:

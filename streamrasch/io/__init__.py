@@ -12,7 +12,8 @@
 5. `validate` stops a reading that makes no sense.
 
 `read` then sorts the rows by question. For each one, `ratings` finds the scale, `answers` turns each answer into
-one of its levels, and the result is `Events`. `summary` counts what became of every row. `write` writes results.
+one of its levels, and the result is `Events`, among which `descriptions` puts the items' tags and texts.
+`summary` counts what became of every row. `predictions` reads a classifier's table, and `write` writes results.
 """
 
 from streamrasch.io.item_tables import read_item_table

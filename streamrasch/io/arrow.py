@@ -74,6 +74,23 @@ def is_filled(texts: pa.Array) -> np.ndarray:
     return ids.stops > ids.starts
 
 
+def encoded(values: pa.Array) -> np.ndarray:
+    """A number for each value, from 0 up in order of first appearance."""
+    return to_numpy(pc.dictionary_encode(values).indices, np.int64)
+
+
+def combined(*columns: np.ndarray) -> np.ndarray:
+    """The same for each distinct row of the columns, which hold such numbers too."""
+    codes = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        codes = encoded(from_numpy(codes << 31 | column))
+    return codes
+
+
+def n_distinct(*columns: np.ndarray) -> int:
+    return int(combined(*columns).max(initial=-1)) + 1
+
+
 @dataclass(frozen=True)
 class CodedColumn:
     """A column stored as a list of texts and, for each row, an index into that list.
@@ -108,6 +125,9 @@ class CodedColumn:
             np.array([codes.setdefault(t, len(codes)) for t in p.texts], np.int32)[p.index] for p in parts
         ]
         return cls(list(codes), np.concatenate(recoded), all(part.lists_all_options for part in parts))
+
+    def __getitem__(self, row: int) -> str:
+        return self.texts[self.index[row]]
 
     def to_arrow(self) -> pa.Array:
         return from_texts(self.texts).take(from_numpy(self.index))

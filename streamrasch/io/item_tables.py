@@ -1,4 +1,4 @@
-"""Tables keyed by item: gold, truth, the items' groups, and the items to register."""
+"""Tables keyed by item: gold, truth, predictions, the items' groups, and the items to register."""
 
 import csv
 import os
@@ -16,7 +16,7 @@ from streamrasch.io.formats.table import RawTable
 from streamrasch.io.formats.text import Lines
 from streamrasch.io.layouts.layout import Layout
 from streamrasch.io.layouts.schema import Columns, numbers
-from streamrasch.io.names import INDEX, USUAL, find_usual, flag_parts, fold, has_column_for, is_named
+from streamrasch.io.names import INDEX, USUAL, find_usual, flag_parts, fold, has_column_for, is_named, listing
 from streamrasch.io.options import ReadOptions
 from streamrasch.io.screen import InputFile, Screened, rows_of, scan
 from streamrasch.io.summary import Summary
@@ -25,8 +25,10 @@ from streamrasch.records.naming import question_names
 from streamrasch.records.paths import NO_PATH, Path
 from streamrasch.records.rules import Filter
 
-#: The columns that are found by their role, under any usual name. Only the label must be there.
-LABEL, SAMPLE, QUESTION = "label", "sample", "question"
+#: The columns that are found by their role, under any usual name. The sample and the question need not be there.
+LABEL, SAMPLE, QUESTION, PROBABILITIES = "label", "sample", "question", "probabilities"
+
+_PROBABILITY = re.compile(r"p[_ .](?!off.?scale$)(.+)", re.I)
 
 
 @dataclass
@@ -40,13 +42,18 @@ class ItemTable:
     def has_labels(self) -> bool:
         return any(any(batch.answer.counts()) for batch in self.batches)
 
-    def by_item(self, column: str = LABEL) -> dict[str, str]:
-        """Each item's cell in a column, if it is filled. Raises `InputError` if two rows disagree."""
+    @property
+    def questions(self) -> list[str]:
+        return list(
+            dict.fromkeys(name for one in self.batches if one.question for name in one.question.counts())
+        )
+
+    def by_item(self) -> dict[str, str]:
+        """Each item's label, if it is filled. Raises `InputError` if two rows disagree."""
         found: dict[str, str] = {}
         for batch in self.batches:
-            cells = batch.answer if column == LABEL else batch.fields[column]
-            for item, at in zip(batch.events.item.texts(), cells.index.tolist(), strict=True):
-                if (cell := cells.texts[at]) and found.setdefault(item, cell) != cell:
+            for row, item in enumerate(batch.events.item.texts()):
+                if (cell := batch.answer[row]) and found.setdefault(item, cell) != cell:
                     raise InputError(
                         f"{batch.file.path}: the item {quote(item)} is in both {quote(found[item])} and {quote(cell)}"
                     )
@@ -76,11 +83,13 @@ def read_item_table(
     Args:
         paths: The files, which count as one.
         options: The ratings' flags. Each applies only to a file that has the columns that it names.
-        columns: What to read beside the item: `LABEL`, `SAMPLE`, `QUESTION`, or any column by its own name.
+        columns: What to read beside the item: `LABEL`, `SAMPLE`, `QUESTION` or `PROBABILITIES`, which gives a
+            field for each `p_<level>` column. With none, it is a list of items, and may have their tags and texts.
         scale: The labels' scale, if it is known. It helps to tell a header from a first row.
     """
+    options = replace(options, pattern=None, wide=None, worker=None, slots=False, by=None)
     options, summary = (
-        replace(options, pattern=None, wide=None, worker=None, slots=False, by=None),
+        replace(options, tag=(), text=None) if columns else options,
         Summary(is_item_table=True),
     )
     answers, read_text = Answers.of(scale, options), read_delimited if columns else _read_list
@@ -133,8 +142,10 @@ def _layouts(wanted: Sequence[str], columns: Columns, options: ReadOptions) -> l
             f"{question}={name}" for name in columns.values_at(columns.locate(question)[0]) if name in asked
         )
         question = None
-    (base,) = Mapping(item=item, question=question, where=where, time="none").bind(columns)
-    base = replace(base, item=base.item if item else (), worker=())
+    text = options.text if has(options.text) else None
+    (base,) = Mapping(item=item, question=question, where=where, time="none", text=text).bind(columns)
+    tags = tuple((columns.locate(path) or [NO_PATH])[0] for path in options.tags.values())
+    base = replace(base, item=base.item if item else (), worker=(), tag=tags)
     if has_own:
         paths = [(columns.locate(text) or [Path.of(text)])[0] for text in labels]
         own = zip(question_names(paths), paths, strict=True)
@@ -157,7 +168,10 @@ def _layout(wanted: Sequence[str], columns: Columns, slot: Binding) -> Layout:
         description = f"no header, and the first item is {quote(columns.first.column(0)[0].as_py())}"
         return Layout(columns, [replace(slot, item=(first,))], description=description)
 
-    fields = {name: columns.find("item", name)[0] for name in wanted if name not in (LABEL, SAMPLE, QUESTION)}
+    headings = filter(None, map(_PROBABILITY.fullmatch, columns.names)) if PROBABILITIES in wanted else ()
+    fields = {match[1]: Path.of(match[0]) for match in headings}
+    if PROBABILITIES in wanted and not fields:
+        raise InputError(f"it needs a column for each level, headed as p_1 or p_low. {columns.listing()}")
     # A column named `sample` may hold the items, or something else again, so its cells decide what it is.
     sample = next(iter(columns.find_all(columns.names, [SAMPLE])), None)
     marks = set(map(fold, columns.sample(sample).texts)) if sample else set()
@@ -165,6 +179,7 @@ def _layout(wanted: Sequence[str], columns: Columns, slot: Binding) -> Layout:
     taken = {path.root for path in (*slot.question, *(path for path, _ in slot.filters), *fields.values())}
     free = [name for name in columns.names if name not in taken and not (is_marked and name == sample)]
     item = list(slot.item) or [Path.of(name) for name in columns.find_all(free, USUAL["item"])]
+    item = item or ([Path.of(free[0])] if fields and len(free) == 1 else [])  # such as a data frame's index
     label = [slot.label]
     if LABEL in wanted:
         label = (
@@ -187,11 +202,13 @@ def _layout(wanted: Sequence[str], columns: Columns, slot: Binding) -> Layout:
         fields |= {SAMPLE: Path.of(sample)} if is_marked else {}
         for odd in sorted(marks - {"", "random", "picked"})[:1]:
             table.notes.append(f"the sample {quote(odd)} is not random or picked, so that gold is unmarked")
-    slot = replace(slot, item=tuple(item), label=label[0], kept=tuple(fields.values()))
+    slot = replace(slot, item=tuple(item), label=label[0])
     layout = Layout(columns, [slot], fields={name: (path,) for name, path in fields.items()})
     roles = {
         role: layout.describe(role) for role in ("item", LABEL, QUESTION) if role != LABEL or role in wanted
     }
-    roles |= {name: path.text for name, path in fields.items()}
+    roles[PROBABILITIES if PROBABILITIES in wanted else SAMPLE] = listing(
+        [path.text for path in fields.values()]
+    )
     layout.description = ", ".join(f"{role} = {text}" for role, text in roles.items() if text)
     return layout

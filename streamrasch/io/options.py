@@ -21,9 +21,14 @@ class ReadOptions(Mapping):
     dont_know: tuple[str, ...] = ()
     # This has no flag. `send` sets it, because it only passes answers on and so need not know their order.
     unordered: bool = False
-    # A column or path whose value is kept for each item, in `Ratings.groups`.
+    # A tag, column or path whose value is kept for each item, in `Ratings.groups`.
     by: str | None = None
 
     @property
-    def kept(self) -> list[str]:
-        return [self.by] if self.by else []
+    def grouping(self) -> str | None:
+        """`by`, with each tag's path for its name."""
+        return self.by and ",".join(self.tags.get(part, part) for part in self.by.split(","))
+
+    @property
+    def describing(self) -> list[str]:
+        return [*super().describing, *filter(None, [self.grouping])]

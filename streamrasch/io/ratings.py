@@ -9,12 +9,12 @@ from itertools import chain
 
 import numpy as np
 
-from streamrasch.core.errors import InputError, Rejected, quote
+from streamrasch.core.errors import InputError, Rejected
 from streamrasch.core.events import NO_ANSWER, Events, Op
 from streamrasch.core.ids import Ids
 from streamrasch.core.scale import Scale
 from streamrasch.io.answers import PLACEHOLDER, Answers
-from streamrasch.io.arrow import CodedColumn
+from streamrasch.io.descriptions import Describer
 from streamrasch.io.names import display_name, listing
 from streamrasch.io.options import ReadOptions
 from streamrasch.io.progress import progress
@@ -22,9 +22,9 @@ from streamrasch.io.screen import Screened
 from streamrasch.io.summary import Summary
 from streamrasch.io.validate.rows import check_one_scale
 from streamrasch.io.validate.warnings import WorkerCounts, missing_codes
+from streamrasch.io.write import unguarded
 
 _UNKNOWN = -2  # the code of an answer that is not on the scale
-_GUARD = re.compile(r"^'(?=\s*[=+\-@])")  # what `write` puts before an id that a spreadsheet would run
 _MEND_THE_GOLD = (
     "Leaving out a true label would bias the rest, so correct it, or give the scale with --levels"
 )
@@ -38,6 +38,7 @@ class Ratings:
 
     Attributes:
         groups: Each item's value in the column or path `ReadOptions.by`.
+        given_scale: `scale`, unless that was inferred.
         is_unnamed: Whether the workers are made up, one for each rating.
     """
 
@@ -50,10 +51,11 @@ class Ratings:
         summary: Summary,
         question: str = "",
     ) -> None:
-        self.summary, self.groups, self.is_unnamed = summary, dict[str, str](), False
+        self.summary, self.is_unnamed = summary, False
         self._batches, self._gold, self._options, self._question = batches, gold, options, question
         self._workers = WorkerCounts()
         self._answers = Answers.of(scale, options)
+        self.given_scale = self._answers.scale
         if self._answers.scale is None:
             self._batches = list(batches)
             self.scale, self._notes = self._infer_scale(self._batches)
@@ -62,6 +64,9 @@ class Ratings:
             self.scale = self._answers.scale
             self._notes = [f"Levels: {self._answers.describe_bins() if options.bins else self.scale}"]
         self.summary.dont_know_code = self.scale.size
+        # A scale that only passes answers on says nothing of how many levels there are.
+        self._describer = Describer(options, self.given_scale if options.unordered else self.scale)
+        self.groups = self._describer.groups
 
     def __iter__(self) -> Iterator[Events]:
         self.summary.dont_know_code = self.scale.size
@@ -69,13 +74,14 @@ class Ratings:
             if batch.question is not None and not self._question:
                 raise InputError("the files hold several questions, and only one can be read here")
             self.is_unnamed |= batch.file.is_unnamed
-            self._note_groups(batch)
             events = self._code(batch, self._answers)
             # Check before yielding, because `send` cannot take back what it has sent.
             batch.file.check(self._about(chain(self._workers.warnings(), self._own_levels())))
             if len(events):
                 yield events
-        self.summary.notes += self._about(chain(self._notes, self._workers.warnings()))
+        self.summary.notes += self._about(
+            chain(self._notes, self._workers.warnings(), self._describer.warnings())
+        )
 
     @property
     def has_gold(self) -> bool:
@@ -157,18 +163,6 @@ class Ratings:
         lines = [f"{files}: {inferred}. {advice}", *self._own_levels(), *warnings, *self.summary.details()]
         raise InputError("\n".join(lines) + batches[0].file.layout.columns.path_listing())
 
-    def _note_groups(self, batch: Screened) -> None:
-        if (groups := batch.fields.get("by")) is None:
-            return
-        items = CodedColumn.of_ids(batch.events.item)
-        for pair in np.unique(items.index.astype(np.int64) << 32 | groups.index).tolist():
-            item, group = items.texts[pair >> 32], groups.texts[pair & 0xFFFFFFFF]
-            if item and group and self.groups.setdefault(item, group) != group:
-                raise InputError(
-                    f"the item {quote(item)} has both {quote(self.groups[item])} and {quote(group)} for --by. "
-                    "If those are two items, add that column to --item"
-                )
-
     def _code(self, batch: Screened, answers: Answers) -> Events:
         """Give each answer its code on the scale, and drop the rows whose answer is blank or not on it."""
         file, events, cells = batch.file, batch.events, batch.answer
@@ -196,12 +190,10 @@ class Ratings:
         if not (is_gold_file or file.is_unnamed):
             answered = ~blank if blank.any() else slice(None)
             self._workers.add(events.worker.take(answered), unknown[answered])
-        events = replace(events, answer=answer)
-        if (lost := unknown | blank).any():
-            events = events.take(~lost)
-            file.good -= int(lost.sum())
-        file.summary.accept(events)
-        return events
+        file.good -= int((unknown | blank).sum())
+        return self._describer.described(
+            replace(batch, events=replace(events, answer=answer)), ~(unknown | blank)
+        )
 
 
 def infer_scale(batches: list[Screened], gold: list[Screened], answers: Answers) -> tuple[Scale, list[str]]:
@@ -245,8 +237,6 @@ def _joined_gold(parts: list[Events]) -> Events:
     """The blocks as one. Rows with a `sample` are `review`'s, and get back the ids that it guarded in CSV."""
     names = ("op", "answer", "ts", "since", "sample")
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-    rows = zip(
-        (item for part in parts for item in part.item.texts()), columns["sample"].tolist(), strict=True
-    )
-    items = [_GUARD.sub("", item) if is_marked else item for item, is_marked in rows]
+    rows = zip(chain(*(part.item.texts() for part in parts)), columns["sample"].tolist(), strict=True)
+    items = [unguarded(item) if is_marked else item for item, is_marked in rows]
     return Events(item=Ids.of(items), worker=Ids.of([""] * len(items)), descriptions=None, **columns)

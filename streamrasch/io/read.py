@@ -97,8 +97,7 @@ def _questions_of(
 ) -> dict[str, Ratings]:
     if not gold.has_labels:
         raise InputError("the gold has no label yet; fill in its label column")
-    is_one_question = all(batch.question is None for batch in gold.batches)
-    by_question = {"": gold.batches} if is_one_question else _by_question(gold.batches)
+    by_question = _by_question(gold.batches) if gold.questions else {"": gold.batches}
     return {
         name: Ratings([], own, own_scales.get(name, scale), options, Summary(), name)
         for name, own in by_question.items()

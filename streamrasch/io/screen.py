@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -76,13 +77,16 @@ class Screened:
     answer: CodedColumn
     lines: np.ndarray
     question: CodedColumn | None
-    fields: Mapping[str, CodedColumn] = field(default_factory=dict)  # those of `Layout.fields`
+    fields: Mapping[str, CodedColumn]  # those of `Layout.kept`
+    descriptions: Mapping[int, dict[str, Any]]  # as `Block` has them
 
     def take(self, rows: np.ndarray) -> "Screened":
         question = self.question and self.question.take(rows)
         fields = {name: column.take(rows) for name, column in self.fields.items()}
         answer = self.answer.take(rows).compact()
-        return Screened(self.file, self.events.take(rows), answer, self.lines[rows], question, fields)
+        return Screened(
+            self.file, self.events.take(rows), answer, self.lines[rows], question, fields, self.descriptions
+        )
 
 
 def rows_of(question: str, batches: list[Screened]) -> list[Screened]:
@@ -171,13 +175,14 @@ class _Screen:
         ts = self._read_times(cells)
         self._validate(cells, ts, keep & cells.answer.where(bool) & (op == Op.RATE))
 
-        kept = self.layout.fields | ({"by": self.layout.slots[0].kept} if cells.columns.options.by else {})
-        fields = {name: cells.coded(*paths) for name, paths in kept.items()}
+        fields = {name: cells.coded(*paths) for name, paths in self.layout.kept(self.layout.slots[0]).items()}
         if marks := fields.get("sample"):
             sample = np.array([*map(sample_or_unmarked, marks.texts)], np.uint8)[marks.index]
         events = Events(op, item, worker, np.zeros(len(keep), np.int8), ts, since, sample)
         self._file.good += int(keep.sum())
-        batch = Screened(self._file, events, cells.answer, self._lines, cells.question, fields)
+        batch = Screened(
+            self._file, events, cells.answer, self._lines, cells.question, fields, cells.block.descriptions
+        )
         return batch if keep.all() else batch.take(keep)
 
     def _drop(self, which: np.ndarray, fate: str, reason: str = "", example: str = "") -> None:

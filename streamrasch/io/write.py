@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -196,6 +197,11 @@ def _csv_cells(column: Any) -> pa.Array:
         )
         cells = pc.if_else(pc.match_substring_regex(cells, r'[",;\t\r\n]'), quoted, cells)
     return cells
+
+
+def unguarded(cell: str) -> str:
+    """Without the apostrophe that `_csv_cells` put before it."""
+    return cell[1:] if cell.startswith("'") and re.match(r"'\s*[=+\-@]", cell) else cell
 
 
 def _json_cells(column: Any) -> pa.Array:

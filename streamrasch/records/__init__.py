@@ -14,6 +14,7 @@ or in a file's table. A `Mapper` follows them, and gives a `Row` for each rating
 - `values` steps into JSON within text, and turns a value into text. It states the limits of size and depth.
 - `selection` follows several paths through a record together, so that lists become rows.
 - `rules` has `Filter` for `--where`, and `AnswerRules` for `--missing` and `--pattern`.
+- `descriptions` turns the values at `--tag`, `--text` and `--prediction` into what a `describe` event says.
 - `naming` makes up ids for raters who have none (`is_unnamed` tells them), and names questions and their
   topics (`question_topic`).
 

@@ -10,10 +10,18 @@ from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
+from streamrasch.core.descriptions import MAX_TAGS
 from streamrasch.core.errors import InputError, Rejected, quote
 from streamrasch.core.ids import MAX_ID_BYTES, clean_id
 from streamrasch.core.scale import Scale
-from streamrasch.records.naming import FILE_WORKER, NO_WORKER, joined_id, question_names, unnamed_worker
+from streamrasch.records.naming import (
+    FILE_WORKER,
+    NO_WORKER,
+    joined_id,
+    last_field,
+    question_names,
+    unnamed_worker,
+)
 from streamrasch.records.paths import NO_PATH, Fan, Path, split_paths
 from streamrasch.records.rules import BLANKS, AnswerRules, Filter
 from streamrasch.records.selection import Selection
@@ -69,9 +77,12 @@ class Binding:
     worker: tuple[Path, ...]
     question: tuple[Path, ...]
     time: tuple[Path, ...]
-    kept: tuple[Path, ...]  # any other values that go with each rating
+    tag: tuple[Path, ...]  # in the order of `Mapping.tags`
+    text: tuple[Path, ...]
+    prediction: tuple[Path, ...]
     filters: tuple[tuple[Path, Filter], ...]
     raters: str | None  # `NO_WORKER` or `FILE_WORKER`, if no path names the workers
+    kept: tuple[Path, ...] = ()  # any other values that go with each rating
 
     @property
     def paths(self) -> list[Path]:
@@ -93,6 +104,9 @@ class Mapping:
     missing: tuple[str, ...] = ()
     pattern: str | None = None
     slots: bool = False
+    tag: tuple[str, ...] = ()
+    text: str | None = None
+    prediction: str | None = None
 
     @property
     def is_unnamed(self) -> bool:
@@ -104,15 +118,26 @@ class Mapping:
         flags = {"item": self.item, "worker": self.worker, "label": self.label, "ts": self.time}
         return any(flag not in (None, usual) for usual, flag in flags.items())
 
+    @cached_property
+    def tags(self) -> dict[str, str]:
+        """Each tag's path, by its name: the path's last field, or the whole path where two end alike."""
+        texts = list(dict.fromkeys(text for flag in self.tag for text in split_paths(flag)))
+        if len(texts) > MAX_TAGS:
+            raise InputError(f"--tag names {len(texts)} tags, and the limit is {MAX_TAGS}")
+        names = list(map(last_field, texts))
+        return {
+            name if names.count(name) == 1 else text: text for name, text in zip(names, texts, strict=True)
+        }
+
     @property
-    def kept(self) -> list[str]:
-        """The flags whose values are kept beside each rating."""
-        return []
+    def describing(self) -> list[str]:
+        """The flags whose values say something of the item, and are no part of a rating."""
+        return [*self.tag, *filter(None, (self.text, self.prediction))]
 
     @property
     def texts(self) -> list[str]:
         """Every name or path in the flags."""
-        flags = filter(None, (self.item, self.worker, self.label, self.time, self.question, *self.kept))
+        flags = filter(None, (self.item, self.worker, self.label, self.time, self.question, *self.describing))
         tested = [test.path for test in Filter.parse(self.where)]
         return [text for flag in flags for text in split_paths(flag)] + tested
 
@@ -128,6 +153,11 @@ class Mapping:
             return self._slots([self._bind(schema, "", label, labels) for label in labels])
         if len(labels) > 1 and self.question:
             raise InputError("give --question, or several questions in --label, but not both")
+        if len(labels) > 1 and self.prediction:
+            raise InputError(
+                "--label lists several questions, and a prediction is for one. Run an ingest for each question, "
+                "with its own --prediction and --topic TOPIC.QUESTION"
+            )
         names = question_names(labels) if len(labels) > 1 else [""]
         return [self._bind(schema, name, label, labels) for name, label in zip(names, labels, strict=True)]
 
@@ -160,7 +190,9 @@ class Mapping:
             worker=() if raters else ids((star,) if star else find("worker", self.worker)),
             question=ids(find("question", self.question)) if self.question else (),
             time=() if (self.time or "").lower() == "none" else find("time", self.time),
-            kept=tuple(path for flag in self.kept for path in find("by", flag)),
+            tag=tuple(find("tag", text)[0] for text in self.tags.values()),
+            text=find("text", self.text) if self.text else (),
+            prediction=find("prediction", self.prediction)[:1] if self.prediction else (),
             filters=tuple((find("where", test.path)[0], test) for test in Filter.parse(self.where)),
             raters=raters,
         )
@@ -175,6 +207,8 @@ class Mapping:
         paired = [role for role in listed if sizes[role] > 1]
         if len(by_label) > 1 and not paired and by_label[0].worker and not by_label[0].label.fans_out:
             raise InputError("--slots needs a column for each position in --item or --worker too")
+        if "item" in paired and len(by_label[0].text) == sizes["item"]:
+            paired.append("text")
         slots = by_label * (max(sizes.values()) // len(by_label))
         return [
             replace(slot, **{role: getattr(slot, role)[at : at + 1] for role in paired})
@@ -183,7 +217,7 @@ class Mapping:
 
     def check(self) -> None:
         """Raise `InputError` now if a flag is malformed, and not at the first record."""
-        self._mappers_for(_Fields())
+        self._mappers({})
 
     def rows(
         self, record: Any, origin: str = "", scales: Collection[Scale] = ()
@@ -193,13 +227,17 @@ class Mapping:
         `origin` matters only for unnamed raters. It must differ from record to record, and be the same when a
         record is read again, as a partition with an offset is. `scales` only tell one answer from a list.
         """
-        mappers = self._mappers
-        if type(record) is dict and not record.keys().isdisjoint(self._paths):
-            mappers = self._mappers_for(_Fields(self._paths.intersection(record)))
         found: list[Row | Skipped | Rejected] = []
-        for mapper in mappers:
+        for mapper in self._mappers(record)[0]:
             mapper.read(record, origin, scales, found)
         return found
+
+    def described(self, record: Any) -> list[Row]:
+        """A row for each item and question of a record, rated or not. It keeps the tags, prediction and texts."""
+        found: list[Row | Skipped | Rejected] = []
+        for mapper in self._mappers(record)[1]:
+            mapper.read(record, "", (), found)
+        return [row for row in found if type(row) is Row and row.item]
 
     def question_of(self, event: dict) -> str | Skipped:
         """The question of an event that is no rating, such as a `retract`. Raises `Rejected`.
@@ -216,25 +254,36 @@ class Mapping:
         return _id(values, range(len(values)), "question", Once(), True) if values else ""
 
     @cached_property
-    def _mappers(self) -> list["Mapper"]:
-        return self._mappers_for(_Fields())
-
-    @cached_property
-    def _paths(self) -> set[str]:
+    def _paths(self) -> frozenset[str]:
         """The flags' texts that are more than one name, or a worker's `none`. A field of just that name wins."""
         paths = {text for text in self.texts if Path.parse(text).steps != (text,)}
-        return paths | {self.worker} if self.worker and self.is_unnamed else paths
+        return frozenset(paths | {self.worker} if self.worker and self.is_unnamed else paths)
 
     @cached_property
-    def _compiled(self) -> dict[_Fields, list["Mapper"]]:
+    def _compiled(self) -> dict[frozenset[str], tuple[list["Mapper"], list["Mapper"]]]:
         return {}
 
-    def _mappers_for(self, fields: _Fields) -> list["Mapper"]:
+    def _mappers(self, record: Any) -> tuple[list["Mapper"], list["Mapper"]]:
+        """Those of the ratings, and those of the descriptions, which take the item for the answer."""
+        fields = self._paths.intersection(record if type(record) is dict else ())
         if fields not in self._compiled:
-            bindings, rules = self.bind(fields), AnswerRules(self.missing, self.pattern)
+            bindings, rules = self.bind(_Fields(fields)), AnswerRules(self.missing, self.pattern)
             if bindings[0].raters == FILE_WORKER:
                 raise InputError(f"--worker {FILE_WORKER} serves only files")
-            self._compiled[fields] = [Mapper(one, rules, not self.pattern) for one in bindings]
+            of_items = (
+                replace(
+                    one,
+                    label=one.item[0],
+                    worker=(),
+                    raters=None,
+                    kept=(*one.tag, *one.prediction, *one.text),
+                )
+                for one in bindings
+            )
+            self._compiled[fields] = (
+                [Mapper(one, rules, not self.pattern) for one in bindings],
+                [Mapper(one, None, splits_text=False) for one in of_items],
+            )
         return self._compiled[fields]
 
 
@@ -259,6 +308,7 @@ class Mapper:
             ids,
             binding.paths[1 + len(ids) :],
             workers=binding.worker,
+            whole=(*binding.text, *binding.prediction),
             unnamed=binding.raters == NO_WORKER,
             splits_text=splits_text,
             splits_decimals=splits_decimals,

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from hashlib import blake2b
 
 from streamrasch.core.errors import InputError, Rejected, quote
@@ -50,6 +51,13 @@ def question_names(labels: Sequence[Path]) -> list[str]:
     if len(set(names := [label.text for label in labels])) < len(labels):
         raise InputError("--label lists one question twice")
     return names
+
+
+def last_field(text: str) -> str:
+    """Of a path. A column's name need not be a path, and is then its own last field."""
+    with suppress(InputError, IndexError):
+        return [step for step in Path.parse(text).steps if isinstance(step, str)][-1]
+    return text
 
 
 def question_topic(topic: str, question: str) -> str:

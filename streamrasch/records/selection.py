@@ -34,6 +34,7 @@ class Selection:
         ids: The paths of the item, the worker and the question.
         others: Any other paths, such as those of the time and of filters.
         workers: Those of `ids` that name the worker.
+        whole: Those of `others` whose value is one thing even if it is a list, as a prediction is.
         unnamed: Whether the raters have no names, so that a list of answers needs no list of ids.
         splits_text: Whether text such as `1,2,1` may be a list.
         splits_decimals: Whether `4,0` is a list too where the raters have no names. One record cannot show it.
@@ -46,12 +47,14 @@ class Selection:
         others: Sequence[Path] = (),
         *,
         workers: Sequence[Path] = (),
+        whole: Sequence[Path] = (),
         unnamed: bool = False,
         splits_text: bool = True,
         splits_decimals: bool = False,
     ) -> None:
         self._ids = range(1, 1 + len(ids))
         self._workers = [slot for slot in self._ids if ids[slot - 1] in workers]
+        self._whole = {slot for slot, path in enumerate(others, self._ids.stop) if path in whole}
         self._unnamed = unnamed
         self._splits_text, self._splits_decimals = splits_text, splits_decimals
         # Each path is cut at its fans. `_levels[n]` lists the paths with an nth fan, and their steps after it.
@@ -126,7 +129,7 @@ class Selection:
         if isinstance(answers, list):
             lists = {slot: ids for slot in self._ids if isinstance(ids := once(opened, row[slot]), list)}
             # In CSV the other lists, such as one of statuses, are text too.
-            for slot in range(self._ids.stop, len(row)) if lists or self._unnamed else ():
+            for slot in {*range(self._ids.stop, len(row))} - self._whole if lists or self._unnamed else ():
                 if isinstance(other := once(opened, row[slot]), list) and len(other) == len(answers):
                     lists[slot] = other
         elif (
@@ -170,7 +173,8 @@ class Selection:
             return [[None if slot in lists else value for slot, value in enumerate(row)]]
         # Any other list of that length, such as one of times, pairs as well.
         columns = [
-            lists.get(slot) or (value if type(value) is list and len(value) == n else [value] * n)
+            lists.get(slot)
+            or (value if type(value) is list and len(value) == n and slot not in self._whole else [value] * n)
             for slot, value in enumerate(row)
         ]
         return list(map(list, zip(*columns, strict=True)))

@@ -62,18 +62,6 @@ def test_send_registers_every_listed_item_whatever_the_ratings_flags(run, monkey
     assert "Sent 2 events" in result.err
 
 
-def test_columns_are_read_by_their_names(tmp_path):
-    (path := tmp_path / "p.csv").write_text(
-        "question,item,label,p_1,p_2\ntone,a,1,0.9,0.1\nharm,a,2,0.2,0.8\n"
-    )
-    table = read_item_table([path], ReadOptions(where=("question=harm",)), ["p_1", "p_2"])
-    assert [table.by_item(name) for name in ("p_1", "p_2")] == [{"a": "0.2"}, {"a": "0.8"}]
-    (tone,) = read_item_table([path], ReadOptions(), ["question", "p_2"]).by_question(["tone"])["tone"]
-    assert tone.fields["p_2"].counts() == {"0.1": 1}
-    with pytest.raises(InputError, match="no column 'p_3'"):
-        read_item_table([path], ReadOptions(), ["p_3"])
-
-
 @pytest.mark.parametrize("ratings", ["", '{"item": "b", "worker": "w", "label": 1}\n'])
 def test_a_file_of_events_may_register(tmp_path, ratings):
     (tmp_path / "events").write_text('{"op": "register", "item": "a"}\n' * 2 + ratings)

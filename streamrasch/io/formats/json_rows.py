@@ -268,8 +268,10 @@ def _block(values: list[Any], numbers: Sequence[int], names: list[str], is_forei
             if isinstance(value, dict):
                 if is_foreign and not _is_event(value):
                     continue
-                # The label and the time are checked later, in the same way as those of ratings.
-                value = value | {key: None for key in ("label", "ts") if key in value}
+                if value["op"] == "describe":
+                    block.descriptions[numbers[at]] = value
+                # These are checked later: the label and the time in the same way as those of ratings.
+                value = value | {key: None for key in ("label", "ts", "prediction") if key in value}
             try:
                 block.events[at] = parse_event(value, _ANY_SCALE)
             except Rejected as fault:

@@ -82,7 +82,7 @@ class Layout:
         slots: A binding for each rating in a row. A long table has one, and a wide table one for each column.
         across: The role that a wide table's headings give. With "label", its cells are numbers of votes.
         headings: What each slot stands for in that role.
-        fields: What else is kept for each rating, by name.
+        fields: Columns that are kept beside each rating, by name.
         guessed: The roles whose columns were chosen only by their names, and not by a flag or a preset.
     """
 
@@ -103,6 +103,14 @@ class Layout:
     def describe(self, role: str) -> str:
         return " + ".join(listing([path.text], longest=200) for path in self.paths(role))
 
+    def kept(self, slot: Binding) -> dict[str, tuple[Path, ...]]:
+        """`fields`, and what describes a slot's item. Those are named after their flags."""
+        options = self.columns.options
+        kept = {f"--tag {name}": (path,) for name, path in zip(options.tags, slot.tag, strict=True)}
+        kept |= {f"--text {at}": (path,) for at, path in enumerate(slot.text)}
+        by = {"--by": tuple(self.columns.find("by", options.grouping))} if options.by else {}
+        return self.fields | kept | by
+
     @cached_property
     def spare(self) -> list[Path]:
         """What has no role, and so may show that the reading is wrong: columns, and paths beside the answers'."""
@@ -110,7 +118,8 @@ class Layout:
         taken = {
             p.steps for role in ("item", "worker", "label", "time", "question") for p in self.paths(role)
         }
-        roots = {steps[0] for steps in taken} | columns.left_out().keys()
+        roots = {steps[0] for steps in taken} | columns.left_out().keys() | columns.describing
+        taken |= {path.steps for path in (*self.paths("tag"), *self.paths("text"))}
         spare = [Path.of(name) for name in columns.names if not (name in roots or columns.preset.owns(name))]
         for text in columns.paths_in(label.root) if len(label.steps) > 1 and len(self.slots) == 1 else ():
             beside = (p for p in columns.locate(text) if p.steps[1:] and p.steps not in taken)
@@ -143,7 +152,9 @@ class Layout:
 
     @cached_property
     def is_nested(self) -> bool:
-        return any(len(path.steps) > 1 for slot in self.slots for path in slot.paths) or self.holds_lists
+        paths = chain(*(slot.paths for slot in self.slots), *self.kept(self.slots[0]).values())
+        has_own_texts = self.slots[0].text != self.slots[-1].text
+        return any(len(path.steps) > 1 for path in paths) or has_own_texts or self.holds_lists
 
     @cached_property
     def holds_lists(self) -> bool:
@@ -221,7 +232,10 @@ class Layout:
             for p in self.slots[0].time
             if any(self.columns.values(block, p.root, np.arange(len(block.lines))))
         ]
-        slots = [replace(slot, time=(), kept=(*times, *slot.kept, *inner)) for slot in self.slots]
+        slots = [
+            replace(slot, time=(), kept=(*times, *chain(*self.kept(slot).values()), *inner))
+            for slot in self.slots
+        ]
         mappers, scales = [self._mapper(slot) for slot in slots], self.columns.answers.scales
         # An event such as a ban has none of the fields that a filter looks at.
         unfiltered = [self._mapper(replace(slot, filters=())) for slot in slots if block.events]

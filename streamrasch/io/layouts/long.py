@@ -6,12 +6,13 @@ from itertools import groupby
 from streamrasch.core.errors import InputError, quote
 from streamrasch.core.timestamps import MIN_EPOCH_SECONDS
 from streamrasch.io.answers import is_blank, number
+from streamrasch.io.arrow import n_distinct
 from streamrasch.io.layouts.layout import Layout
 from streamrasch.io.layouts.schema import QUESTIONS_SHOWN, ROW_NUMBER, Columns
 from streamrasch.io.names import INDEX, find_first, find_usual, fold, is_named, listing
 from streamrasch.io.options import ReadOptions
 from streamrasch.io.times import could_be_excel_day
-from streamrasch.io.validate.rows import Votes, n_distinct
+from streamrasch.io.validate.rows import Votes
 from streamrasch.records.mapping import Binding
 from streamrasch.records.paths import NO_PATH, Path
 

@@ -35,7 +35,8 @@ class Columns:
     Attributes:
         names: The headings, made distinct by numbering any that several columns have.
         first: The table's first block, whose cells decide where the names alone cannot.
-        free: The columns that no flag has taken for an id.
+        describing: The columns in which tags, texts and groups lie.
+        free: The columns that no flag has taken for those or for an id.
         derived: Reads each column that the table itself lacks.
     """
 
@@ -48,10 +49,18 @@ class Columns:
             ROW_NUMBER.root: lambda block: numbers(block.start + 1 + np.arange(len(block.lines))),
         }
         self.sample = cache(lambda name: self.cells(first, name))  # a column of the first block
-        flags = filter(None, (options.item, options.worker, options.question))
-        parts = (part for flag in flags for part in flag_parts(table.names, flag))
-        flagged = {path.root for part in parts for path in self.locate(part)}
-        self.free = [name for name in self.names if name not in flagged]
+        self.describing = {path.root for path in self._located(*options.describing) if len(path.steps) == 1}
+        ids = {path.root for path in self._located(options.item, options.worker, options.question)}
+        self.free = [name for name in self.names if name not in ids | self.describing]
+        # A text may still name its item, and a tag may still be the time, if no other column does.
+        self._fallback = {
+            "item": [p.root for p in self._located(options.text) if not p.steps[1:]],
+            "time": sorted(self.describing),
+        }
+
+    def _located(self, *flags: str | None) -> list[Path]:
+        parts = (part for flag in filter(None, flags) for part in flag_parts(self.table.names, flag))
+        return [path for part in parts for path in self.locate(part)]
 
     def has(self, name: str) -> bool:
         return name.lower() in map(str.lower, self.names)
@@ -70,7 +79,7 @@ class Columns:
 
     def usual(self, role: str) -> list[str]:
         """The free columns with the most telling name for a role. Several are a tie."""
-        return self.find_all(self.free, USUAL[role])
+        return self.find_all(self.free, USUAL[role]) or find_first(self._fallback.get(role, []), USUAL[role])
 
     def find_all(self, names: list[str], patterns: Sequence[str]) -> list[str]:
         headings = find_first(list(map(self.heading, names)), patterns)
@@ -108,6 +117,8 @@ class Columns:
             return [Path.of(text)]
         if not paths and role == "label" and (titles := listing(self.titles(), QUESTIONS_SHOWN)):
             raise InputError(f"it has no question {quote(text)}. Pick one with --label: {titles}")
+        if not paths and role in ("tag", "text", "by") and self.first.events:
+            return [NO_PATH]  # A file of events describes its items with events.
         if not paths:
             raise InputError(f"it has no column {quote(text)} for --{role}. {self.listing()}")
         if len(paths) > 1 and not (self.options.slots or (self.options.wide and role == "label")):

@@ -8,12 +8,12 @@ from typing import Any
 from streamrasch.core.errors import InputError
 from streamrasch.core.scale import MAX_LEVELS
 from streamrasch.io.answers import Answers, is_blank, number
+from streamrasch.io.arrow import n_distinct
 from streamrasch.io.layouts.layout import Layout, check_size
 from streamrasch.io.layouts.one_hot import option_labels
 from streamrasch.io.layouts.schema import ROW_NUMBER, Columns
 from streamrasch.io.names import BARE_ID, INDEX, USUAL, is_named, is_not_a_rater, listing, names_an_id
 from streamrasch.io.options import ReadOptions
-from streamrasch.io.validate.rows import n_distinct
 from streamrasch.records.mapping import Binding
 from streamrasch.records.naming import NO_WORKER
 from streamrasch.records.paths import Path
@@ -46,7 +46,7 @@ def wide_layout(columns: Columns, options: ReadOptions) -> Layout | None:
     has_bare_id = not options.item and any(is_named(path.root, BARE_ID) for path in base.item)
     is_survey = columns.preset.is_survey and options.wide != "items" and (has_bare_id or not base.item)
     is_long = not is_survey and (
-        (base.item and base.worker) or columns.find_all(columns.names, USUAL["label"])
+        (base.item and base.worker) or columns.usual("label")
     )
     if not forced and (options.label or is_long):
         return None
@@ -70,7 +70,7 @@ def wide_layout(columns: Columns, options: ReadOptions) -> Layout | None:
         free = {name: own for name, own in counts.items() if name not in taken}
         labels = _answer_columns(columns, free, is_survey, forced or bool(key))
     # Names that repeat are a sign of a long table, unless a filter or a question explains them.
-    may_repeat = others or is_survey or len(key) != 1
+    may_repeat = others - columns.describing or is_survey or len(key) != 1
     is_unique = may_repeat or max(counts[key[0].root].values(), default=0) == 1
     if not (forced or (is_unique and _look_like_answers(columns, [counts[path.root] for path in labels]))):
         return None
@@ -128,10 +128,12 @@ def counts_layout(columns: Columns, options: ReadOptions) -> Layout:
 
 
 def _base(columns: Columns, options: ReadOptions) -> tuple[Binding, set[str]]:
-    """What all slots share, and the columns that its filters, `--question` and `--by` have, which name no rows."""
+    """What all slots share, and the columns that its filters, its question and its descriptions have."""
     options = replace(options, label=None, time="none")
     (base,) = options.bind(columns)
-    others = {path.root for path in (*base.question, *base.kept, *(path for path, _ in base.filters))}
+    others = {
+        path.root for path in (*base.question, *(path for path, _ in base.filters))
+    } | columns.describing
     columns.free = [name for name in columns.free if name not in others]
     return options.bind(columns)[0], others
 
@@ -147,7 +149,7 @@ def _layout(columns: Columns, base: Binding, labels: list[Path], across: str, he
     ]
     rows = "numbered from 1" if layout.paths(down) == [ROW_NUMBER] else f"named by {layout.describe(down)}"
     layout.description = f"{'vote counts' if across == 'label' else 'wide table'}, rows = {down}s ({rows})"
-    used = {path.root for path in (*base.paths, *labels)}
+    used = {path.root for path in (*base.paths, *labels)} | columns.describing
     if not options.label and (left := listing([name for name in columns.names if name and name not in used])):
         columns.table.notes.append(f"columns not taken as answers: {left} (--label lists those to take)")
     return layout

@@ -13,7 +13,16 @@ from streamrasch.core.errors import InputError, Rejected, quote
 from streamrasch.core.events import Events, Op
 from streamrasch.core.ids import Ids
 from streamrasch.io.answers import Answers
-from streamrasch.io.arrow import CodedColumn, from_ids, from_numpy, from_texts, to_numpy
+from streamrasch.io.arrow import (
+    CodedColumn,
+    combined,
+    encoded,
+    from_ids,
+    from_numpy,
+    from_texts,
+    n_distinct,
+    to_numpy,
+)
 from streamrasch.io.layouts.layout import Cells, Layout
 from streamrasch.io.layouts.schema import ROW_NUMBER
 from streamrasch.io.names import BARE_ID, INDEX, PERSON, RUN, as_flag, is_named, listing, names_an_id
@@ -97,8 +106,8 @@ class _Repeats:
 
         With times they are, as in a second round, and get a warning. But a judge's log times its runs too.
         """
-        *ids, ts, answer = (_encoded(pa.concat_arrays(parts)) for parts in zip(*self._votes, strict=True))
-        key, layout = _combined(*ids), self._layout
+        *ids, ts, answer = (encoded(pa.concat_arrays(parts)) for parts in zip(*self._votes, strict=True))
+        key, layout = combined(*ids), self._layout
         if n_distinct(key) == len(key):
             return
         spare = {path.text: CodedColumn.of(pa.concat_arrays(parts)) for path, parts in self._spare.items()}
@@ -108,7 +117,7 @@ class _Repeats:
             if is_named(name, RUN) and not layout.columns.options.time
         }
         for why, names in (
-            ("No time tells them apart, but {} does", _telling_apart(_combined(key, ts), answer, spare)),
+            ("No time tells them apart, but {} does", _telling_apart(combined(key, ts), answer, spare)),
             ("Their times differ, but {} shows them to be runs", _telling_apart(key, answer, runs)),
         ):
             if names:
@@ -213,7 +222,7 @@ def _telling_apart(key: np.ndarray, answer: np.ndarray, spare: dict[str, CodedCo
             for name, cells in spare.items()
         }
         names.append(max(gains, key=gains.__getitem__))
-        key = _combined(key, index := spare[names[-1]].index)
+        key = combined(key, index := spare[names[-1]].index)
         n_left, n_by_chance = n - n_distinct(key), n_by_chance * ((np.bincount(index) / n) ** 2).sum()
     is_beyond_chance = n_by_chance >= BEYOND_CHANCE and n_left <= _FEW * n_by_chance
     is_told_apart = is_beyond_chance or (n_repeats >= _MANY * n and n_left <= _FEW * n_repeats)
@@ -245,6 +254,7 @@ def check_one_scale(events: list[Events], cells: list[CodedColumn], answers: Ans
     for top in (top for top in _USUAL_TOPS if top in values):
         n_above, n_all = (np.bincount(own, minlength=len(tops)) for own in (who[values > top], who))
         is_long = (tops >= max(1.5 * top, top + 3)) & (n_above >= _MANY * n_all)
+        is_long &= (n_above > 1) | (n_all >= BEYOND_CHANCE)  # A lone answer may be a code for none.
         short = values[~is_long[who]]
         # A scale ends at a cliff, though a slip may land far beyond it. Low answers merely thin out.
         is_cliff = ((short > top) & (short <= top + 2)).sum() < _FEW * (short == top).sum()
@@ -293,22 +303,6 @@ def count_replaced(batches: list[Events]) -> int:
     return int(((np.diff(pairs[order]) == 0) & (np.diff(answers) != 0)).sum())
 
 
-def n_distinct(*columns: np.ndarray) -> int:
-    return int(_combined(*columns).max(initial=-1)) + 1
-
-
-def _combined(*columns: np.ndarray) -> np.ndarray:
-    """A number from 0 up for each distinct row of the columns, which hold such numbers too."""
-    codes = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        codes = _encoded(from_numpy(codes << 31 | column))
-    return codes
-
-
 def _codes(parts: Sequence[Ids]) -> np.ndarray:
     """A number for each id, which is the same for equal ids."""
-    return _encoded(pa.concat_arrays(list(map(from_ids, parts))))
-
-
-def _encoded(values: pa.Array) -> np.ndarray:
-    return to_numpy(pc.dictionary_encode(values).indices, np.int64)
+    return encoded(pa.concat_arrays(list(map(from_ids, parts))))
