@@ -68,7 +68,7 @@ def test_the_examples_use_only_their_commands_flags(command):
 
 def test_the_reference_has_exactly_the_routes():
     route = r"(/api/[\w.-]+|/healthz|/readyz|/metrics)"
-    assert set(re.findall(route, reference("Routes"))) == in_source(f'"(?:GET |POST )?{route}"')
+    assert set(re.findall(route, reference("Routes"))) == in_source(f'"(?:GET |POST )?{route}["?]')
 
 
 def test_the_reference_has_every_reason_for_a_reject():

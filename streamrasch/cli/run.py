@@ -93,9 +93,12 @@ def run(
                 producer = EventProducer(loops[name].cluster, own.topic, own.scale, own.format)
                 writers[name] = stack.enter_context(closing(producer))
             statuses = {name: loop.status for name, loop in loops.items()}
-            stack.enter_context(
-                web.serve(statuses, http, http_token, web.Console(writers, item_url, lease / 1000))
-            )
+            posteriors = {
+                name: web.PosteriorTopic(loops[name].cluster, own.posteriors, own.format)
+                for name, own in questions.items()
+            }
+            console = web.Console(writers, item_url, lease / 1000, posteriors)
+            stack.enter_context(web.serve(statuses, http, http_token, console))
         warm_up()
         run_together(loops, stop)
 

@@ -26,8 +26,8 @@ def take(table: Table, rows: Sequence[int]) -> Table:
     }
 
 
-def flat(table: Table, scale: Scale) -> Table:
-    """The columns that users see. Ranks are among the table's own rows, so give it whole."""
+def flat(table: Table, scale: Scale, all_scores: np.ndarray | None = None) -> Table:
+    """The columns that users see. Ranks are among its own rows, or for a part, among the sorted `all_scores`."""
     result: Table = {}
     for name, column in table.items():
         if name == "probs":
@@ -37,15 +37,14 @@ def flat(table: Table, scale: Scale) -> Table:
         else:
             result[name] = column
         if name == "se":
-            result |= _ranks(table["score"])
+            result |= _ranks(table["score"], np.sort(table["score"]) if all_scores is None else all_scores)
     return result
 
 
-def _ranks(scores: np.ndarray) -> Table:
+def _ranks(scores: np.ndarray, ordered: np.ndarray) -> Table:
     """Tied items share their middle rank."""
-    ordered = np.sort(scores)
     below = (np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")) / 2
-    percentile = 100 * below / max(len(scores), 1)
+    percentile = 100 * below / max(len(ordered), 1)
     return {"percentile": percentile, "decile": (percentile // 10).astype(np.int64) + 1}
 
 

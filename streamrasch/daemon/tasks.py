@@ -132,9 +132,17 @@ class Tasks:
         if has_all:
             self._n_searched_quiet = engine.n_events
         groups = yield from self._locked(engine.searching_for_groups(self._is_brief))
-        if has_all or len(groups.sizes) < 2 or sum(n >= _ESTABLISHED_VOTES for n in groups.votes) > 1:
+        are_apart = has_all or sum(n >= _ESTABLISHED_VOTES for n in groups.votes) > 1
+        if len(groups.sizes) < 2 or (are_apart and not self._queue_may_link_workers()):
             self._status.notices.put("unconnected_workers", checks.unconnected_workers(groups))
         self._search_at = self._clock.now() + max(_LEAST_REST_S, _REST_S_PER_VOTE * engine.n_ratings)
+
+    def _queue_may_link_workers(self) -> bool:
+        """The queue gives every item its first rating before any gets a second, so its workers begin apart."""
+        if not (self._status.leases.n_granted or self._engine.has_registrations):
+            return False
+        remaining = self._engine.remaining()
+        return remaining.finished < remaining.total_items / 2
 
     def _check_target(self) -> Iterator[None]:
         self._status.notices.put("target", checks.target(self._engine))

@@ -15,6 +15,9 @@ from streamrasch.daemon.status import Status
 from streamrasch.web import access
 from streamrasch.web.actions import MAX_BODY_BYTES
 from streamrasch.web.app import MAX_ADMITTED, Console, create_app
+from streamrasch.web.download import PosteriorTopic
+
+__all__ = ["Console", "PosteriorTopic", "serve"]
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,9 @@ from streamrasch.core.ids import clean_id
 from streamrasch.daemon.status import Busy, Status
 from streamrasch.kafka.ports import Unavailable
 from streamrasch.settings import LEASE_S
-from streamrasch.web import access, actions, items, metrics, overview
+from streamrasch.web import access, actions, download, items, metrics, overview
 from streamrasch.web.assigner import Assigner
+from streamrasch.web.expert import ExpertQueue
 from streamrasch.web.listing import MAX_PAGE, Query, Row
 from streamrasch.web.workers import Workers
 
@@ -32,13 +33,14 @@ class Console(NamedTuple):
     writers: Mapping[str, actions.Writer] = {}  # by question; with none, nothing can be sent
     item_url: str | None = None
     lease_s: float = LEASE_S
+    posteriors: Mapping[str, download.PosteriorTopic] = {}  # by question; they hold the frozen items
 
 
 class _Served:
     """One question, with what its routes keep between requests."""
 
-    def __init__(self, name: str, status: Status, lease_s: float) -> None:
-        self.name, self.status = name, status
+    def __init__(self, name: str, status: Status, lease_s: float, experts: ExpertQueue) -> None:
+        self.name, self.status, self.experts = name, status, experts
         self.items, self.workers, self.assigner = items.Listing(), Workers(), Assigner(status, lease_s)
 
     def next_items(self, query: Query) -> Row:
@@ -49,16 +51,17 @@ class _Served:
         return {"items": self.assigner.assign(query.number("n", 10, MAX_PAGE), worker)}
 
 
-#: The routes that answer a query about one question.
+#: The routes that answer a query about one question, each with the parameters that it takes.
 _QUERIES: dict[str, Callable[[_Served, Query], Row]] = {
-    "GET /api/items": lambda served, query: served.items.page(served.status, query),
-    "GET /api/item": lambda served, query: items.one(served.status, query),
-    "GET /api/review": lambda served, query: items.for_review(served.status, query),
-    "GET /api/workers": lambda served, query: served.workers.page(served.status, query),
-    "GET /api/worker": lambda served, query: served.workers.one(served.status, query),
-    "GET /api/worker-votes": lambda served, query: served.workers.votes(served.status, query),
-    "GET /api/next": _Served.next_items,
-    "POST /api/assign": _Served.assign,
+    "GET /api/items?q&status&sort&offset&limit&pin": lambda s, query: s.items.page(s.status, query),
+    "GET /api/item?id&sort&offset&limit": lambda s, query: items.one(s.status, query),
+    "GET /api/review?n&sample&by&group": lambda s, query: s.experts.best(s.status, query),
+    "POST /api/review?n&sample&by&group": lambda s, query: s.experts.assign(s.status, query),
+    "GET /api/workers?q&verdict&sort&offset&limit&pin": lambda s, query: s.workers.page(s.status, query),
+    "GET /api/worker?id": lambda s, query: s.workers.one(s.status, query),
+    "GET /api/worker-votes?id&offset&limit": lambda s, query: s.workers.votes(s.status, query),
+    "GET /api/next?n&worker": _Served.next_items,
+    "POST /api/assign?n&worker": _Served.assign,
 }
 
 
@@ -67,7 +70,8 @@ def create_app(
 ) -> Flask:
     """`statuses` has each question's. A job's only question is named ""."""
     app = _page_app(console.item_url)
-    questions = {name: _Served(name, status, console.lease_s) for name, status in statuses.items()}
+    experts = ExpertQueue(statuses, console.lease_s)
+    questions = {name: _Served(name, status, console.lease_s, experts) for name, status in statuses.items()}
     places = {kind: threading.Semaphore(size) for kind, size in _PLACES.items()}
     working, registry = threading.Semaphore(_MAX_WORKING), metrics.registry(statuses)
 
@@ -82,10 +86,10 @@ def create_app(
             response.call_on_close(places[kind].release)
             return response
 
-    def asked(by_default: str | None = None, may_be_waiting: bool = False) -> _Served:
+    def asked(query: Query, by_default: str | None = None, may_be_waiting: bool = False) -> _Served:
         """The question that the request names. Only where there are several does it have to."""
         only = next(iter(questions)) if len(questions) == 1 else by_default
-        name = "" if "" in questions else Query(request.query_string).text("question") or only
+        name = "" if "" in questions else query.text("question") or only
         if name is None or name not in questions:
             known = f"the questions are {', '.join(map(quote, questions))}"
             if name:
@@ -116,17 +120,19 @@ def create_app(
     def describe() -> Row:
         admit("queries")
         # It answers for the first question unasked, so that a client can learn their names.
-        served = asked(by_default=next(iter(questions)), may_be_waiting=True)
+        served = asked(_query(), by_default=next(iter(questions)), may_be_waiting=True)
         with working:
             found = overview.describe(served.status, served.assigner.ran_dry)
         found |= {"can_write": bool(console.writers), "item_url": console.item_url}
         return found | ({"question": served.name, "questions": list(questions)} if len(questions) > 1 else {})
 
     @app.get("/api/labels.csv")
-    def download() -> Response:
+    def labels() -> Response:
         admit("downloads")
+        served = asked(_query())
+        lines = download.labels_csv(served.status, console.posteriors.get(served.name))
         attachment = {"Content-Disposition": 'attachment; filename="labels.csv"'}
-        return Response(items.labels_csv(asked().status), headers=attachment, mimetype="text/csv")
+        return Response(lines, headers=attachment, mimetype="text/csv")
 
     @app.post("/api/events")
     def send() -> Row:
@@ -135,19 +141,26 @@ def create_app(
             abort(403, "this daemon sends no events; start it with --http-write")
         if request.mimetype != "application/json":
             abort(415, "the Content-Type must be application/json")
-        served = asked()
+        served = asked(_query())
         return actions.send(served.status, console.writers[served.name], request.get_data(), served.name)
 
     def answer() -> Row:
         admit("queries")
-        served = asked()
+        route = str(request.endpoint)
+        query = _query(*route.partition("?")[2].split("&"))
+        served = asked(query)
         with working:
-            return _QUERIES[str(request.endpoint)](served, Query(request.query_string))
+            return _QUERIES[route](served, query)
 
     for route in _QUERIES:
-        method, path = route.split()
+        method, path = route.partition("?")[0].split()
         app.add_url_rule(path, route, answer, methods=[method])
     return app
+
+
+def _query(*names: str) -> Query:
+    """The request's parameters. Any but these and `question` is refused, so that a slip cannot pass unseen."""
+    return Query(request.query_string, (*names, "question"))
 
 
 def _page_app(item_url: str | None) -> Flask:

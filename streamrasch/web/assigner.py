@@ -28,6 +28,8 @@ class Assigner:
         # The leases are read first. A rating enters its engine before it ends its lease, so one of the two shows it.
         held = status.leases.held(worker, status.clock.now())
         with status.engines.borrowed() as engines:
+            if not engines:  # an empty list would read as a job that is complete
+                raise Busy("this daemon holds no items now; try again, or ask another member of its group")
             if worker is not None and _is_banned(engines, worker):
                 return []
         queues = [

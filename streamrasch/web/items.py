@@ -1,26 +1,22 @@
 """The routes about items. Catalogues are scanned outside the loop's lock; only one page is read inside."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamrasch import stats
 from streamrasch.core import tables
 from streamrasch.core.errors import NotFound, quote
+from streamrasch.core.events import Sample
 from streamrasch.core.ids import Ids
 from streamrasch.daemon.status import Status
-from streamrasch.engine import STATUSES, Catalog, Engine, hash_ids
+from streamrasch.engine import STATUSES, Catalog, Engine
 from streamrasch.web import search
-from streamrasch.web.listing import MAX_PAGE, Pins, Query, Row, places_in, rows_of
+from streamrasch.web.listing import Pins, Query, Row, places_in, rows_of
 
 SORTS = ("doubt", "sure", "newest", "oldest")
 VOTE_SORTS = ("shift", "side")
 SIDES = ("for", "against", "not_counted")
 _FAINT = 0.005  # a vote for another level is for the label only if it adds this much to its probability
-_SHORTLIST = 2_000  # of the items that would be drawn first, and as many of the most doubtful
-_CELLS_IN_A_TURN = 30_000  # items times states
-_PATIENCE_S = 60.0  # a download that has begun should outlast a large checkpoint
 
 Catalogs = dict[int | None, Catalog]  # by partition, as the engines are
 
@@ -91,7 +87,24 @@ class Listing:
             "items": [found[place] for place in chosen if place in found],
             "statuses": dict(zip(STATUSES, counts.tolist(), strict=True)),
             "pin": pin,
+            "note": _absence(status, filters[0].strip()),
         }
+
+
+def _absence(status: Status, item: str) -> str | None:
+    """What has become of an item that the job knows, and that has no row."""
+    if not item:
+        return None
+    ids = Ids.of([item])
+    with status.engines.borrowed() as engines:
+        if any(engine.are_frozen(ids)[0] for engine in engines):
+            return (
+                f"the item {quote(item)} is frozen, so its votes have left memory. Unless it was forgotten, its "
+                "last label is in the download and on the posterior topic"
+            )
+        if any(engine.are_registered(ids)[0] for engine in engines):
+            return f"the item {quote(item)} is registered, and awaits its first rating"
+    return None
 
 
 def _sides(votes: dict[str, Any], item: Row) -> np.ndarray:
@@ -106,21 +119,34 @@ def _sides(votes: dict[str, Any], item: Row) -> np.ndarray:
     return np.where(votes["in_force"], ~is_for, SIDES.index("not_counted"))
 
 
+def _given(engine: Engine, item: str) -> Row:
+    """What `gold` and `describe` events have said of the item."""
+    rows = np.array([engine.item_row(item)])
+    (answer,), (sample,) = engine.gold_of(rows)
+    return {
+        "gold": (*engine.scale.names, "dont_know")[answer] if answer >= 0 else None,
+        "sample": Sample(sample).name.lower() if sample != Sample.UNMARKED else None,
+        "text": engine.texts_of(Ids.of([item]))[0],
+        "tags": engine.tags_of(rows)[0],
+        "prediction": engine.explain_prediction(item),
+    }
+
+
 def one(status: Status, query: Query) -> Row:
     """An item, with a page of its votes: those in force first, and the weightiest of them first."""
     item, window = query.text("id", required=True), query.window()
     sort = query.choice("sort", VOTE_SORTS, "shift")
     with status.engines.borrowed() as engines:
-        for engine in engines:
-            if found := _read(engine, [item]):
-                votes = engine.explain(item)
-                break
-        else:
-            here = "this member's partitions" if status.group else "the state"
-            raise NotFound(f"the item {quote(item)} was not found in {here}")
+        engine = next((engine for engine in engines if engine.are_listed(Ids.of([item]))[0]), None)
+        if engine:
+            (row,), votes = _read(engine, [item]), engine.explain(item)
+            row |= _given(engine, item)
+    if not engine:
+        here = "this member's partitions" if status.group else "the state"
+        raise NotFound(_absence(status, item) or f"the item {quote(item)} was not found in {here}")
 
-    label = found[0].get("label")
-    sides = _sides(votes, found[0])
+    label = row.get("label")
+    sides = _sides(votes, row)
     votes["side"] = [SIDES[side] for side in sides]
     weights = np.abs(np.nan_to_num(votes["support" if sort == "side" and label is not None else "shift"]))
     chosen = np.lexsort((-weights, sides if sort == "side" else ~votes["in_force"]))[window]
@@ -129,58 +155,4 @@ def one(status: Status, query: Query) -> Row:
         workers = np.array([engine.worker_row(worker) for worker in shown["worker"]], np.intp)
         shown["verdict"] = engine.worker_feed.table(workers)["verdict"]
     counts = {side: votes["side"].count(side) for side in SIDES}
-    return found[0] | {"total_votes": len(sides), "votes": rows_of(shown), "sides": counts}
-
-
-def for_review(status: Status, query: Query) -> Row:
-    """The expert's queue. `stats.review` chooses it, from a shortlist, so that the loop barely waits."""
-    count = query.number("n", 10, MAX_PAGE)
-    with status.engines.borrowed() as engines:
-        catalogs = [engine.item_feed.catalog() for engine in engines]
-    if not engines:
-        return {"items": []}
-    size = max(_SHORTLIST // len(engines), MAX_PAGE)
-    shortlists = [_shortlist(catalog, size) for catalog in catalogs]
-    with status.engines.borrowed():
-        among = [engine.listed_rows(ids) for engine, ids in zip(engines, shortlists, strict=True)]
-        table = stats.review(engines, count, among=among)
-    return {"items": rows_of({"item": table["item"], "sample": table["sample"]})}
-
-
-def _shortlist(catalog: Catalog, size: int) -> Ids:
-    """All gold is in it, since that decides how many items are drawn by chance. The draw goes by the ids' hashes."""
-    wanted, rows = catalog.has_gold.copy(), np.flatnonzero(catalog.is_listed & ~catalog.has_gold)
-    if len(rows) <= size:
-        wanted[rows] = True
-    else:
-        for keys in (hash_ids(catalog.ids)[rows], -catalog.doubt[rows]):
-            wanted[rows[np.argpartition(keys, size)[:size]]] = True
-    return catalog.ids.take(wanted)
-
-
-def labels_csv(status: Status) -> Iterator[bytes]:
-    """The label table, a few items at a time. Each item that was there when the download began comes once, as it
-    stands when its turn comes."""
-    from streamrasch.io.write import csv_bytes  # pyarrow is slow to load
-
-    with status.engines.borrowed(_PATIENCE_S) as engines:
-        if not engines:
-            return
-        scale, no_rows = engines[0].scale, engines[0].item_table([])
-    yield csv_bytes(tables.flat(no_rows, scale))
-    parts = (part for engine in engines for part in _parts(status, engine))
-    if not engines[0].model.has_levels:  # a percentile needs every score
-        parts = (whole for whole in [tables.concat([no_rows, *parts])])
-    for part in parts:
-        yield csv_bytes(tables.flat(part, scale), header=False)
-
-
-def _parts(status: Status, engine: Engine) -> Iterator[tables.Table]:
-    """The items go by id, as a freeze may move their rows between two turns."""
-    with status.engines.borrowed(_PATIENCE_S):
-        ids = engine.item_ids
-    step = max(_CELLS_IN_A_TURN // engine.model.n_states, 1)
-    for start in range(0, len(ids.starts), step):
-        with status.engines.borrowed(_PATIENCE_S):
-            part = engine.item_table(engine.listed_rows(ids.take(slice(start, start + step))))
-        yield part
+    return row | {"total_votes": len(sides), "votes": rows_of(shown), "sides": counts}

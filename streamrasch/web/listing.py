@@ -26,11 +26,17 @@ class Query:
     Flask's own `args` would replace bytes that are not UTF-8, and so take two different ids for one.
     """
 
-    def __init__(self, query_string: bytes) -> None:
+    def __init__(self, query_string: bytes, known: Collection[str]) -> None:
         try:
-            self._values = dict(parse_qsl(query_string.decode(), errors="strict", max_num_fields=20))
+            pairs = parse_qsl(
+                query_string.decode(), keep_blank_values=True, errors="strict", max_num_fields=20
+            )
         except ValueError:
             raise InputError("the query must be at most 20 parameters, in UTF-8") from None
+        for name, _ in pairs:
+            if name not in known:
+                raise InputError(f"there is no parameter {quote(name)}; this route takes {', '.join(known)}")
+        self._values = {name: value for name, value in pairs if value}
 
     def text(self, name: str, required: bool = False) -> str:
         if required and name not in self._values:

@@ -20,6 +20,7 @@ _TOTALS = (
     "ratings",
     "pending",
     "state_bytes",
+    "prediction_weight",
     "statuses",
     *Remaining._fields,
 )
@@ -34,12 +35,14 @@ def state_totals(status: Status) -> Row:
         catalogs = [engine.item_feed.catalog() for engine in engines]
         sizes = [engine.size() for engine in engines]
         remaining = [engine.remaining() for engine in engines]
+        weights = [engine.prediction_weight for engine in engines]
         totals: Row = {
             "items": sum(engine.n_items for engine in engines),
             "workers": max((size.workers for size in sizes), default=0),
             "ratings": sum(engine.n_ratings for engine in engines),
             "pending": sum(engine.item_feed.n_pending for engine in engines),
             "state_bytes": sum(size.bytes for size in sizes),
+            "prediction_weight": next((round(weight, 3) for weight in weights if weight is not None), None),
         }
     counts = np.zeros(len(STATUSES), int)
     for catalog in catalogs:

@@ -141,4 +141,7 @@ class Workers:
                     for key, row in zip(keys[places].tolist(), rows, strict=True)
                     if not row.pop("is_undone")
                 }
-        return {"total": total, "votes": [found[key] for key in sorted(found)]}
+        counts = (
+            shard.count_in_force(keys // len(shards)) for shard, keys in zip(shards, ranked, strict=True)
+        )
+        return {"total": total, "n_in_force": sum(counts), "votes": [found[key] for key in sorted(found)]}

@@ -226,3 +226,20 @@ def test_unconnected_workers_are_noticed_while_ratings_never_stop(tmp_path, pref
 
     loop.run(Newcomers())
     assert ("unconnected_workers" in seen) == bool(prefix)
+
+
+@pytest.mark.parametrize("is_queued", [True, False])
+def test_the_first_ratings_of_registered_items_are_no_sign_of_unconnected_workers(tmp_path, is_queued):
+    registrations = [{"op": "register", "item": f"i{n}"} for n in range(40)] if is_queued else []
+    cluster = log_of(
+        registrations + [{"item": f"i{n}", "worker": f"w{n // 10}", "label": 1} for n in range(40)]
+    )
+    loop, began = loop_on(cluster, Settings(SCALE, tmp_path)), cluster.clock.now()
+
+    class Quiet:
+        def is_set(self):
+            cluster.clock.sleep(0.2)
+            return cluster.clock.now() > began + 15
+
+    loop.run(Quiet())
+    assert ("unconnected_workers" in loop.status.notices.current) != is_queued

@@ -9,6 +9,7 @@ from streamrasch import InputError, Labeler
 from streamrasch.core.events import ARRIVAL, NO_TS, Event, Events, Op, Outcome
 from streamrasch.core.ids import Ids
 from streamrasch.engine import Engine
+from streamrasch.stats.simulate import Panel
 from tests.engine.crowds import SCALE, crowd, digest, fitted, rate, send
 
 
@@ -82,6 +83,24 @@ def test_the_ratings_needed_follow_what_items_have_taken():
     scores = Engine(SCALE, "rasch", max_ratings=200)
     send(scores, rate("a", "w", 1), register("b"))
     assert scores.remaining().ratings_needed == 399
+
+
+def test_the_ratings_needed_hold_up_in_the_middle_of_a_job():
+    """The queue has then given the hardest items the most ratings, and few of those are finished."""
+    panel, engine = Panel(SCALE.size, n_items=200, n_workers=20, bad_share=0.2), Engine(SCALE)
+    engine.apply(Events.registrations(Ids.of(panel.items)))
+    forecasts = []
+    while not forecasts or forecasts[-1][0].finished < 200:
+        for worker in panel.workers[len(forecasts) % 2 :: 2]:
+            if items := engine.next_items(10, worker):
+                answers = panel.answers(worker, items, 0)
+                engine.apply(Events.ratings(Ids.of(items), Ids.of([worker] * len(items)), answers))
+            engine.item_feed.pop_due()
+        engine.settle()
+        engine.item_feed.pop_all()
+        forecasts.append((engine.remaining(), engine.n_ratings))
+    ratios = [r.ratings_needed / (engine.n_ratings - n) for r, n in forecasts if 20 <= r.finished <= 150]
+    assert len(ratios) > 1 and all(0.6 < ratio < 1.5 for ratio in ratios), ratios
 
 
 def test_the_library_registers_and_offers_nothing_to_a_banned_worker(tmp_path):

@@ -7,11 +7,14 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 expect.set_options(timeout=20_000)
 
 
-@pytest.fixture(scope="package")
-def browser():
-    chromium = need_program("chromium", "install Chromium to test the page")
+@pytest.fixture(scope="package", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
+def browser(request):
+    """Debian's own builds. Playwright drives its Firefox by WebDriver BiDi, which the channel selects."""
+    program = {"chromium": "chromium", "firefox": "firefox-esr"}[request.param]
+    path = need_program(program, f"install {program} to test the page")
+    options = {"args": [*QUIET, "--disable-sync"]} if program == "chromium" else {"channel": "moz-firefox"}
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-sync"])
+        yield playwright[request.param].launch(executable_path=path, **options)
 
 
 @pytest.fixture

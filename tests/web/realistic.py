@@ -69,3 +69,10 @@ def overlapping(page, group, part):
         }).length""",
         [group, part],
     )
+
+
+def centre(element):
+    """Where to click with the bare mouse, which unlike a locator's click waits for nothing."""
+    element.scroll_into_view_if_needed()
+    box = element.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2

@@ -1,5 +1,6 @@
 """Engines behind a real server on a free loopback port, with the test playing the loop."""
 
+import csv
 import json
 import urllib.error
 import urllib.parse
@@ -65,20 +66,20 @@ class Site:
         assert code == 200, body
         return json.loads(body)["items"]
 
-    def post(self, events, **headers):
+    def post(self, events, question=None, **headers):
         """The status code and the answer."""
         headers = self.headers | {"Content-Type": "application/json"} | headers
-        code, body, _ = self.fetch("api/events", headers, "POST", json.dumps(events).encode())
+        query = {"question": question} if question else {}
+        code, body, _ = self.fetch("api/events", headers, "POST", json.dumps(events).encode(), **query)
         return code, json.loads(body)
 
 
 class DirectWriter:
     """Stands for the topic and the loop: what is posted goes straight into the first engine."""
 
-    scale = SCALE
-
     def __init__(self, status):
         self._status = status
+        self.scale = next((engine.scale for engine in status.engines.by_partition.values()), SCALE)
 
     def post(self, events):
         with self._status.engines.borrowed() as engines:
@@ -94,6 +95,10 @@ class DirectLeases(Leases):
     def grant(self, items, workers, until):
         if items is not RECEIPT:
             super().grant(items, workers, until)
+
+
+def rows_in(text):
+    return list(csv.DictReader(text.splitlines()))
 
 
 def publish(engine):

@@ -1,24 +1,19 @@
-"""The routes that run a job: handing out items, sending events, and downloading the labels."""
+"""The routes that run a job: handing out items, and sending events."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
-from io import StringIO
 
-import pandas as pd
 import pytest
-from pandas.testing import assert_frame_equal
 
 from streamrasch import stats
 from streamrasch.core.errors import InputError
 from streamrasch.core.events import Event, Events, Op, Sample
 from streamrasch.core.ids import Ids
-from streamrasch.core.tables import flat
 from streamrasch.engine import Engine
-from streamrasch.io import write_table
-from streamrasch.web import access, actions
-from streamrasch.web import items as item_routes
+from streamrasch.web import access, actions, expert
 from tests.daemon.support import FakeClock
 from tests.engine.crowds import digest
-from tests.web.site import ODD_IDS, SCALE, fitted, publish, serving
+from tests.web.site import SCALE, fitted, publish, serving
 
 BAN = {"op": "ban", "worker": "worker-01"}
 
@@ -109,7 +104,7 @@ def test_a_job_that_its_workers_cannot_finish_says_so(new_job):
 
 @pytest.mark.parametrize(("partitions", "n_gold"), [(1, 0), (1, 45), (2, 60)])
 def test_the_experts_queue_is_that_of_a_review_of_all_items(partitions, n_gold, monkeypatch):
-    monkeypatch.setattr(item_routes, "_SHORTLIST", 0)
+    monkeypatch.setattr(expert, "_SHORTLIST", 0)
     engines = fitted(partitions=partitions, n_items=900)
     for item in stats.review(engines, n_gold, "random")["item"]:
         (home,) = (engine for engine in engines if engine.are_listed(Ids.of([item]))[0])
@@ -121,6 +116,25 @@ def test_the_experts_queue_is_that_of_a_review_of_all_items(partitions, n_gold, 
         got = [(row["item"], row["sample"]) for row in site.get("review", n=20)["items"]]
     assert got == list(zip(whole["item"], whole["sample"], strict=True))
     assert ("picked" in whole["sample"]) == (n_gold > 0)
+
+
+def test_experts_who_ask_together_get_different_items_until_their_time_is_up(site):
+    def take(_=None):
+        body = site.fetch("api/review", site.headers, "POST", n=2, sample="random")[1]
+        return [row["item"] for row in json.loads(body)["items"]]
+
+    site.status.clock = FakeClock()
+    drawn = {row["item"] for row in site.get("review", n=16, sample="random")["items"]}
+    with ThreadPoolExecutor(8) as pool:
+        assert sorted(item for items in pool.map(take, range(8)) for item in items) == sorted(drawn)
+    assert not drawn & {row["item"] for row in site.get("review", n=200)["items"]}
+    site.status.clock.seconds += 601
+    assert set(take()) < drawn
+
+
+def test_a_review_gives_the_kind_of_item_that_is_asked_for(site):
+    for sample in ("random", "picked"):
+        assert [row["sample"] for row in site.get("review", n=60, sample=sample)["items"]] == [sample] * 60
 
 
 def test_a_new_job_has_nothing_to_review_or_download(new_job):
@@ -205,31 +219,6 @@ def test_the_page_may_load_items_from_their_host_alone():
         assert site.get("status")["item_url"] == template
         policy = site.fetch("")[2]["Content-Security-Policy"]
         assert "frame-src https://a.example:8443;" in policy and "script-src 'self';" in policy
-
-
-@pytest.mark.parametrize("model", ["robust", "rasch"])
-def test_the_download_is_the_file_that_export_writes(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(item_routes, "_CELLS_IN_A_TURN", 1000)
-    with serving(fitted(model, n_items=100)) as site:
-        site.send(*(rate(item, f"worker-1{n}") for n, item in enumerate(ODD_IDS)))
-        site.send({"op": "forget", "item": "item-002"})
-        write_table(flat(site.engine.item_table(), SCALE), tmp_path / "labels.csv")
-        for _ in range(3):  # more than may run at once, so each must give its place back
-            code, text, headers = site.fetch("api/labels.csv")
-            assert code == 200
-    assert_frame_equal(pd.read_csv(StringIO(text)), pd.read_csv(tmp_path / "labels.csv"), atol=1e-5)
-    assert "\n'=1+1," in text and "attachment" in headers["Content-Disposition"]
-
-
-def test_a_freeze_during_a_download_repeats_no_item(site, monkeypatch):
-    monkeypatch.setattr(item_routes, "_CELLS_IN_A_TURN", 10 * site.engine.model.n_states)
-    items = site.engine.item_table()["item"]
-    site.send(*(rate(item, "ann") | {"ts": 99} for item in items[5:]))
-    parts = item_routes.labels_csv(site.status)
-    lines = [next(parts), next(parts)]
-    publish(site.engine)
-    assert site.engine.freeze(50) > 0
-    assert [line.split(",")[0] for line in b"".join([*lines, *parts]).decode().splitlines()[1:]] == items
 
 
 def test_the_want_of_workers_does_not_outlive_a_change(new_job):

@@ -1,4 +1,4 @@
-"""The page in real Chromium."""
+"""The page in a real browser."""
 
 import pytest
 from playwright.sync_api import expect
@@ -42,7 +42,7 @@ def test_it_loads_updates_and_opens_an_item_and_a_worker(site, visit):
     page.get_by_role("link", name="Thresholds").click()
     expect(page.locator("#list .strip")).to_have_count(20)
     page.get_by_role("link", name="Next").click()
-    expect(page.locator("#list .pager")).to_contain_text("25 of 25")
+    expect(page.locator("#list .pager")).to_contain_text("Page 2 · 25 in all")
 
 
 def test_a_copy_links_to_the_worker_whom_they_repeat(visit):
@@ -125,7 +125,7 @@ def test_a_million_items(visit):
     publish(engine)
     with serving([engine]) as site:
         page = visit(site)
-        expect(page.locator("#list .pager")).to_contain_text("of 1,000,000")
+        expect(page.locator("#list .pager")).to_contain_text("1,000,000 in all")
         page.get_by_role("searchbox").fill("item-99999")
         expect(page.locator("#list tbody tr")).to_have_count(11)
         page.locator("#list tbody a").first.click()

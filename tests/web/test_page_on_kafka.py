@@ -1,9 +1,8 @@
-"""The page in real Chromium, on one `streamrasch run` with real Kafka."""
+"""The page in a real browser, on one `streamrasch run` with real Kafka."""
 
-import csv
-import re
 import signal
 import threading
+import time
 import urllib.error
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,6 +16,7 @@ from streamrasch.daemon.status import Engines, Status
 from tests.broker import free_port, patiently, read, until
 from tests.daemon import site as kafka
 from tests.web import site as web
+from tests.web.expert import Expert
 from tests.web.realistic import LEVELS, cut_off, item_id, overlapping, ratings, readable, worker_id
 
 TOKEN = "sesame"
@@ -38,10 +38,11 @@ class Job:
     def __init__(self, site, pictures):
         self.site, self.pictures, self.port = site, pictures, free_port()
         self.url = f"http://127.0.0.1:{self.port}/"
-        self.get = web.Site(Status(Engines()), self.url, TOKEN).get
+        routes = web.Site(Status(Engines()), self.url, TOKEN)
+        self.get, self.post = routes.get, routes.post
 
-    def start(self):
-        flags = ["--http", self.port, "--http-write", "--item-url", self.pictures + "{item}"]
+    def start(self, *flags):
+        flags = [*flags, "--http", self.port, "--http-write", "--item-url", self.pictures + "{item}"]
         self.process = self.site.run(*flags, "--http-token", f"{TOKEN}\n", levels=",".join(LEVELS))
 
     def settle(self, n_ratings):
@@ -73,7 +74,7 @@ def picture_server():
 
 
 @pytest.fixture(scope="module")
-def job(broker, tmp_path_factory):
+def job(browser, broker, tmp_path_factory):
     with closing(kafka.Site(broker, tmp_path_factory.mktemp("job"), 2)) as site, picture_server() as pictures:
         job = Job(site, pictures)
         site.send(ratings(N_ITEMS))
@@ -101,39 +102,25 @@ def test_a_ban_and_its_undoing(job, console):
     expect(total).to_have_text(f"{before - report['n_ratings']:,}")
     expect(detail.locator(".votes tbody tr")).to_have_count(20)  # the evidence is still there
 
-    page.get_by_role("button", name="Pause").click()  # which must not hide the effect of an action
     detail.get_by_role("button", name="Unban").click()
-    expect(detail.get_by_role("button", name="Ban", exact=True)).to_be_visible()
+    expect(detail.get_by_role("button", name="Ban", exact=True)).to_be_enabled()
     assert job.get("status")["ratings"] == before
     assert [event["worker"] for event in job.events("ban") + job.events("unban")] == [worker, worker]
 
 
 def test_an_expert_answers_by_key_and_undoes_it(job, console):
     page = console(view="expert")
-    desk, title = page.locator("#expert"), page.locator("#expert h2")
-    first = title.text_content()
+    expert = Expert(page)
+    desk, first = expert.desk, expert.item()
     picture = desk.locator("img")
     expect(picture).to_have_js_property("naturalWidth", 900)
     assert unquote(picture.get_attribute("src").removeprefix(job.pictures)) == first
     assert desk.locator(".histogram, .posterior, .badge, [aria-pressed]").count() == 0
 
-    def press(key):
-        shown = title.text_content()
-        page.keyboard.press(key)
-        expect(title).not_to_have_text(shown)
-        expect(desk.locator("[aria-busy]")).to_have_count(0)
-        return shown
-
-    offered = {entry["item"]: entry["sample"] for entry in job.get("review", n=20)["items"]}
-    _, skipped, undone = press("5"), press("s"), press("1")
-    press("u")
-    expect(title).to_have_text(undone)
+    _, skipped, undone, _ = (expert.press(key) for key in "5s1u")
+    assert expert.item() == undone
     sent = {(event["item"], event["label"], event.get("sample")) for event in job.events("gold")}
-    assert sent == {
-        (first, LEVELS[4], offered[first]),
-        (undone, LEVELS[0], offered[undone]),
-        (undone, None, None),
-    }
+    assert sent == {(first, LEVELS[4], "random"), (undone, LEVELS[0], "random"), (undone, None, None)}
     assert skipped not in (first, undone)
 
     page.goto(f"{job.url}#{urlencode({'item': first})}")
@@ -142,7 +129,7 @@ def test_an_expert_answers_by_key_and_undoes_it(job, console):
     expect(detail).to_contain_text("overrules the votes")
     with page.expect_download() as download:
         page.get_by_role("button", name="Download labels").click()
-    rows = {row["item"]: row for row in csv.DictReader(download.value.path().read_text().splitlines())}
+    rows = {row["item"]: row for row in web.rows_in(download.value.path().read_text())}
     assert len(rows) == N_ITEMS and (rows[first]["label"], rows[first]["status"]) == (LEVELS[4], "gold")
 
     detail.get_by_role("button", name="Agree", exact=True).click()
@@ -178,44 +165,41 @@ def test_a_phone_shows_all_that_is_needed(console, width):
     assert cut_off(page) == []
 
 
-def test_paging_while_paused_gives_each_item_once(job, console):
-    expected = [row["item"] for row in job.get("items", q="batch-1", status="open", limit=200)["items"]]
-    n_ratings = job.get("status")["ratings"]
-    assert 40 < len(expected) < 200
-    page = console(q="batch-1", filter="open")
-    links = page.locator("#list td.name a")
-    page.get_by_role("button", name="Pause").click()
-    expect(page.locator("#state")).to_have_text("Paused")
+def test_paging_gives_each_item_once_while_ratings_reorder_the_list(job, console):
+    def listed():
+        return [row["item"] for row in job.get("items", q="batch-1", status="open", limit=200)["items"]]
 
-    seen = []
-    for start in range(0, len(expected), 20):
-        expect(page.locator("#list .pager")).to_contain_text(re.compile(f"^{start + 1}\N{EN DASH}"))
-        seen += (shown := links.all_text_contents())
-        # These votes close the items that were just shown, and open a new one.
-        votes = [
-            {"item": item, "worker": worker_id(100 + k), "label": "Agree"} for item in shown for k in range(5)
-        ]
-        job.site.send([*votes, {"item": item_id(1000 + 3 * start), "worker": worker_id(0), "label": "Agree"}])
-        n_ratings += len(votes) + 1
-        until(lambda: job.get("items", q=item_id(1000 + 3 * start))["total"])  # noqa: B023
-        links.last.click()
-        expect(page.locator("#detail h2")).to_have_text(shown[-1])
-        assert links.all_text_contents() == shown
-        if start + 20 < len(expected):
-            page.locator("#list").get_by_role("link", name="Next").click()
-    assert seen == expected
-
-    page.get_by_role("button", name="Resume").click()
-    expect(page.locator(".totals .figure").first).to_have_text(f"{n_ratings:,}")
-    expect(links).not_to_have_text(shown)
+    page, n_ratings = console(q="batch-1", filter="open"), job.get("status")["ratings"]
+    links, pager, seen = page.locator("#list td.name a"), page.locator("#list .pager"), []
+    assert 40 < len(listed()) < 200
+    while waiting := [item for item in listed() if item not in seen]:
+        if seen:
+            pager.get_by_role("link", name="Next").click()
+            # These close ten of the items that were passed, move others, and open a new one.
+            votes = [
+                {"item": item, "worker": worker_id(100 + k), "label": "Agree"}
+                for item in seen[-10:]
+                for k in range(5)
+            ]
+            moved = [seen[-20], waiting[-1], item_id(1000 + 3 * len(seen))]
+            votes += [
+                {"item": item, "worker": worker_id(200 + len(seen)), "label": "Disagree"} for item in moved
+            ]
+            job.site.send(votes)
+            job.settle(n_ratings := n_ratings + len(votes))
+            waiting = [item for item in listed() if item not in seen]
+        expect(pager).to_contain_text(f"Page {len(seen) // 20 + 1} · {len(listed())} in all")
+        expect(links).to_have_text(waiting[:20])
+        expect(page.locator("#list .badge")).to_have_text(["open"] * len(waiting[:20]))
+        seen += waiting[:20]
+    expect(pager.get_by_role("link", name="Next")).to_be_disabled()
 
 
 def test_a_restart_with_the_broker_down(job, console, broker):
-    n_ratings = job.get("status")["ratings"]
-    page = console({"tolerated": "Failed to load resource"}, item=item_id(1))
+    n_open = job.get("status")["statuses"]["open"]
+    page = console({"tolerated": "Failed to load resource"}, item=item_id(1), offset=20)
     state, main = page.locator("#state"), page.locator("main")
-    page.get_by_role("button", name="Pause").click()
-    expect(state).to_have_text("Paused")
+    expect(state).to_have_text("Settled")
 
     job.process.send_signal(signal.SIGSTOP)
     try:
@@ -223,7 +207,7 @@ def test_a_restart_with_the_broker_down(job, console, broker):
         expect(page.locator("#banner")).to_contain_text("does not answer. What you see is from")
     finally:
         job.process.send_signal(signal.SIGCONT)
-    expect(state).to_have_text("Paused")
+    expect(state).to_have_text("Settled")
 
     kafka.terminate(job.process)
     expect(state).to_have_text("No answer")
@@ -234,12 +218,70 @@ def test_a_restart_with_the_broker_down(job, console, broker):
         expect(main).to_be_hidden()
     finally:
         broker.resume()
-    expect(state).to_have_text("Paused", timeout=90_000)
+    expect(state).to_have_text("Settled", timeout=90_000)
     expect(main).not_to_have_class("stale")
-
-    page.locator("#list").get_by_role("link", name="Next").click()
-    expect(page.locator("#toast")).to_contain_text("starts again from the top")
-    expect(page.locator("#list .pager")).to_contain_text("1\N{EN DASH}20 of")
-    page.get_by_role("button", name="Resume").click()
-    expect(page.locator(".totals .figure").first).to_have_text(f"{n_ratings:,}")
+    expect(page.locator("#list .pager")).to_contain_text("Page 2")
+    expect(page.locator("#overview")).to_contain_text(f"{n_open} open")
+    expect(page.get_by_label("Show")).to_contain_text(f"open ({n_open})")
     expect(page.locator("#detail h2")).to_have_text(item_id(1))
+
+
+@pytest.mark.slow
+def test_the_broker_goes_down_during_an_answer_and_during_a_ban(job, console, broker):
+    settings, worker = {"tolerated": "Failed to load resource"}, worker_id(5)
+    expert, owner = Expert(console(settings, view="expert")), console(settings, view="workers", worker=worker)
+    item, ban = expert.item(), owner.get_by_role("button", name="Ban", exact=True)
+    expect(ban).to_be_visible()
+    broker.stop()
+    try:
+        expert.page.keyboard.press("2")
+        ban.click()
+        for page in (expert.page, owner):
+            expect(page.locator("#toast .failed")).to_contain_text("may not have been sent", timeout=40_000)
+        assert expert.item() == item and job.get("item", id=item)["gold"] is None
+        expect(ban).to_be_enabled()
+    finally:
+        broker.start()
+    until(lambda: job.post([])[0] == 200 and job.get("status")["ready"], 90)
+
+    expert.press("2")
+    expect(expert.toast).to_be_empty()
+    ban.click()
+    expect(owner.locator("#detail .headline")).to_have_text("banned")
+    expect(owner.locator("#toast .failed")).to_have_count(0)
+    assert {(event["item"], event["label"]) for event in job.events("gold") if event["item"] == item} == {
+        (item, LEVELS[1])
+    }
+    assert worker in [event["worker"] for event in job.events("ban")]
+    owner.get_by_role("button", name="Unban").click()
+    expect(ban).to_be_enabled()
+
+
+@pytest.mark.slow
+def test_the_download_has_the_frozen_items(broker, tmp_path, visit):
+    with closing(kafka.Site(broker, tmp_path, 2)) as site:
+        job = Job(site, "http://items.test/")
+        site.send(ratings(N_ITEMS))
+        job.start("--horizon", "3s")
+        job.settle(5 * N_ITEMS)
+        live = {
+            row["item"]: row["label"]
+            for n in (0, 200)
+            for row in job.get("items", offset=n, limit=200)["items"]
+        }
+
+        def freezes():
+            site.send([{"item": "last", "worker": "w", "label": "Agree"}])
+            time.sleep(0.2)
+            return job.get("status")["frozen_items"] == N_ITEMS
+
+        until(freezes, 90)
+        page = visit(job, f"#{urlencode({'q': item_id(7)})}", token=TOKEN)
+        expect(page.locator("#list")).to_contain_text("is frozen")
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Download labels").click()
+        rows = web.rows_in(download.value.path().read_text())
+        assert sorted((row["item"], row["label"]) for row in rows) == sorted(
+            (live | {"last": "Agree"}).items()
+        )
+        visit.close()

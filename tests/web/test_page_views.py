@@ -1,17 +1,13 @@
-"""What the page says, and where it takes the reader, in real Chromium on an in-process site."""
+"""What the page says, and where it takes the reader, in a real browser on an in-process site."""
 
 import re
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from streamrasch.core.events import Events
-from streamrasch.core.ids import Ids
-from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
-from tests.web.realistic import overlapping
-from tests.web.site import fitted, publish, serving
+from tests.web.realistic import centre, overlapping
+from tests.web.site import SCALE, fitted, publish, serving
 
 TOKEN = "sesame"
 
@@ -52,7 +48,7 @@ def test_a_wrong_link_gives_the_default_view(site, visit):
     ):
         page.goto("about:blank")
         page.goto(f"{site.url}#{link}")
-        expect(page.locator("#list .pager")).to_contain_text(re.compile("^1\N{EN DASH}20 of"))
+        expect(page.locator("#list .pager")).to_contain_text("Page 1 ")
         expect(page.locator("#banner")).to_be_hidden()
     expect(page.locator("#detail tbody tr")).to_have_count(5)
 
@@ -78,7 +74,7 @@ def test_counts_follow_a_search_and_the_lenient_can_lead(site, visit):
 def test_new_content_starts_at_its_top_and_closing_goes_back(site, visit):
     page = visit(site, viewport={"width": 1200, "height": 500})
     page.locator("#list").get_by_role("link", name="Next").click()
-    expect(page.locator("#list .pager")).to_contain_text("21\N{EN DASH}40")
+    expect(page.locator("#list .pager")).to_contain_text("Page 2 ")
     link, detail = page.locator("#list td.name a").first, page.locator("#detail")
     expect(link).to_be_in_viewport()
 
@@ -113,11 +109,11 @@ def test_progress_counts_frozen_items_and_says_when_the_job_is_complete(visit):
         expect(overview).to_contain_text(re.compile(r"99% finished, 100 of 101about \d+ more rating"))
         expect(overview).to_contain_text("cannot be compared")
 
-        checked = {"checked": {"text": "Right on 9 of 10 gold items."}}
+        checked = {"checked": {"text": "Right on 9 of 10 gold items. Run `streamrasch review`."}}
         page.route("**/api/status", lambda route: route.fulfill(json=site.get("status") | checked))
         site.send({"op": "gold", "item": "last", "label": "good"})
         expect(overview).to_contain_text("100% finished, 101 of 101The job is complete")
-        expect(overview).to_contain_text("Right on 9 of 10")
+        expect(overview).to_contain_text("Right on 9 of 10 gold items. Run streamrasch review.")
         visit.close()
 
 
@@ -128,7 +124,7 @@ def test_a_decline_is_dated_and_can_be_banned_from(visit):
             {
                 "item": item,
                 "worker": "tired",
-                "label": label if k < 300 else "awful",
+                "label": label if k < 300 else "great" if label in ("awful", "poor") else "awful",
                 "ts": start + 60_000 * k,
             }
             for k, (item, label) in enumerate(zip(labels["item"], labels["label"], strict=True))
@@ -143,50 +139,17 @@ def test_a_decline_is_dated_and_can_be_banned_from(visit):
         expect(detail.locator("tbody tr").first).to_contain_text("since the decline")
         detail.get_by_role("button", name="Ban from the decline on").click()
         expect(detail.get_by_role("button", name="Unban")).to_be_visible()
-        assert site.get("status")["ratings"] == 2000 + sum(vote["ts"] < began for vote in votes)
-        visit.close()
-
-
-def test_an_item_that_is_no_picture_is_framed_and_a_failed_answer_is_kept(visit):
-    host = "http://items.test/"  # the test answers for it
-    with serving(fitted(n_items=100), TOKEN, write=True, item_url=host + "{item}") as site:
-        page = visit(site, tolerated="503", items_at=host, token=TOKEN)
-        page.route(f"{host}*", lambda route: route.fulfill(content_type="text/plain", body="Some words"))
-        page.get_by_role("link", name="Expert", exact=True).click()
-        expect(page.frame_locator("#expert iframe").locator("body")).to_have_text("Some words")
-        title = page.locator("#expert h2")
-        item = title.text_content()
-
-        page.route(
-            "**/api/events", lambda route: route.fulfill(status=503, json={"error": "no broker"}), times=1
+        n_early = sum(vote["ts"] < began for vote in votes)
+        assert site.get("status")["ratings"] == 2000 + n_early
+        expect(detail.locator(".ban")).to_contain_text(
+            re.compile(f"Banned since Nov 15, 2023.* 400 answers, the {n_early} from before then still count")
         )
-        page.keyboard.press("4")
-        expect(page.locator("#toast")).to_contain_text("may not have been sent: no broker")
-        expect(title).to_have_text(item)
-        page.keyboard.press("x")
-        expect(title).not_to_have_text(item)
-        assert [site.get("item", id=item)[name] for name in ("status", "p_off_scale")] == ["gold", 1]
-        visit.close()
-
-
-@pytest.mark.parametrize(
-    ("levels", "keys", "label"), [("0..3", ["0"], "0"), ("1..15", ["1", "2", "Enter"], "12")]
-)
-def test_an_expert_presses_a_digit_or_types_a_level(visit, levels, keys, label):
-    engine = Engine(Scale(levels))
-    engine.apply(Events.ratings(Ids.of(["a", "b"]), Ids.of(["w", "w"]), np.array([1, 2])))
-    publish(engine)
-    with serving([engine], TOKEN, write=True) as site:
-        page = visit(site, "#view=expert", token=TOKEN)
-        page.route("**/api/events", lambda route: route.fulfill(json={"sent": 1}))
-        for _ in "ab":
-            item = page.locator("#expert h2").text_content()
-            with page.expect_request("**/api/events") as sent:
-                for key in keys:
-                    page.keyboard.press(key)
-            assert [sent.value.post_data_json[name] for name in ("item", "label")] == [item, label]
-            expect(page.locator("#expert [aria-busy]")).to_have_count(0)
-        expect(page.locator("#expert")).to_contain_text("No item is waiting")
+        expect(page.locator("#list tr", has_text="tired")).to_contain_text("partly banned")
+        expect(detail.locator("tbody tr").first).to_contain_text("set aside")
+        page.goto(f"{site.url}#view=workers&worker=tired&votes=380")
+        expect(detail.locator("tbody")).to_contain_text("still counts")
+        detail.get_by_role("button", name="Ban", exact=True).click()
+        expect(detail.locator(".headline")).to_have_text("banned")
         visit.close()
 
 
@@ -202,4 +165,83 @@ def test_a_registered_item_the_statuses_and_a_banned_worker_are_explained(visit)
         )
         page.goto(f"{site.url}#view=workers&worker=worker-01")
         expect(detail.locator("h3")).to_have_text(["Answers, worst first"])
+        visit.close()
+
+
+def test_a_search_says_what_became_of_an_item_without_a_row(visit):
+    with serving(fitted(n_items=100)) as site:
+        site.engine.freeze(10**12)
+        site.send({"op": "register", "item": "new"}, {"item": "newer", "worker": "w", "label": "good"})
+        page = visit(site, "#q=item-007&item=item-007", tolerated="404")
+        for place in ("#list", "#detail"):
+            expect(page.locator(place)).to_contain_text(re.compile("'item-007' is frozen.* in the download"))
+        page.get_by_role("searchbox").fill("new")
+        expect(page.locator("#list")).to_contain_text("'new' is registered")
+        expect(page.locator("#list td.name")).to_have_text(["newer"])
+        visit.close()
+
+
+def test_a_label_short_of_the_target_is_not_rounded_up_to_it(site, visit):
+    surest = site.get("items", status="open", sort="sure")["items"][0]
+    short = surest | {"confidence": 0.8996, "probs": [0.8996, 0.1004, 0, 0, 0], "label": "awful"}
+    page = visit(site)
+    page.route("**/api/items?*", lambda route: route.fulfill(json=site.get("items") | {"items": [short]}))
+    page.route("**/api/item?*", lambda route: route.fulfill(json=site.get("item", id=short["item"]) | short))
+    page.goto(f"{site.url}#item={short['item']}")
+    for place in ("#list tbody", "#detail .headline", "#detail .posterior .top"):
+        expect(page.locator(place)).to_contain_text("89%")
+
+
+def test_no_forecast_is_given_until_some_items_are_finished(visit):
+    with serving([Engine(SCALE)]) as site:
+        site.send(*({"op": "register", "item": f"i{n}"} for n in range(20)))
+        page = visit(site)
+        expect(page.locator(".share")).to_have_text("0% finished, 0 of 20")
+        site.send(*({"item": f"i{n}", "worker": f"w{w}", "label": "good"} for n in (0, 1) for w in range(10)))
+        expect(page.locator(".share")).to_contain_text("more ratings to go")
+        visit.close()
+
+
+def test_a_second_click_does_not_undo_a_ban(visit):
+    with serving(fitted(n_items=100), TOKEN, write=True) as site:
+        page = visit(site, "#view=workers&worker=worker-01", token=TOKEN)
+        for name, is_banned in (("Ban", True), ("Unban", False)):
+            spot = centre(page.get_by_role("button", name=name, exact=True))
+            for gap_ms in (100, 1000, 1000):  # a double click, and one more from a reader who is impatient
+                page.mouse.click(*spot)
+                page.wait_for_timeout(gap_ms)
+            assert site.engine.is_banned("worker-01") == is_banned
+        assert site.status.records == 2
+        visit.close()
+
+
+def test_an_items_panel_shows_its_text_and_tags_as_text(visit):
+    with serving(fitted(n_items=20)) as site:
+        text, tags = "<img src=x>\n  second line", {"version": "<b>v3</b>"}
+        site.send({"op": "describe", "item": "item-01", "text": text, "tags": tags})
+        assert [site.get("item", id="item-01")[name] for name in ("text", "tags")] == [text, tags]
+        page = visit(site, "#item=item-01")
+        assert page.locator("#detail .text").inner_text() == text
+        expect(page.locator("#detail .tags")).to_have_text("version<b>v3</b>")
+        visit.close()
+
+
+def test_a_prediction_is_shown_beside_the_votes_with_its_weight(visit):
+    with serving(fitted(n_items=200)) as site:
+        assert site.get("status")["prediction_weight"] is None
+        table = site.engine.item_table()
+        for item, probs in zip(table["item"], table["probs"].tolist(), strict=True):
+            site.send({"op": "describe", "item": item, "prediction": probs})
+        site.engine.settle()
+        publish(site.engine)
+        item = site.get("items")["items"][0]["item"]
+        prediction, weight = site.engine.explain_prediction(item), site.get("status")["prediction_weight"]
+        assert weight == pytest.approx(site.engine.prediction_weight, abs=0.001) and weight > 0
+
+        page = visit(site, f"#item={item}")
+        shown = page.locator(".totals div", has_text="Predictions").locator(".figure").text_content()
+        assert float(shown) == pytest.approx(weight, abs=0.006)
+        row = page.locator("#detail .side", has_text="Classifier").locator("td")
+        expect(row.nth(1)).to_have_text(prediction["label"])
+        expect(row.nth(2)).to_have_text(f"+{100 * prediction['support']:.0f}")
         visit.close()

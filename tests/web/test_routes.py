@@ -12,6 +12,7 @@ from streamrasch import web
 from streamrasch.core.errors import StreamraschError
 from streamrasch.core.ids import Ids
 from streamrasch.web import metrics, search, workers
+from streamrasch.web.app import create_app
 from tests.engine.crowds import digest
 from tests.support import ROOT
 from tests.web.site import ODD_IDS, Site, fitted, serving, with_a_copy
@@ -140,6 +141,8 @@ def test_bad_requests_get_a_reason_and_store_nothing(site):
         ("api/items?limit=201", 400, "0 to 200"),
         ("api/items?offset=-1", 400, "whole number"),
         ("api/items?sort=colour", 400, "one of doubt"),
+        ("api/items?state=", 400, "no parameter 'state'; this route takes q, status"),
+        ("api/review?sample=fair", 400, "one of random"),
         ("api/next?worker=nobody&n=0", 200, "[]"),
         ("api/items?q=item-002", 200, "[]"),
         ("api/workers?q=nobody", 200, "[]"),
@@ -149,6 +152,20 @@ def test_bad_requests_get_a_reason_and_store_nothing(site):
         assert got == code and reason in body, path
     assert site.fetch("api/items", method="POST")[0] == 405
     assert digest(site.engine) == before
+
+
+def test_every_route_refuses_a_parameter_that_it_does_not_know():
+    with serving(fitted(n_items=20), "sesame", write=True) as site:
+        app = create_app(site.statuses, None, True, web.Console())
+        rules = [rule for rule in app.url_map.iter_rules() if rule.rule.startswith("/api/")]
+        assert len(rules) > 10
+        for rule in rules:
+            method, headers = (
+                max(rule.methods - {"HEAD"}),
+                site.headers | {"Content-Type": "application/json"},
+            )
+            code, body, _ = site.fetch(rule.rule[1:], headers, method, colour="red")
+            assert code == 400 and "no parameter 'colour'" in body, rule
 
 
 def test_the_token_guards_data_but_not_probes():

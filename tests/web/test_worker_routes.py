@@ -33,7 +33,7 @@ def test_gold_skips_lone_votes_and_a_ban_are_shown_as_they_are():
         site.send({"op": "gold", "item": "known", "label": "awful"}, {"op": "forget", "item": "gone"})
         site.send({"op": "ban", "worker": "a/b"})
         worst, *others = site.get("worker-votes", id="a/b")["votes"]
-        assert list(worst.values()) == ["known", "great", "awful", 1, True, 4, 5]
+        assert list(worst.values()) == ["known", "great", "awful", 1, True, 4, 5, False]
         assert {vote["item"]: (vote["consensus"] is None, vote["miss"]) for vote in others} == {
             "alone": (True, None),
             "item-01": (False, None),

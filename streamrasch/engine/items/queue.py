@@ -25,9 +25,12 @@ _CANDIDATE_CELLS, _CELLS_IN_A_TURN = 400_000, 50_000
 
 _ITEMS_SAMPLED = 3_000
 _MOST_VOTES = 100  # an item with more counts as having this many
-# Until items have shown otherwise, each vote after the first is taken to finish this share of them. The guess
-# weighs as much as so many items.
-_GUESSED_CHANCE, _GUESS_WEIGHT = 0.3, 5
+# Until items have shown otherwise, the chance that a vote finishes one is taken to rise by a step with each vote
+# after the first, up to a limit.
+_GUESSED_STEP, _GUESSED_LIMIT = 0.1, 0.5
+# The guess weighs as much as so many items, and so many more for each open one. The queue serves the hardest first,
+# and items finish sooner as the fit sharpens, so a job under way makes its open items seem harder than they are.
+_GUESS_WEIGHT, _WEIGHT_FOR_EACH_OPEN = 5, 3
 
 #: Gives the caller the engine to itself for a moment. The long scans are done between turns.
 Turn = Callable[[], AbstractContextManager]
@@ -153,8 +156,9 @@ def _votes_to_come(state: State, n_votes: np.ndarray, is_finished: np.ndarray) -
     n_votes = n_votes.clip(max=top)
     reached = np.bincount(n_votes, minlength=top + 1)[::-1].cumsum()[::-1]
     stopped = np.bincount(n_votes[is_finished], minlength=top + 1)
-    guess = _GUESSED_CHANCE * (np.arange(top + 1) > 1)
-    chance = (stopped + _GUESS_WEIGHT * guess) / (reached + _GUESS_WEIGHT)
+    guess = np.clip(_GUESSED_STEP * (np.arange(top + 1) - 1), 0, _GUESSED_LIMIT)
+    weight = _GUESS_WEIGHT + _WEIGHT_FOR_EACH_OPEN * np.count_nonzero(~is_finished)
+    chance = (stopped + weight * guess) / (reached + weight)
     to_come = np.ones(top)
     for k in reversed(range(top - 1)):
         to_come[k] += (1 - chance[k + 1]) * to_come[k + 1]

@@ -223,11 +223,13 @@ class WorkerFeed:
         return _table(self._state, rows, records, self._statistics.usual_reliability)
 
     def dated_table(self, rows: np.ndarray) -> Table:
-        """`table`, with the `ts` at which each `declined` worker's decline began, where it is known."""
-        table = self.table(rows)
+        """`table`, with the `ts` at which each `declined` worker's decline began, where it is known, and that
+        from which a ban holds, if it spares the earlier votes."""
+        table, workers = self.table(rows), self._state.workers[rows]
         pairs = zip(table["verdict"], self._statistics.turned_at(rows).tolist(), strict=True)
         return table | {
-            "declined_at": [ts if ts and verdict == "declined" else None for verdict, ts in pairs]
+            "declined_at": [ts if ts and verdict == "declined" else None for verdict, ts in pairs],
+            "banned_since": [ts or None for ts in (workers["banned_since"] * workers["banned"]).tolist()],
         }
 
     def republish(self, workers: Iterable[str]) -> None:

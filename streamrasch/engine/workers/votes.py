@@ -7,6 +7,7 @@ import numpy as np
 
 from streamrasch.core.tables import Table
 from streamrasch.engine.items.labels import GOLD, OFF_SCALE, UNRATED
+from streamrasch.engine.kernels.arrays import OUT
 from streamrasch.engine.kernels.consensus import NO_CONSENSUS, ROW_BITS, rank_votes
 from streamrasch.engine.state.state import State
 from streamrasch.engine.workers.statistics import typical_table
@@ -46,6 +47,10 @@ class WorkerVotes:
         labels[~published["is_listed"] | (status == UNRATED)] = NO_CONSENSUS
         return labels
 
+    def count_in_force(self, keys: np.ndarray) -> int:
+        """Of the votes for which `rank` gave these keys."""
+        return int(np.count_nonzero(self._store.votes["standing"][keys % (1 << ROW_BITS)] != OUT))
+
     def table(self, places: np.ndarray, keys: np.ndarray) -> Table:
         """The votes at these places of what `rank` gave, which had these keys. Some may have been undone since."""
         votes, level = self._store.votes[keys % (1 << ROW_BITS)], self._consensus[places]
@@ -66,5 +71,6 @@ class WorkerVotes:
             "is_gold": is_gold,
             "miss": np.where(can_miss, np.abs(answer - level), np.nan),
             "ts": votes["ts"],
+            "in_force": votes["standing"] != OUT,
             "is_undone": (items < 0) | (answer < 0),
         }

@@ -1,9 +1,10 @@
 // What the reader can do to the job, and the message that says how it went.
 
-import { getFile, keepLive, post } from "./api.js";
-import { h, patch } from "./dom.js";
+import { getFile, post } from "./api.js";
+import { h, patch, sentence } from "./dom.js";
 
 const SHOWN_MS = 6000;
+const DEAF_MS = 400; // longer than the gap in a double click, and shorter than it takes to read what has changed
 let hiding;
 
 // Shows a message at the foot of the window. One about a failure stays until it is dismissed or replaced.
@@ -18,11 +19,23 @@ export function say(text, failed = false) {
 export async function send(event, question) {
   try {
     await post("events", event, question && { question });
-    keepLive(event.item ?? event.worker);
+    if (document.querySelector("#toast .failed")) say("");
     return true;
   } catch ({ code, message }) {
-    say(`${code >= 400 && code < 500 ? "This was not sent" : "This may not have been sent"}${question ? ` for ${question}, nor for the questions after it` : ""}: ${message}.`, true);
+    say(`${code >= 400 && code < 500 ? "This was not sent" : "This may not have been sent"}${question ? ` for ${question}, nor for the questions after it` : ""}. ${sentence(message)}`, true);
     return false;
+  }
+}
+
+// Does the work unless this part of the page is busy. It stays so for a moment afterwards, so that a press that was
+// meant for what it showed before cannot act on what it shows now.
+export async function guarded(part, work) {
+  if (part.ariaBusy) return;
+  part.ariaBusy = "true";
+  try {
+    await work();
+  } finally {
+    setTimeout(() => (part.ariaBusy = null), DEAF_MS);
   }
 }
 
@@ -44,14 +57,18 @@ export async function download(name) {
 }
 
 export function listenForActions(refresh) {
-  addEventListener("click", async ({ target }) => {
+  addEventListener("click", ({ target }) => {
     const { event, done, dismiss, questions = "[null]" } = target.closest("button")?.dataset ?? {};
     if (dismiss !== undefined) say("");
     if (!event) return;
-    say("Sending.");
-    let sent = true;
-    for (const question of JSON.parse(questions)) sent &&= await send(JSON.parse(event), question);
-    if (sent) say(done);
-    refresh();
+    guarded(target.closest(".card"), async () => {
+      say("Sending.");
+      let sent = true;
+      for (const question of JSON.parse(questions)) sent &&= await send(JSON.parse(event), question);
+      if (sent) say(done);
+      await refresh();
+    });
   });
+  // A browser presses the button again and again while Enter is held.
+  addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
 }

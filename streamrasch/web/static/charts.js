@@ -1,16 +1,18 @@
 // The charts, as plain functions from data to elements. Their styles are in charts.css.
 // A report inlines this file with dom.js, so it imports nothing else and does nothing when it is loaded.
 
-import { abridged, count, fixed, h, percent, words } from "./dom.js";
+import { abridged, count, fixed, h, percent, sureness, words } from "./dom.js";
 
 const MAX_BARS = 12; // of a longer scale, only the likeliest levels get a named bar
 const MAX_NUMBERED = 9; // with more thresholds than this, the marks are small and have no number
 const MARK_WIDTH = 0.07; // as a share of the map on the narrowest phone
 
+const chanceOf = (p, isLabel) => (isLabel ? sureness(p) : percent(p));
+
 // The probability of each level, small enough for a row of a table. The level named `label` stands out.
 export function histogram(probs, levels, label) {
   const tallest = levels.length > MAX_BARS ? Math.max(...probs) : 1;
-  const summary = levels.map((name, k) => `${name}: ${percent(probs[k])}`).join(", ");
+  const summary = levels.map((name, k) => `${name}: ${chanceOf(probs[k], name === label)}`).join(", ");
   const bars = probs.map((p, k) => h("i", { class: levels[k] === label && "top", vars: { p: p / tallest } }));
   return h(".histogram", { role: "img", "aria-label": summary, title: summary, vars: { n: levels.length } }, bars);
 }
@@ -19,7 +21,7 @@ export function histogram(probs, levels, label) {
 export function levelBars(probs, levels, label) {
   const likeliest = [...levels.keys()].sort((j, k) => probs[k] - probs[j]).slice(0, MAX_BARS);
   const bar = (k) =>
-    h("div", { class: levels[k] === label && "top" }, h("dt", levels[k]), h("dd", h("span.track", h("i", { vars: { p: probs[k] } })), percent(probs[k])));
+    h("div", { class: levels[k] === label && "top" }, h("dt", levels[k]), h("dd", h("span.track", h("i", { vars: { p: probs[k] } })), chanceOf(probs[k], levels[k] === label)));
   return h("dl.posterior", likeliest.sort((j, k) => j - k).map(bar));
 }
 

@@ -67,6 +67,15 @@ export function percent(p) {
   return p < 0.005 && p > 0 ? "<1%" : `${Math.round(100 * p)}%`;
 }
 
+// A label's confidence is rounded down, or one that falls short of the target could seem to meet it.
+export const sureness = (p) => percent(p == null || p > 0.995 ? p : Math.floor(100 * p + 1e-9) / 100);
+
+export const moment = (ts) => new Date(ts).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+// The daemon words its messages for a terminal: in lower case, with no full stop, and with commands in backticks.
+export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+export const withCode = (text) => text.split(/`([^`]+)`/).map((part, k) => (k % 2 ? h("code", part) : part));
+
 const REACH = 8; // a difference is kept with its word, if that ends within so many letters
 const RIGHT_TO_LEFT = /[\p{sc=Arabic}\p{sc=Hebrew}]/u; // such text is kept whole, or its parts would stand in the wrong order
 const isLetter = (letter) => /[\p{L}\p{N}\p{M}]/u.test(letter ?? "");
@@ -99,7 +108,7 @@ export function abridged(name, peers = []) {
   return h("span.abridged", { title: name }, parts.map((part, k) => h(`span.${kindOf(part, k)}`, h("bdi", part.text))));
 }
 
-export const badge = (name) => h("span.badge", { "data-tone": name }, words(name));
+export const badge = (name, text = words(name)) => h("span.badge", { "data-tone": name }, text);
 
 // The hints of some {name, hint} entries, folded away. A phone has no hover to show them by.
 export function glossary(entries) {

@@ -1,119 +1,176 @@
 // The expert's queue: one item at a time, answered by key. Nothing here hints at what the crowd said.
 
-import { send } from "./actions.js";
-import { getFresh } from "./api.js";
-import { h, patch, plural } from "./dom.js";
-import { addressOf, subject, subjectLink } from "./subject.js";
+import { guarded, say, send } from "./actions.js";
+import { get, post } from "./api.js";
+import { patch, sentence } from "./dom.js";
+import { answersOf, form } from "./expert-form.js";
+import { route } from "./route.js";
 
-const BATCH = 20;
-const MAX_BATCH = 200;
 const REST_MS = 3000; // before an empty queue is asked for again
+const MOST_LOGGED = 50;
 
 const desk = document.getElementById("expert");
-const answered = []; // entries of the queue with their `text`, the latest last
-const passed = new Set(); // answered or skipped; the daemon goes on offering an item until it has read the answer
-let queue = [];
 let status;
-let restUntil = 0;
-let busy = false; // a key must not answer an item that is not yet on show
+let asking; // the request for an item that is under way
+let rest = {}; // the draw that had no item, and until when it is left alone
 
-// Levels that are digits are their own keys. A longer scale than the row of digits is typed.
-function keysOf(levels) {
-  if (levels.every((level) => /^\d$/.test(level))) return levels;
-  return levels.length <= 10 ? levels.map((_, k) => String((k + 1) % 10)) : null;
+// An entry is an item of /api/review, and how far the expert has got with it:
+//   draw    the choice of items that it came by, or none if the expert went back to it
+//   at      the number of the question that the keys answer
+//   picks   the [question's number, label] pairs that they have chosen, in order
+//   given   by question, their earlier answers, if they are mending those
+//   before  by question, the gold that Undo restores
+let queue;
+let log; // the entries that were answered or skipped, the latest last
+
+// Both outlast a reload. They are the tab's own, so that Undo never takes back another tab's answer.
+const storageKey = () => `expert ${status.questions ?? status.topic}`;
+
+// Random items are the default, since only those count for the intervals.
+function wantedDraw() {
+  const { sample, by, group } = route();
+  return { sample: sample === "picked" ? sample : "random", by, group };
 }
 
-const command = (key, text, attributes) => h("button", { type: "button", "aria-keyshortcuts": key, ...attributes }, h("kbd", { "aria-hidden": "true" }, key), text);
-
-function question({ item }) {
-  const [address, keys] = [addressOf(item, status), keysOf(status.levels)];
-  return [
-    h(".heading", h("h2.id", { class: !address && "alone" }, item), subjectLink(address)),
-    address && subject(address),
-    keys
-      ? h(".choices.levels", status.levels.map((level, k) => command(keys[k], level !== keys[k] && h("span", level), { "data-level": level, "aria-label": level })))
-      : h("form.choices", { "data-key": item },
-        h("input", { name: "level", list: "levels", "aria-label": "Level", placeholder: "Type a level", autocomplete: "off", required: "" }),
-        h("datalist", { id: "levels" }, status.levels.map((value) => h("option", { value }))),
-        h("button", "Answer")),
-  ];
-}
+const current = () => queue.find(({ draw }) => !draw || draw === JSON.stringify(wantedDraw()));
+const drop = ({ item }) => (queue = queue.filter((entry) => entry.item !== item));
+const bringBack = (entry) => (queue = [{ ...entry, draw: null, at: 0, picks: [] }, ...drop(entry)]);
 
 function draw() {
-  const [entry, last] = [queue[0], answered.at(-1)];
-  const hadField = desk.querySelector("input");
-  patch(
-    desk,
-    h(".question", { "aria-busy": busy && "true" }, entry ? question(entry) : h("p.empty", "No item is waiting for an expert.")),
-    h(
-      ".choices",
-      entry && status.has_levels && command("x", "Off the scale", { "data-level": "dont_know" }),
-      entry && command("s", "Skip", { "data-command": "skip" }),
-      last && command("u", "Undo", { "data-command": "undo" }),
-      h("p.note", { role: "status" }, last ? `${plural(answered.length, "answer")} sent. The last was “${last.text}”.` : "Each answer becomes the item's gold. The crowd's label is hidden, so that it cannot sway you."),
-    ),
-  );
-  if (desk.querySelector("input") !== hadField) desk.querySelector("input")?.focus();
+  const field = () => desk.querySelector(".question[aria-current] input");
+  const [entry, hadField] = [current(), field()];
+  sessionStorage.setItem(storageKey(), JSON.stringify({ queue, log }));
+  patch(desk, form(entry, log, wantedDraw(), status));
+  if (field() === hadField) return;
+  hadField?.blur();
+  field()?.focus();
 }
 
-async function refill() {
-  if (queue.length || performance.now() < restUntil) return;
-  const unseen = async (n) => (await getFresh("review", { n })).items.filter(({ item }) => !passed.has(item));
-  let entries = await unseen(BATCH);
-  if (!entries.length && passed.size) entries = await unseen(MAX_BATCH);
-  if (!queue.length) queue = entries.filter(({ item }) => !passed.has(item));
-  if (!queue.length) restUntil = performance.now() + REST_MS;
+// The daemon hands an item to one expert at a time, so the page takes no more than it shows.
+async function takeItem(wanted) {
+  const draw = JSON.stringify(wanted);
+  if (rest.draw === draw && performance.now() < rest.until) return;
+  const [entry] = (await post("review", undefined, { n: 1, ...wanted })).items;
+  const questions = [{ levels: status.levels, has_levels: status.has_levels }];
+  if (entry) drop(entry).push({ questions, ...entry, draw, at: 0, picks: [], before: [] });
+  else rest = { draw, until: performance.now() + REST_MS };
 }
 
-const pass = () => passed.add(queue.shift().item);
+const refill = async () => current() || (asking ??= takeItem(wantedDraw()).finally(() => (asking = null)));
 
-async function answer(label) {
-  const [{ item, sample }] = queue;
-  if (!(await send({ op: "gold", item, label, sample }))) return;
-  answered.push({ item, sample, text: label === "dont_know" ? "off the scale" : label });
-  pass();
+// In a group, the item may be with another member for this question. It is then taken to have no gold.
+async function goldOf(item, question) {
+  try {
+    const { gold, sample } = await get("item", { id: item, limit: 1, ...(question && { question }) });
+    return { label: gold, sample: sample ?? undefined };
+  } catch (error) {
+    if (error.code === 404 && status.group) return { label: null };
+    throw error;
+  }
+}
+
+// Sends what was picked, which for a skipped item is nothing. Returns whether the broker has it all.
+async function finish(entry) {
+  const { item, sample, questions, picks, given, before } = entry;
+  try {
+    for (const [k] of picks) before[k] ??= await goldOf(item, questions[k].question);
+  } catch ({ code, message }) {
+    say(`This was not sent. ${sentence(message)}`, true);
+    if (code === 404) drop(entry); // it has frozen, or was forgotten
+    return false;
+  }
+  for (const [k, label] of picks) {
+    if (!(await send({ op: "gold", item, label, sample }, questions[k].question))) return false;
+  }
+  if (picks.some(([k]) => before[k].label !== null && !given?.[k])) say("Somebody had answered this item meanwhile. Your answer replaced theirs, and Undo restores it.");
+  drop(entry);
+  if (picks.length || !given) log = [...log, entry].slice(-MOST_LOGGED);
+  return true;
+}
+
+const unpick = (entry) => ([entry.at] = entry.picks.pop());
+
+function pick(k, label) {
+  const entry = current();
+  if (desk.ariaBusy) return;
+  entry.picks = [...entry.picks.filter(([other]) => other !== k), [k, label]];
+  const unanswered = answersOf(entry).indexOf(null);
+  if (unanswered < 0) return step(async () => (await finish(entry)) || unpick(entry));
+  entry.at = unanswered;
+  draw();
 }
 
 async function undo() {
-  const { item } = answered.at(-1);
-  if (!(await send({ op: "gold", item, label: null }))) return;
-  passed.delete(item);
-  queue.unshift(answered.pop());
+  const [entry, last] = [current(), log.at(-1)];
+  if (entry?.picks.length) return unpick(entry);
+  if (entry?.given) return drop(entry);
+  for (const [k] of last.picks) {
+    if (!(await send({ op: "gold", item: last.item, ...last.before[k] }, last.questions[k].question))) return;
+  }
+  log.pop();
+  if (!last.given) bringBack(last);
 }
 
-async function step(work) {
-  if (busy) return;
-  busy = true;
-  draw();
-  await work();
-  await refill().catch(() => {}); // the page's next poll tries again, and reports it
-  busy = false;
-  draw();
+function mend(item) {
+  const entry = log.findLast((other) => other.item === item);
+  const given = answersOf(entry);
+  bringBack({ ...entry, given, before: given.map((label) => label && { label, sample: entry.sample }) });
+  desk.scrollIntoView();
 }
 
-export async function loadExpert(latest) {
-  status = latest;
-  await refill();
-}
+const step = (work) =>
+  guarded(desk, async () => {
+    await work();
+    await refill().catch(() => {}); // the page's next poll tries again, and reports it
+    draw();
+  });
 
-export function drawExpert(isOpening) {
-  draw();
-  if (!isOpening) return;
-  desk.querySelector("input")?.focus({ preventScroll: true });
-  desk.scrollIntoView({ block: "nearest" });
+function onKey(event) {
+  const { key, target, repeat, ctrlKey, metaKey, altKey } = event;
+  if (!desk.offsetParent || repeat || ctrlKey || metaKey || altKey || target.matches("input")) return;
+  const [entry, move] = [current(), { ArrowUp: -1, ArrowDown: 1 }[key]];
+  if (move && entry?.questions.length > 1 && !target.matches(".text")) {
+    entry.at = (entry.at + move + entry.questions.length) % entry.questions.length;
+    event.preventDefault();
+    draw();
+  }
+  const button = [...desk.querySelectorAll("button")].find((button) => button.getAttribute("aria-keyshortcuts") === key.toLowerCase());
+  if (!button) return;
+  event.preventDefault(); // or the key would be typed into the next question's field
+  button.click();
 }
 
 export function listenToExpert() {
+  const numberOf = (element) => Number(element.closest(".question").dataset.number);
   desk.addEventListener("click", ({ target }) => {
-    const { level, command } = target.closest("button")?.dataset ?? {};
-    if (level || command) step(level ? () => answer(level) : { skip: pass, undo }[command]);
+    const { level, command, item } = target.closest("button")?.dataset ?? {};
+    if (level) pick(numberOf(target), level);
+    if (command) step({ skip: () => finish(current()), undo, mend: () => mend(item) }[command]);
   });
   desk.addEventListener("submit", (event) => {
     event.preventDefault();
-    step(() => answer(event.target.elements.level.value.trim()));
+    const [k, typed] = [numberOf(event.target), event.target.elements.level.value.trim()];
+    const level = current().questions[k].levels.find((name) => name.toLowerCase() === typed.toLowerCase());
+    if (level) pick(k, level);
+    else say(`“${typed}” is not a level of this scale.`, true);
   });
-  addEventListener("keydown", ({ key, target, repeat, ctrlKey, metaKey, altKey }) => {
-    if (!desk.offsetParent || repeat || ctrlKey || metaKey || altKey || target.matches("input")) return;
-    [...desk.querySelectorAll("button")].find((button) => button.getAttribute("aria-keyshortcuts") === key.toLowerCase())?.click();
-  });
+  addEventListener("keydown", onKey);
 }
+
+export const expertView = {
+  title: "Expert",
+  section: "expert",
+
+  async load(latest) {
+    status = latest;
+    if (!queue) ({ queue = [], log = [] } = JSON.parse(sessionStorage.getItem(storageKey())) ?? {});
+    await refill();
+  },
+
+  draw(_, isOpening) {
+    draw();
+    if (!isOpening) return;
+    desk.querySelector(".question[aria-current] input")?.focus({ preventScroll: true });
+    desk.querySelector(".sheet")?.scrollIntoView({ block: "nearest" });
+  },
+};

@@ -1,11 +1,11 @@
 // One item: its label, the votes for and against it, and its gold.
 
 import { action } from "./actions.js";
-import { getPage, PAGE_SIZE } from "./api.js";
 import { divergingBar, levelBars } from "./charts.js";
-import { badge, count, facts, fixed, h, percent, plural, signed, table, words } from "./dom.js";
-import { onwardOpener, pageAt, pager } from "./route.js";
-import { addressOf, subjectLink } from "./subject.js";
+import { badge, count, facts, fixed, h, percent, plural, signed, sureness, table, words } from "./dom.js";
+import { loadPage } from "./paging.js";
+import { onwardOpener, PAGE_SIZE } from "./route.js";
+import { addressOf, itemText, subjectLink } from "./subject.js";
 
 // Under a model with no levels there is a score in place of a label, even with no rating behind it.
 export const hasLabel = (item) => ("label" in item ? item.label !== null : item.n_ratings > 0);
@@ -15,7 +15,7 @@ export const answer = (label) => h("span.level", label === "dont_know" ? "don't 
 function headline(item, scored) {
   if (!hasLabel(item)) return h("p.headline", h("strong.none", scored ? "No score" : "No label"), !scored && badge(item.status));
   if (scored) return h("p.headline", h("strong", fixed(item.score)), h("span", `± ${fixed(item.se)}`));
-  return h("p.headline", h("strong", item.label), item.status !== "gold" && h("span", `${percent(item.confidence)} sure`), badge(item.status));
+  return h("p.headline", h("strong", item.label), item.status !== "gold" && h("span", `${sureness(item.confidence)} sure`), badge(item.status));
 }
 
 function reason(item, scored) {
@@ -47,33 +47,36 @@ function effectColumn(votes, scored) {
   return { name: "Effect", kind: "number", cell };
 }
 
-const flag = ({ verdict }) => !["ok", "too_few", null].includes(verdict) && h("small", { "data-tone": verdict }, words(verdict));
+const flag = ({ verdict, in_force }) =>
+  !["ok", "too_few", null].includes(verdict) && h("small", { "data-tone": verdict }, verdict === "banned" && in_force ? "banned from later on" : words(verdict));
 
 function why(item, scored) {
   const workers = item.votes.map((vote) => vote.worker);
   const weighed = hasLabel(item) && item.status !== "gold";
+  const predictions = item.prediction ? [{ ...item.prediction, in_force: true }] : [];
   const columns = [
     { name: "Worker", kind: "name", cell: (vote) => [onwardOpener("worker", vote.worker, workers), flag(vote)] },
     { name: "Said", cell: (vote) => answer(vote.label) },
-    ...(weighed ? [effectColumn(item.votes, scored)] : []),
+    ...(weighed ? [effectColumn([...item.votes, ...predictions], scored)] : []),
   ];
   const titles = headings(item, scored);
   const group = (title) => {
     const votes = item.votes.filter((vote) => titles[vote.side] === title);
     return votes.length > 0 && h(".side", { "data-key": title }, table([{ ...columns[0], name: title }, ...columns.slice(1)], votes, "worker"));
   };
+  const classifier = { name: "Classifier", kind: "name", cell: ({ probs, weight }) => [`${percent(Math.max(...probs))} sure`, h("small", `at a weight of ${fixed(weight)}`)] };
   return h(
     "section.votes",
     h("h3", "Why"),
     h("p", reason(item, scored)),
     [...new Set(Object.values(titles))].map(group),
-    item.total_votes > PAGE_SIZE && pager("votes", item.total_votes),
+    item.prediction && h(".side", { "data-key": "prediction" }, table([classifier, ...columns.slice(1)], predictions, "label")),
+    item.total_votes > PAGE_SIZE && item.pager(),
     weighed && !scored && h("p.note", "The effect is how many points surer a vote makes the label. Each vote is read by how its worker usually answers, so a harsh worker's low answer can speak for a higher label. A vote that gives the label is listed for it, whatever its effect."),
   );
 }
 
-function gold({ item, status, label }, levels, scored) {
-  const current = status === "gold" && (label ?? "dont_know");
+function gold({ item, gold: current }, levels, scored) {
   // Whoever opens an item has chosen it, so its gold is no random sample.
   const set = (level, text = level) =>
     action(text, { op: "gold", item, label: level, sample: "picked" }, `The gold is now “${text}”.`, { "aria-pressed": String(level === current) });
@@ -81,16 +84,21 @@ function gold({ item, status, label }, levels, scored) {
     "section",
     h("h3", "Set gold"),
     h(".choices", levels.map((level) => set(level)), !scored && set("dont_know", "Off the scale"),
-      (current || scored) && action("Remove gold", { op: "gold", item, label: null }, "The gold is removed.", { class: "danger" })),
+      current && action("Remove gold", { op: "gold", item, label: null }, "The gold is removed.", { class: "danger" })),
   );
 }
 
+const tags = (entries) => entries.length > 0 && h("dl.tags", entries.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+
 export async function itemDetail(id, status) {
-  const item = await pageAt("votes", (offset) => getPage("item", "votes", { id, sort: "side", offset }), (page) => page.total_votes);
+  const item = await loadPage("votes", "item", { id, sort: "side" }, { rows: "votes", key: "worker", total: "total_votes" });
   const scored = !status.has_levels;
   const fitted = !scored && hasLabel(item) && item.status !== "gold";
   return [
     headline(item, scored),
+    scored && item.gold && h("p", badge("gold"), " ", h("b", answer(item.gold)), ". It counts for the estimates if it was drawn at random, and never moves the score."),
+    itemText(item),
+    tags(Object.entries(item.tags ?? {})),
     subjectLink(addressOf(id, status)),
     fitted && levelBars(item.probs, status.levels, item.label),
     facts([

@@ -1,10 +1,11 @@
 // The list of items, and what to rate next.
 
-import { get, getPage } from "./api.js";
+import { get } from "./api.js";
 import { histogram } from "./charts.js";
-import { abridged, badge, count, fixed, h, percent, table } from "./dom.js";
+import { abridged, badge, count, fixed, h, sureness, table } from "./dom.js";
 import { hasLabel } from "./item.js";
-import { opener, pageAt, pager } from "./route.js";
+import { loadPage } from "./paging.js";
+import { opener } from "./route.js";
 
 function columns({ has_levels, levels }, ids) {
   const name = { name: "Item", kind: "name", cell: (item) => opener("item", item.item, ids) };
@@ -18,7 +19,7 @@ function columns({ has_levels, levels }, ids) {
     name,
     { name: "Posterior", kind: "chart", cell: ifLabelled((item) => histogram(item.probs, levels, item.label)) },
     { name: "Label", kind: "label", cell: ifLabelled((item) => h("b.level", abridged(item.label, levels)), "No label") },
-    { name: "Sure", kind: "number", cell: ifLabelled((item) => percent(item.confidence)) },
+    { name: "Sure", kind: "number", cell: ifLabelled((item) => sureness(item.confidence)) },
     votes,
     { name: "Status", kind: "state", cell: (item) => badge(item.status) },
   ];
@@ -34,9 +35,14 @@ export const itemsView = {
   filters: ({ has_levels, statuses }) => (!has_levels ? [] : Object.keys(statuses)),
 
   async load({ q, filter, sort, item }, status) {
-    const page = await pageAt("offset", (offset) => getPage("items", "items", { q, status: filter, sort, offset }));
+    // The daemon filters by the status that it last published, which a row may since have left.
+    const fits = (row) => !filter || row.status === filter;
+    const page = await loadPage("offset", "items", { q, status: filter, sort }, { rows: "items", key: "item", fits });
     const ids = page.items.map((row) => row.item);
-    return { total: page.total, counts: page.statuses, list: [table(columns(status, ids), page.items, "item", item), pager("offset", page.total)] };
+    // Without a search, the counts are those that the totals above show, and not those of a moment later.
+    const counts = q ? page.statuses : status.statuses;
+    const total = filter ? counts[filter] : Object.values(counts).reduce((sum, n) => sum + n);
+    return { total: page.total, note: page.note, counts, list: [table(columns(status, ids), page.items, "item", item), page.pager(`${count(total)} in all`)] };
   },
 
   async aside(_, { idle }) {

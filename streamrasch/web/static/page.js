@@ -1,11 +1,12 @@
 // Polls the daemon, says how fresh the page is, and wires up the controls.
 
-import { download, listenForActions, say } from "./actions.js";
-import { Failure, getFresh, isPaused, PinLost, setPaused, setQuestion } from "./api.js";
+import { download, listenForActions } from "./actions.js";
+import { Failure, get, setQuestion } from "./api.js";
 import { h, patch } from "./dom.js";
 import { listenToExpert } from "./expert.js";
 import { listenForKeys } from "./focus.js";
 import { activity, overview, source } from "./overview.js";
+import { listenForPaging } from "./paging.js";
 import { amend, href, route } from "./route.js";
 import { listenForSubjects } from "./subject.js";
 import { drawView } from "./views.js";
@@ -18,7 +19,7 @@ let timer;
 let turn = 0; // a slow answer must not draw over a later one
 let drawn; // what the lists last showed, so that a quiet daemon is asked only for its status
 let heardAt; // when the figures on show were read
-let holdsTotals = false; // the totals were drawn during this pause
+let aimedAt = -Infinity; // when the pointer last moved over the list
 
 // The word in the header, and the banner that explains it.
 function showState(tone, text, explanation = null) {
@@ -51,7 +52,7 @@ function showQuestions({ question, questions = [] }) {
 }
 
 async function draw(isCurrent) {
-  const status = await getFresh("status");
+  const status = await get("status");
   if (!isCurrent()) return;
   $("unlock").hidden = true;
   $("main").hidden = Boolean(status.waiting);
@@ -59,23 +60,17 @@ async function draw(isCurrent) {
   patch($("source"), source(status));
   if (status.waiting) drawn = undefined;
   else {
-    if (!holdsTotals) {
-      patch($("overview"), overview(status));
-      heardAt = new Date();
-    }
-    holdsTotals = isPaused();
+    patch($("overview"), overview(status));
+    heardAt = new Date();
     const showing = JSON.stringify([location.hash, { ...status, checkpoint_age_s: 0, check_age_s: 0 }]);
     if (showing !== drawn) drawn = (await drawView(status, isCurrent)) && showing;
   }
-  if (isCurrent()) showState(...activity(status, isPaused()));
+  if (isCurrent()) showState(...activity(status));
 }
 
 function recover(error) {
   drawn = undefined;
-  if (error instanceof PinLost) {
-    say("The daemon no longer had the paused list, so it starts again from the top.");
-    location.hash = href({ offset: "" });
-  } else if (!(error instanceof Failure)) reportError(error);
+  if (!(error instanceof Failure)) reportError(error);
   else if ([400, 414, 431].includes(error.code) && location.hash) location.hash = ""; // the link is at fault
   else if (error.code >= 400 && error.code < 500) showState("lost", "Refused", `The daemon refused a request: ${error.message}.`);
   else showStale(error.code === 503);
@@ -98,12 +93,18 @@ async function refresh() {
   } finally {
     clearTimeout(late);
   }
-  if (isCurrent() && !document.hidden) timer = setTimeout(refresh, wait);
+  if (isCurrent() && !document.hidden) timer = setTimeout(poll, wait);
+}
+
+// Rows must not move from under a pointer that is making for one.
+function poll() {
+  if (performance.now() - aimedAt < POLL_MS) timer = setTimeout(poll, POLL_MS);
+  else refresh();
 }
 
 function redraw() {
   drawn = undefined;
-  refresh();
+  return refresh();
 }
 
 function navigate() {
@@ -123,17 +124,12 @@ $("search").addEventListener("input", () => {
 for (const name of ["filter", "sort"]) {
   $(name).addEventListener("change", () => (location.hash = href({ [name]: $(name).value, offset: "" })));
 }
-// This loads the page anew, so that no pause, queue or rate carries over from the other question.
+// This loads the page anew, so that no list or rate carries over from the other question.
 $("question").addEventListener("change", () => {
   const view = new URLSearchParams(route().view ? { view: route().view } : {});
   location.assign(`?${new URLSearchParams({ question: $("question").value })}#${view}`);
 });
-$("pause").addEventListener("click", () => {
-  setPaused(!isPaused());
-  holdsTotals = false;
-  $("pause").textContent = isPaused() ? "Resume" : "Pause";
-  redraw();
-});
+$("list").addEventListener("pointermove", () => (aimedAt = performance.now()));
 $("download").addEventListener("click", () => download("labels.csv"));
 $("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
@@ -142,6 +138,7 @@ $("unlock").addEventListener("submit", (event) => {
 });
 
 listenForKeys();
+listenForPaging();
 listenForActions(redraw);
 listenToExpert();
 listenForSubjects();

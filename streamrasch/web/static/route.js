@@ -1,8 +1,8 @@
 // The view lives in the URL's fragment, so that links, reloading and the back button all work.
 
-import { PAGE_SIZE } from "./api.js";
-import { abridged, count, h } from "./dom.js";
+import { abridged, h } from "./dom.js";
 
+export const PAGE_SIZE = 20;
 const MAX_TRAIL = 8;
 
 export const route = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
@@ -49,26 +49,4 @@ export const onwardOpener = (kind, id, peers) => link([...trail(), panel(), [kin
 export function offsetOf(name) {
   const offset = Math.max(0, Math.min(parseInt(route()[name]) || 0, 1e12));
   return offset - (offset % PAGE_SIZE);
-}
-
-// Loads the page at the offset called `name`, or the first page if the list does not reach that far.
-export async function pageAt(name, load, totalOf = (page) => page.total) {
-  const [offset, hash] = [offsetOf(name), location.hash];
-  const page = await load(offset);
-  if (!offset || offset < totalOf(page) || hash !== location.hash) return page;
-  amend({ [name]: "" });
-  return load(0);
-}
-
-export function pager(name, total, note) {
-  const offset = offsetOf(name);
-  const end = Math.min(offset + PAGE_SIZE, total);
-  const step = (text, to, possible) =>
-    h("a.button", { href: href({ [name]: possible ? to : offset }), "aria-disabled": !possible && "true" }, text);
-  return h(
-    ".pager",
-    h("span", `${count(offset + 1)}–${count(end)} of ${count(total)}`, note),
-    step("Previous", offset - PAGE_SIZE, offset > 0),
-    step("Next", end, end < total),
-  );
 }

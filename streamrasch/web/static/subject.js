@@ -1,4 +1,4 @@
-// The thing that an item's id stands for, at the address that --item-url gives it.
+// The thing that an item's id stands for: its text, and what lies at the address that --item-url gives it.
 
 import { h } from "./dom.js";
 
@@ -9,6 +9,9 @@ export const addressOf = (id, { item_url }) => item_url?.replaceAll("{item}", en
 
 export const subjectLink = (address) =>
   address && h("a.outside", { href: address, target: "_blank", rel: "noreferrer" }, "See the item in a new tab");
+
+// It may scroll, so the keyboard must be able to reach it.
+export const itemText = ({ item, text }) => text && h("p.text", { dir: "auto", tabindex: 0, "data-key": item }, text);
 
 // A picture is scaled to fit. Anything else gets a frame, from which it cannot reach this page or its token.
 export function subject(address) {

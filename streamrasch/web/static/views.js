@@ -1,8 +1,7 @@
 // Draws the view that the address asks for: the tabs, the list and the panel beside it.
 
-import { get } from "./api.js";
-import { count, h, patch, words } from "./dom.js";
-import { drawExpert, loadExpert } from "./expert.js";
+import { count, h, patch, sentence, words } from "./dom.js";
+import { expertView } from "./expert.js";
 import { followRoute, keepingFocus } from "./focus.js";
 import { itemDetail } from "./item.js";
 import { itemsView } from "./items.js";
@@ -10,7 +9,6 @@ import { amend, closingHref, panel, route, trail } from "./route.js";
 import { workerDetail } from "./worker.js";
 import { thresholdsView, workersView } from "./workers.js";
 
-const expertView = { title: "Expert" };
 const VIEWS = [["", itemsView], ["workers", workersView], ["thresholds", thresholdsView]];
 const $ = (id) => document.getElementById(id);
 
@@ -18,13 +16,6 @@ function fill(select, options, value) {
   patch(select, options.map(([value, text]) => h("option", { value }, text)));
   if (select.value !== value) select.value = value;
   select.hidden = options.length < 2;
-}
-
-// Why the daemon has no row for an item. One that it offers all the same is registered, but it offers only so many.
-async function absence(id, { registered, frozen_items, group }) {
-  if (registered > 0 && (await get("next", { n: 200 })).items.includes(id)) return "This item is registered, and awaits its first rating.";
-  const causes = [registered > 0 && "had no rating yet", "been forgotten", frozen_items > 0 && "frozen", group && "gone to another member"];
-  return `This item was not found. It may have ${causes.filter(Boolean).join(", or ")}.`;
 }
 
 async function detailOf([kind, id], status) {
@@ -35,15 +26,14 @@ async function detailOf([kind, id], status) {
     return [heading, await (kind === "item" ? itemDetail : workerDetail)(id, status)];
   } catch (error) {
     if (error.code !== 404) throw error;
-    return [heading, h("p.empty", kind === "item" ? await absence(id, status) : "This worker was not found. A worker appears with their first rating.")];
+    return [heading, h("p.empty", kind === "item" ? sentence(error.message) : "This worker was not found. A worker appears with their first rating.")];
   }
 }
 
 function showView(views, view) {
   const tab = ([name, its]) => h("a", { href: name ? `#view=${name}` : "#", "aria-current": its === view && "page" }, its.title);
   patch($("tabs"), [...views].map(tab));
-  $("columns").hidden = view === expertView;
-  $("expert").hidden = view !== expertView;
+  for (const section of ["columns", "estimates", "expert"]) $(section).hidden = section !== (view.section ?? "columns");
 }
 
 // The address, less a filter or an order that this view does not have.
@@ -57,19 +47,19 @@ function wantedOf(view, filters) {
 function emptiness({ q, filter }, { noun }, { frozen_items, registered }) {
   if (q || filter) return `No ${noun} match.`;
   if (noun === "items" && registered) return "A registered item appears here with its first rating.";
-  return noun === "items" && frozen_items ? "Every item is frozen." : `No ${noun} yet. They appear as the daemon publishes them.`;
+  return noun === "items" && frozen_items ? "Every item is frozen. The download has their labels." : `No ${noun} yet. They appear as the daemon publishes them.`;
 }
 
 // Returns whether what it drew will hold until the status or the address changes.
 export async function drawView(status, isCurrent) {
   const views = new Map(status.can_write ? [...VIEWS, ["expert", expertView]] : VIEWS);
   const view = views.get(route().view) ?? itemsView;
-  if (view === expertView) {
-    await loadExpert(status);
+  if (view.section) { // it is no list, and draws itself
+    const loaded = await view.load(status);
     if (!isCurrent()) return false;
-    const isOpening = $("expert").hidden;
+    const isOpening = $(view.section).hidden;
     showView(views, view);
-    drawExpert(isOpening);
+    view.draw(loaded, isOpening);
     return false;
   }
   const filters = view.filters(status);
@@ -83,7 +73,7 @@ export async function drawView(status, isCurrent) {
     fill($("filter"), [["", view.anyFilter], ...filters.map((name) => [name, `${words(name)} (${count(page.counts[name] ?? 0)})`])], wanted.filter ?? "");
     fill($("sort"), Object.entries(view.sorts), wanted.sort);
     $("search").placeholder = $("search").ariaLabel = `Search ${view.noun}`;
-    patch($("list"), page.total ? page.list : h("p.empty", emptiness(wanted, view, status)));
+    patch($("list"), page.note && h("p.absence", sentence(page.note)), page.total ? page.list : !page.note && h("p.empty", emptiness(wanted, view, status)));
     patch($("detail"), detail);
   });
   followRoute();

@@ -1,11 +1,12 @@
 // One worker: their report, their answers beside the consensus, and their ban.
 
 import { action } from "./actions.js";
-import { get, getPage, PAGE_SIZE } from "./api.js";
+import { get } from "./api.js";
 import { axisOf, ruler, strip } from "./charts.js";
-import { badge, count, facts, fixed, h, percent, signed, table } from "./dom.js";
+import { badge, count, facts, fixed, h, moment, percent, plural, signed, sureness, table } from "./dom.js";
 import { answer } from "./item.js";
-import { onwardOpener, pageAt, pager } from "./route.js";
+import { loadPage } from "./paging.js";
+import { onwardOpener, PAGE_SIZE } from "./route.js";
 
 export const VERDICTS = {
   ok: "Nothing stands out.",
@@ -23,7 +24,7 @@ export const CAUTION = "A verdict compares a worker with the others. It does not
 export const RELIABILITY =
   "How closely their answers follow the consensus of the others, from −1 to 1. It is agreement with the crowd, not with the truth: workers who share a mistake all score well.";
 
-const moment = (ts) => new Date(ts).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+export const verdictBadge = ({ verdict, banned_since }) => (banned_since ? badge(verdict, "partly banned") : badge(verdict));
 
 const report = (worker) =>
   facts([
@@ -37,15 +38,17 @@ const report = (worker) =>
     worker.copies !== null && { name: "Copies", value: onwardOpener("worker", worker.copies, [worker.worker]), hint: "They nearly repeat this worker's answers." },
   ]);
 
-function answers({ total, votes }, { declined_at }) {
+function answers({ total, votes, pager }, { declined_at, banned_since }) {
   const items = votes.map((vote) => vote.item);
-  const isLate = (vote) => declined_at && vote.ts >= declined_at;
+  const standing = ({ ts, in_force }) =>
+    banned_since ? h("small", { "data-tone": in_force ? "ok" : "set_aside" }, in_force ? "still counts" : "set aside")
+      : declined_at > 0 && ts >= declined_at && h("small", { "data-tone": "declined" }, "since the decline");
   const consensus = (vote) =>
     vote.consensus == null
       ? h("span.note", "none")
-      : [answer(vote.consensus), vote.is_gold ? h("small", { "data-tone": "gold" }, "gold") : vote.confidence != null && h("small.note", `${percent(vote.confidence)} sure`)];
+      : [answer(vote.consensus), vote.is_gold ? h("small", { "data-tone": "gold" }, "gold") : vote.confidence != null && h("small.note", `${sureness(vote.confidence)} sure`)];
   const columns = [
-    { name: "Item", kind: "name", cell: (vote) => [onwardOpener("item", vote.item, items), isLate(vote) && h("small", { "data-tone": "declined" }, "since the decline")] },
+    { name: "Item", kind: "name", cell: (vote) => [onwardOpener("item", vote.item, items), standing(vote)] },
     { name: "Said", cell: (vote) => answer(vote.label) },
     { name: "Consensus", cell: consensus },
   ];
@@ -53,34 +56,47 @@ function answers({ total, votes }, { declined_at }) {
     "section.votes",
     h("h3", "Answers, worst first"),
     total ? table(columns, votes, "item") : h("p.note", "None of their answers is in memory."),
-    total > PAGE_SIZE && pager("votes", total),
+    total > PAGE_SIZE && pager(),
   );
 }
 
-function ban({ worker, verdict, declined_at }, questions) {
-  const everywhere = { "data-questions": JSON.stringify(questions) };
-  if (verdict === "banned") {
-    const [event, done] = [{ op: "unban", worker }, "The ban is lifted, and their ratings count again."];
-    return h(".choices", action("Unban", event, done), questions && action("Unban in all questions", event, done, everywhere));
-  }
+const inAll = (questions) => ({ "data-questions": JSON.stringify(questions) });
+
+// Unban stands here, well away from Ban, so that a second click on either cannot undo the first.
+function banNotice({ worker, banned_since }, { total, n_in_force }, { can_write, questions }) {
+  const [event, done] = [{ op: "unban", worker }, "The ban is lifted, and their ratings count again."];
+  const extent = banned_since
+    ? ["Banned since ", h("b", moment(banned_since)), `. Of their ${plural(total, "answer")}, the ${count(n_in_force)} from before then still count.`]
+    : "Banned. Their answers are set aside, and kept.";
+  return h(".ban", h("p", extent), can_write && h(".choices", action("Unban", event, done), questions && action("Unban in all questions", event, done, inAll(questions))));
+}
+
+function banButtons({ worker, verdict, declined_at, banned_since }, questions) {
   const [event, danger] = [{ op: "ban", worker }, { class: "danger" }];
   return h(
     ".choices",
-    action("Ban", event, "They are banned. Their ratings are kept, and Unban brings them back.", danger),
-    questions && action("Ban in all questions", event, "They are banned in all questions, and their ratings are kept.", { ...danger, ...everywhere }),
+    action("Ban", event, "They are banned. Their ratings are kept, and Unban brings them back.", { ...danger, disabled: verdict === "banned" && !banned_since && "" }),
+    questions && action("Ban in all questions", event, "They are banned in all questions, and their ratings are kept.", { ...danger, ...inAll(questions) }),
     declined_at > 0 && action("Ban from the decline on", { ...event, since: declined_at }, `They are banned from ${moment(declined_at)} on.`, danger),
   );
 }
 
+function changeNotice({ changed_at, change }) {
+  const how = Math.abs(change) < 0.1 ? "about as high as" : `${fixed(Math.abs(change), 1)} ${Math.abs(change) < 0.95 ? "of a level" : "levels"} ${change > 0 ? "higher" : "lower"} than`;
+  return h("p", "They changed around ", h("b", moment(changed_at)), `, and have since answered ${how} before. Their earlier answers are weighed as they were then.`);
+}
+
 export async function workerDetail(id, status) {
-  const [worker, votes] = await Promise.all([get("worker", { id }), pageAt("votes", (offset) => getPage("worker-votes", "votes", { id, offset }))]);
-  const axis = axisOf(status);
+  const [worker, votes] = await Promise.all([get("worker", { id }), loadPage("votes", "worker-votes", { id }, { rows: "votes", key: "item" })]);
+  const [axis, isBanned] = [axisOf(status), worker.verdict === "banned"];
   return [
-    h("p.headline", badge(worker.verdict), h("span", VERDICTS[worker.verdict])),
+    isBanned && banNotice(worker, votes, status),
+    h("p.headline", verdictBadge(worker), !isBanned && h("span", VERDICTS[worker.verdict])),
     worker.declined_at > 0 && h("p", "The decline began around ", h("b", moment(worker.declined_at)), "."),
+    worker.changed_at > 0 && changeNotice(worker),
     report(worker),
-    status.can_write && ban(worker, status.questions),
-    worker.verdict !== "banned" && h("section", h("h3", "Thresholds", worker.disordered && h("span.note", " out of order")), h(".map", !worker.thresholds.includes(null) && ruler(axis), strip(worker, axis))),
+    status.can_write && banButtons(worker, status.questions),
+    !isBanned && h("section", h("h3", "Thresholds", worker.disordered && h("span.note", " out of order")), h(".map", !worker.thresholds.includes(null) && ruler(axis), strip(worker, axis))),
     answers(votes, worker),
     h("p.note", CAUTION),
   ];

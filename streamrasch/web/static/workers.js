@@ -1,23 +1,23 @@
 // The list of workers, and the map of their thresholds.
 
-import { getPage } from "./api.js";
 import { axisOf, divergingBar, thresholdColumn } from "./charts.js";
 import { badge, count, fixed, h, percent, signed, table } from "./dom.js";
-import { href, opener, pageAt, pager } from "./route.js";
-import { CAUTION, RELIABILITY, VERDICTS } from "./worker.js";
+import { loadPage } from "./paging.js";
+import { href, opener } from "./route.js";
+import { CAUTION, RELIABILITY, verdictBadge, VERDICTS } from "./worker.js";
 
-const verdict = { name: "Verdict", kind: "state", cell: (worker) => badge(worker.verdict) };
+const verdict = { name: "Verdict", kind: "state", cell: (worker) => [verdictBadge(worker), worker.changed_at > 0 && badge("changed")] };
 
 // `columnsOf` gives the columns that follow the name, for the workers on the page.
 async function load({ q, filter, sort, worker }, columnsOf) {
-  const page = await pageAt("offset", (offset) => getPage("workers", "workers", { q, verdict: filter, sort, offset }));
+  const page = await loadPage("offset", "workers", { q, verdict: filter, sort }, { rows: "workers", key: "worker" });
   const ids = page.workers.map((row) => row.worker);
   const name = { name: "Worker", kind: "name", cell: (row) => opener("worker", row.worker, ids) };
   return {
     total: page.total,
     unfinished: !page.complete,
     counts: page.verdicts,
-    list: [table([name, ...columnsOf(page.workers).filter(Boolean)], page.workers, "worker", worker), pager("offset", page.total, !page.complete && " so far")],
+    list: [table([name, ...columnsOf(page.workers).filter(Boolean)], page.workers, "worker", worker), page.pager(`${count(page.total)} ${page.complete ? "in all" : "so far"}`)],
   };
 }
 
