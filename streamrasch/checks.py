@@ -9,9 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamrasch.core.events import Events, Op, Outcome
+from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine, Groups
+from streamrasch.stats.levels import ALIKE, LevelOrder, level_order
 
-_SIZES_SHOWN = 5
+_SIZES_SHOWN = _PAIRS_SHOWN = 5
 # A second question makes a conflict of up to half of all ratings, and of a tenth even where four answers in five
 # are the same for both. People correct far fewer.
 _MANY_REPLACED, _FEW_REPLACED = 0.1, 0.05
@@ -25,7 +27,9 @@ def of_fit(engines: Sequence[Engine], are_named: bool = False) -> list[str]:
     found = [no_ratings(engines) or single_ratings(engines)]
     if not (found[0] or others):  # no partition of a group sees all the items that link its workers
         found.append(unconnected_workers(first.worker_groups(), are_named))
-    return list(filter(None, [*found, gold_ignored(engines)]))
+    order = level_order(engines)
+    found += [levels_out_of_order(order, first.scale), levels_alike(order, first.scale)]
+    return list(filter(None, [*found, gold_ignored(engines), target(first)]))
 
 
 def no_ratings(engines: Sequence[Engine]) -> str | None:
@@ -41,6 +45,29 @@ def single_ratings(engines: Sequence[Engine]) -> str | None:
     if votes.sum() < 2 or votes.max() > 1 or any(engine.n_frozen for engine in engines):
         return None
     return "no item has two ratings, so workers cannot be compared. Is --item the right column?"
+
+
+def levels_out_of_order(order: LevelOrder, scale: Scale) -> str | None:
+    if not order.tangle():
+        return None
+    *others, last = (scale.names[level] for level in order.misplaced())
+    return (
+        f"the levels {', '.join(others)} and {last} are out of order: from low to high, the ratings put them as "
+        f"{', '.join(scale.names[level] for level in order.tangle())}. Check how they are coded, and how they are "
+        "explained to the raters. Then correct the answers, or the order of --levels"
+    )
+
+
+def levels_alike(order: LevelOrder, scale: Scale) -> str | None:
+    if not (
+        pairs := [f"{scale.names[lower]} and {scale.names[upper]}" for lower, upper in order.pairs(ALIKE)]
+    ):
+        return None
+    shown = ", or ".join(pairs[:_PAIRS_SHOWN]) + (", or some others" if len(pairs) > _PAIRS_SHOWN else "")
+    return (
+        f"the levels {shown} are not told apart: which of the two one rater picks says next to nothing of the "
+        "others' answers. Give the raters examples of the difference, or merge the two"
+    )
 
 
 def gold_ignored(engines: Sequence[Engine]) -> str | None:

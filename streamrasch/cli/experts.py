@@ -13,11 +13,12 @@ from click.core import ParameterSource
 
 from streamrasch import stats
 from streamrasch.cli import on_files, options
-from streamrasch.cli.logs import about, say
+from streamrasch.cli.logs import about, keeping_warnings, say
 from streamrasch.cli.on_files import STDOUT, check_not_inputs, check_outputs
 from streamrasch.core.errors import InputError, quote
 from streamrasch.engine import Engine
 from streamrasch.io import ReadOptions, read_item_table, write_table
+from streamrasch.io.answers import parse_bins
 from streamrasch.io.item_tables import LABEL, QUESTION
 from streamrasch.io.write import atomic
 from streamrasch.job import Job, stacked
@@ -60,6 +61,7 @@ class _Source:
             scales = {name: engines[0].scale for name, engines in job.items()}
             on_files.add_gold(job, on_files.gold_for(scales, self.gold, self.read_options), of_state=True)
         on_files.settle(job)
+        on_files.check(job, has_names=False)
         return job
 
     def _apply_flags(self, engine: Engine) -> None:
@@ -195,22 +197,31 @@ def estimate(source: _Source, by: str | None, out: Path | None) -> None:
 def report(source: _Source, by: str | None, out: Path) -> None:
     """Write a report on the job, as one HTML file.
 
-    It says how good the labels are, whom not to trust and what to do next, and then gives the agreement, the
-    estimates, the workers and the methods. It needs no server, and loads nothing from elsewhere.
+    It says whether the scale works, how good the labels are, whom not to trust and what to do next, and then
+    gives the figures and the methods. It needs no server, and loads nothing from elsewhere.
     """
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{out}: end the report's name in .html; a browser prints it as a PDF")
     if not out.parent.is_dir():
         raise InputError(f"{out}: the folder {out.parent} does not exist")
     check_not_inputs([out], source.inputs(by))
-    job = source.load(by)
+    with keeping_warnings() as warnings:
+        job = source.load(by)
+    if not source.files:  # The page is for other people, so it names no folder.
+        warnings[""] = [text.replace(f"{source.settings.folder}{os.sep}", "") for text in warnings[""]]
+    of_job = warnings.pop("", [])
+    if len(job) == 1:  # There is no overview to hold them.
+        warnings[next(iter(job))][:0] = of_job
     parts = [
-        findings(name, engines, job.groups[name] if by else None, name in job.unnamed, len(job))
+        findings(
+            name, engines, job.groups[name] if by else None, name in job.unnamed, len(job), warnings[name]
+        )
         for name, engines in job.items()
     ]
-    rows = [f"{n:,} {fate}" for fate, n in job.rows.items() if n]
+    origin = _origin(source, by) | {"Rows": [f"{n:,} {fate}" for fate, n in job.rows.items() if n]}
+    bins = source.read_options.bins
     with atomic(out) as file:
-        file.write(document(parts, _origin(source, by) | {"Rows": rows}))
+        file.write(document(parts, origin, of_job, parse_bins(bins) if bins and source.files else []))
     say(f"Wrote {out}.")
 
 

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,10 @@ LEVELS = ("debug", "info", "warning", "error")
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _QUESTION = ContextVar("question", default="")
+_WARNING = re.compile(
+    r"( *|.*: )Warning: "
+)  # the reader indents some, and puts a question's name before others
+_KEPT = ContextVar[defaultdict[str, list[str]] | None]("warnings", default=None)
 
 
 def printable(text: str) -> str:
@@ -28,6 +33,23 @@ def printable(text: str) -> str:
 
 def say(text: object) -> None:
     click.echo("\n".join(map(printable, _of_question(text).split("\n"))), err=True)
+    for line in filter(_WARNING.match, str(text).split("\n")):
+        _keep(line)
+
+
+@contextmanager
+def keeping_warnings() -> Iterator[dict[str, list[str]]]:
+    """The warnings that this thread says or logs meanwhile, by question. Those of the whole job are under ""."""
+    token = _KEPT.set(kept := defaultdict[str, list[str]](list))
+    try:
+        yield kept
+    finally:
+        _KEPT.reset(token)
+
+
+def _keep(warning: str) -> None:
+    if (kept := _KEPT.get()) is not None:
+        kept[_QUESTION.get()].append(printable(warning.strip()))
 
 
 @contextmanager
@@ -79,6 +101,8 @@ class _Stderr(logging.Handler):
     """Looks `sys.stderr` up for each line, since a progress bar swaps it to print lines above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING and record.name.startswith("streamrasch"):
+            _keep(f"Warning: {record.getMessage()}")
         try:
             sys.stderr.write(self.format(record) + "\n")
         except OSError:  # a closed pipe must not stop a daemon

@@ -127,10 +127,15 @@ def fit(questions: Mapping[str, Ratings], settings: Settings, is_settled: bool =
     add_gold(job, questions, of_state=False)  # after the ratings, so that items keep their order
     if is_settled:
         settle(job)
+    check(job)
+    return job
+
+
+def check(job: Job, has_names: bool = True) -> None:
+    """Say what is amiss with each question's crowd. A state folder does not record whether workers have names."""
     for name, engines in job.items():
         with about(name):
-            warn(*checks.of_fit(engines, are_named=name not in job.unnamed))
-    return job
+            warn(*checks.of_fit(engines, are_named=has_names and name not in job.unnamed))
 
 
 def add_gold(job: Job, questions: Mapping[str, Ratings], of_state: bool) -> None:

@@ -3,19 +3,20 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import compress
+from statistics import NormalDist
 
 import numpy as np
 
-from streamrasch import checks, stats
+from streamrasch import stats
 from streamrasch.core.tables import Table
 from streamrasch.engine import Engine
 from streamrasch.report import prose
 from streamrasch.report.html import Row, plain, rows_of
-from streamrasch.report.prose import DOUBTED
+from streamrasch.report.prose import DOUBTED, SHIFTED
+from streamrasch.stats import levels
 
 _BINS = 48  # of the items' histogram
 _GOLD_TO_JUDGE_BY = 20  # items of one worker's
-_MOST_SCORE = 5  # scores beyond this are off the map that charts.js draws, and go into the outermost bins
 
 
 def findings(
@@ -24,6 +25,7 @@ def findings(
     groups: Mapping[str, str] | None = None,
     is_unnamed: bool = False,
     n_questions: int = 1,
+    warnings: Sequence[str] = (),
 ) -> Row:
     """The engines must be settled. The report's `n_questions` share the room for its long tables."""
     engine, check = engines[0], stats.accuracy(engines)
@@ -33,7 +35,9 @@ def findings(
             "question": question,
             "model": engine.model.name,
             "has_levels": engine.model.has_levels,
+            "warnings": warnings,
             "levels": engine.scale.names,
+            "scale": _scale(engines),
             "values": engine.scale.values,
             "target": engine.settings.target,
             "max_ratings": engine.settings.max_ratings,
@@ -46,12 +50,27 @@ def findings(
     )
     facts["groups"] = None if groups is None else _groups(engines, groups, n_questions)
     facts["workers"] = None if is_unnamed else _workers(engines, n_questions)
-    summary = prose.summary(facts, checks.of_fit(engines))
-    return facts | {"summary": summary, "methods": prose.methods(facts, engine.model.description)}
+    return facts | {
+        "summary": prose.summary(facts),
+        "methods": prose.methods(facts, engine.model.description),
+    }
 
 
 def _all_rows(table: Table) -> list[Row]:
     return rows_of(table, range(len(table["n_gold"])))
+
+
+def _scale(engines: Sequence[Engine]) -> Row:
+    """Levels are given by their places on the scale."""
+    order = stats.level_order(engines)
+    verdicts = {step.verdict for step in order.steps} or {levels.UNKNOWN}
+    verdict = min(verdicts, key=levels.VERDICTS.index)
+    return {
+        "verdict": "no_fault_shows" if verdict == levels.UNKNOWN and len(verdicts) > 1 else verdict,
+        "steps": [step._asdict() for step in order.steps],
+        "misplaced": order.misplaced(),
+        "seldom_used": sorted(set(range(engines[0].scale.size)) - set(order.order)),
+    }
 
 
 def _items(engines: Sequence[Engine]) -> Row:
@@ -62,7 +81,6 @@ def _items(engines: Sequence[Engine]) -> Row:
 
 def _item_figures(engines: Sequence[Engine]) -> Row:
     scale, has_levels = engines[0].scale, engines[0].model.has_levels
-    span = (-0.5, scale.size - 0.5) if has_levels else (-_MOST_SCORE, _MOST_SCORE)
     statuses, labels = Counter[str](), Counter[str]()
     places, doubts, n_finished, answers = [], [], 0, np.zeros(scale.size + 1, np.int64)
     for engine in engines:
@@ -77,6 +95,7 @@ def _item_figures(engines: Sequence[Engine]) -> Row:
         places.append((table["probs"] @ np.arange(scale.size) if has_levels else table["score"])[is_placed])
         doubts.append(table["confidence" if has_levels else "se"][is_placed])
     place, doubt = np.concatenate(places), np.concatenate(doubts)
+    span = (-0.5, scale.size - 0.5) if has_levels else (place.min(initial=-1), place.max(initial=1))
     # An odd number of bins to a level puts the level itself in the middle of one.
     n_bins = scale.size * (_BINS // scale.size | 1) if has_levels else _BINS
     found: Row = {
@@ -107,13 +126,28 @@ def _groups(engines: Sequence[Engine], groups: Mapping[str, str], n_questions: i
     estimate = stats.estimate(engines, groups)
     table = _folded(stats.ranked(estimate.table), engines[0], ends=[""])
     n = len(table["group"])
+    table["is_contender"] = is_contender = _contenders(table["mean"], table["low"], table["high"])
     return {
         "n": n,
         "n_without_interval": int(np.isnan(table["low"]).sum()),
-        "n_close_to_first": int(np.sum(table["high"][1:] >= table["low"][:1])),
+        "n_contenders": int(is_contender.sum()),
+        "has_leader": bool(n > 1 and is_contender.sum() == 1),
+        "lowest": plain(np.fmin.reduce(table["mean"], initial=np.nan)),
         "rows": rows_of(table, range(n), n_questions),
         "notes": estimate.notes,
     }
+
+
+def _contenders(mean: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Which groups may be the best, as no other with an interval is clearly ahead of them.
+
+    The highest of many equal groups is ahead by luck, so the margin grows with their number, by Bonferroni's rule.
+    """
+    if np.isnan(low).all():
+        return np.ones(len(mean), bool)
+    first, point = np.flatnonzero(~np.isnan(low))[0], NormalDist().inv_cdf
+    widening = point(1 - 0.025 / max(len(mean) - 1, 1)) / point(0.975)
+    return ~(mean[first] - mean > widening * np.hypot(mean[first] - low[first], high - mean))
 
 
 def _workers(engines: Sequence[Engine], n_questions: int) -> Row:
@@ -140,6 +174,12 @@ def _workers(engines: Sequence[Engine], n_questions: int) -> Row:
 
 
 def _worker_order(workers: Table) -> np.ndarray:
-    """The doubted workers first, and those with no verdict last. Within each kind, the busiest lead."""
-    ranks = dict.fromkeys(DOUBTED, 0) | {"too_few": 2}
-    return np.lexsort((-workers["n_ratings"], [ranks.get(verdict, 1) for verdict in workers["verdict"]]))
+    """First the doubted, then the harsh and lenient, and last those with no verdict.
+
+    The most shifted lead their kind, and the busiest any other.
+    """
+    ranks = dict.fromkeys(SHIFTED, 1) | dict.fromkeys(DOUBTED, 0) | {"too_few": 3}
+    rank = np.array([ranks.get(verdict, 2) for verdict in workers["verdict"]])
+    sizes = np.array(workers["n_ratings"], np.float64)
+    sizes[rank == 1] = np.abs(workers["bias"][rank == 1])
+    return np.lexsort((-sizes, rank))

@@ -22,14 +22,14 @@ _SCRIPTS = (  # each after those that it imports
     "web/static/charts.js",
     "report/static/figures.js",
     "report/static/workers.js",
+    "report/static/overview.js",
     "report/static/report.js",
 )
 _IMPORT_OR_EXPORT = re.compile(r"^import .*;$|^export ", re.MULTILINE)
 _MOST_NAMES = 20  # of files
 _MOST_ROWS = 2_000
-_MOST_BYTES = 1_000_000  # for the workers of all questions together, and as much again for the groups
+_MOST_BYTES = 1_500_000  # for the workers of all questions together, and as much again for the groups
 _LONGEST_ID = 160  # letters; a longer one loses its middle
-_DECIMALS = 4
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -52,12 +52,22 @@ script-src '{script_hash}'">
 """
 
 
-def document(questions: Sequence[Row], origin: Mapping[str, list[str]]) -> bytes:
-    """The page for each question's `findings`. `origin` lists what they were read from, under headings."""
+def document(
+    questions: Sequence[Row],
+    origin: Mapping[str, list[str]],
+    warnings: Sequence[str] = (),
+    cuts: Sequence[float] = (),
+) -> bytes:
+    """The page for each question's `findings`. `origin` lists what they were read from, under headings.
+
+    `warnings` are the whole job's, for the overview of several questions. `cuts` are those of `--bins`.
+    """
     data = {
         "version": version("streamrasch"),
         "date": date.today().isoformat(),
         "origin": {heading: _shortened(names) for heading, names in origin.items() if names},
+        "warnings": warnings,
+        "cuts": cuts,
         "questions": questions,
     }
     # One script has one scope, so the modules need no imports, but must not use a name twice.
@@ -79,7 +89,7 @@ def _hash(text: str) -> str:
 
 
 def plain(value: Any) -> Any:
-    """Figures as JSON takes them: rounded, and with None for NaN."""
+    """Figures as JSON takes them: with None for NaN. They are rounded only when they are shown."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
@@ -87,7 +97,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(part) for part in value]
     if isinstance(value, float):
-        return round(value, _DECIMALS) if np.isfinite(value) else None
+        return value if np.isfinite(value) else None
     return value
 
 

@@ -4,16 +4,16 @@ A paragraph is a list of parts. A text is the report's own, and may have `code` 
 of its own, `{"id": ...}`, so that nothing in it is taken for markup.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
-from streamrasch import checks
 from streamrasch.report.html import Row
-from streamrasch.stats import TAKEN_AS_RANDOM, UNFREEZE
+from streamrasch.stats import TAKEN_AS_RANDOM, UNFREEZE, levels
 
 Parts = Iterator[str | dict[str, str]]
 
 _ENOUGH_GOLD = 100  # random items, for an interval that is of use
-_NAMES_SHOWN = 3
+_NAMES_SHOWN, _GROUPS_SHOWN = 5, 10
+_ITEMS_TO_JUDGE_ALPHA = 20
 _FIRM_ALPHA, _TENTATIVE_ALPHA = 0.8, 0.667  # Krippendorff's own bounds
 _FAULTS = {
     "reversed": "as if the scale ran the other way",
@@ -23,19 +23,24 @@ _FAULTS = {
     "noisy": "far less steadily than the others",
 }
 #: The verdicts that speak against a worker's answers, worst first. A harsh or lenient worker is only shifted.
-DOUBTED = tuple(_FAULTS)
+DOUBTED, SHIFTED = tuple(_FAULTS), ("harsh", "lenient")
+_SCALE_REMEDIES = {
+    levels.OUT_OF_ORDER: "Put the levels in order, as the warning says, and make this report again. ",
+    levels.ALIKE: "Explain the levels that are not told apart, or merge them. More ratings will not part them. ",
+}
 
 
-def summary(facts: Row, warnings: list[str]) -> list[Row]:
+def summary(facts: Row) -> list[Row]:
     is_scored = not facts["has_levels"]
     paragraphs = {
+        "Does the scale work?": list(_scale(facts)),
         f"How good the {'scores' if is_scored else 'labels'} are": [
             *(_scores(facts) if is_scored else _labels(facts)),
             *_agreement(facts),
         ],
-        "What may be wrong": [f"{checks.as_sentence(warning)} " for warning in warnings],
-        "How the groups compare": list(_comparison(facts["groups"])),
+        "How the groups compare": list(_comparison(facts["groups"], bool(facts["warnings"]))),
         "Whom not to trust": list(_trust(facts["workers"])),
+        "Who is harsh or lenient": list(_shifts(facts["workers"])),
     }
     steps = {"title": "What to do next", "parts": list(_next_steps(facts)), "is_list": True}
     return [*({"title": title, "parts": parts} for title, parts in paragraphs.items() if parts), steps]
@@ -43,6 +48,62 @@ def summary(facts: Row, warnings: list[str]) -> list[Row]:
 
 def _count(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def _listed(names: Sequence[str], n: int, remarks: Sequence[str] = ()) -> Parts:
+    """These are the first of `n`. Each name is followed by its remark, if there are any."""
+    for at, name in enumerate(names):
+        if at:
+            yield " and " if at == n - 1 else ", "
+        yield {"id": name}
+        if remarks:
+            yield f" ({remarks[at]})"
+    if n > len(names):
+        yield f" and {n - len(names):,} more" if names else "too many to name"
+
+
+def _scale(facts: Row) -> Parts:
+    scale, names = facts["scale"], facts["levels"]
+
+    def some(places: Sequence[int]) -> Parts:
+        return _listed([names[place] for place in places[:_GROUPS_SHOWN]], len(places))
+
+    def pairs(verdict: str, before: str, after: str) -> Parts:
+        found = [step for step in scale["steps"] if step["verdict"] == verdict]
+        for at, step in enumerate(found[:_NAMES_SHOWN]):
+            yield ", or " if at else before
+            yield from some([step["lower"], step["upper"]])
+        if found:
+            yield ", or some others" * (len(found) > _NAMES_SHOWN) + after
+
+    if facts["items"]["n_frozen"]:
+        yield "This is judged on the items that are not frozen. "
+    if scale["verdict"] == levels.UNKNOWN:
+        yield "There is too little to tell: too few items have several ratings."
+        return
+    if scale["verdict"] == levels.OUT_OF_ORDER:
+        yield "No. The levels "
+        yield from some(scale["misplaced"])
+        yield " are out of order. Every figure below assumes the order, so do not rely on any until that is mended. "
+    elif scale["verdict"] == levels.ALIKE:
+        yield "No. " if len(scale["steps"]) == 1 else "Only in part. "
+    elif scale["verdict"] == levels.IN_ORDER:
+        yield "Yes. The raters use the levels in order, and tell each from the next. "
+    else:
+        yield "No fault shows. "
+    yield from pairs(
+        levels.ALIKE,
+        "The raters do not tell apart ",
+        ", so a label's choice between those is little better than a guess, whatever confidence it claims. ",
+    )
+    yield from pairs(levels.UNKNOWN, "There are too few ratings to compare ", ". ")
+    yield from pairs(
+        levels.APART, "The raters tell apart ", ", but their ratings do not show which is the higher. "
+    )
+    if scale["seldom_used"]:
+        yield "There is too little use of "
+        yield from some(scale["seldom_used"])
+        yield " to judge by."
 
 
 def _labels(facts: Row) -> Parts:
@@ -106,27 +167,50 @@ def _agreement(facts: Row) -> Parts:
     if (value := facts["alpha"]["value"]) is None:
         yield "Agreement cannot be measured, since no item has two ratings or all ratings are the same."
         return
+    n_items, low, high = (facts["alpha"][name] for name in ("n_items", "low", "high"))
+    if n_items < _ITEMS_TO_JUDGE_ALPHA:
+        yield f"With two ratings or more on only {_count(n_items, 'item')}, it is too soon to judge the agreement."
+        return
+    if low < _TENTATIVE_ALPHA and high > _FIRM_ALPHA:
+        yield f"It is too soon to judge the agreement: Krippendorff's alpha may be from {low:.2f} to {high:.2f}."
+        return
     how = "well" if value >= _FIRM_ALPHA else "fairly well" if value >= _TENTATIVE_ALPHA else "too little"
     end = " for one rating to be relied on" * (value < _TENTATIVE_ALPHA)
     yield f"The raters agree {how}{end} (Krippendorff's alpha is {value:.2f})."
 
 
-def _comparison(groups: Row | None) -> Parts:
+def _comparison(groups: Row | None, has_warnings: bool) -> Parts:
     if not groups or groups["n"] < 2 or not groups["rows"] or (first := groups["rows"][0])["mean"] is None:
         return
-    yield f"Of {groups['n']:,} groups, "
-    yield {"id": first["group"]}
-    yield f" has the highest mean, {first['mean']:.2f}"
-    if first["low"] is None:
-        yield ". It has too little random gold for an interval, and may carry any bias that the raters share."
-        return
-    yield f" (95% interval {first['low']:.2f} to {first['high']:.2f}). "
-    if n_close := groups["n_close_to_first"]:
-        yield f"That interval overlaps with {n_close:,} of the others, so its lead may be chance. "
+    n, n_left, n_unknown = groups["n"], groups["n_contenders"], groups["n_without_interval"]
+    if n_unknown == n:
+        yield (
+            f"All {n:,} groups are still in contention. Their means run from {groups['lowest']:.2f} to "
+            f"{first['mean']:.2f}, but there is too little random gold to tell a lead from a bias of the raters. "
+        )
+    elif groups["has_leader"]:
+        yield {"id": first["group"]}
+        yield (
+            f" has the highest mean, {first['mean']:.2f} (95% interval {first['low']:.2f} to {first['high']:.2f}), "
+            f"and is clearly ahead of {'the other group' if n == 2 else f'the other {n - 1:,} groups'}. "
+        )
     else:
-        yield "No other interval reaches that one. "
-    if n_unknown := groups["n_without_interval"]:
-        yield f"There is too little gold for an interval in {_count(n_unknown, 'group')}."
+        share = "All" if n_left == n else f"{n_left:,} of the"
+        yield f"No group is clearly ahead. {share} {n:,} are still in contention: "
+        yield from _listed(
+            [row["group"] for row in groups["rows"] if row["is_contender"]][:_GROUPS_SHOWN], n_left
+        )
+        yield ". "
+        if n_unknown:
+            yield f"There is too little gold for an interval in {_count(n_unknown, 'group')}. "
+    if has_warnings:
+        yield "Read the warnings above before you rely on their order."
+
+
+def _workers_named(rows: Sequence[Row], n: int, remark: Callable[[Row], str] | None = None) -> Parts:
+    shown = rows[:_NAMES_SHOWN]
+    yield from _listed([row["worker"] for row in shown], n, [*map(remark, shown)] if remark else ())
+    yield ". "
 
 
 def _trust(workers: Row | None) -> Parts:
@@ -141,37 +225,51 @@ def _trust(workers: Row | None) -> Parts:
         yield "No worker has enough ratings on shared items for a verdict. "
         return
     for verdict in filter(workers["doubted"].get, DOUBTED):
-        n, rows = workers["doubted"][verdict], workers["rows"]
-        names = [row["worker"] for row in rows if row["verdict"] == verdict and not row["is_cleared"]][
-            :_NAMES_SHOWN
-        ]
-        yield f"{'One worker answers' if n == 1 else f'{n:,} workers answer'} {_FAULTS[verdict]}"
-        for at, name in enumerate(names):
-            yield ", " if at else ": " if len(names) == n else ", such as "
-            yield {"id": name}
-        yield ". "
+        n = workers["doubted"][verdict]
+        yield f"{'One worker answers' if n == 1 else f'{n:,} workers answer'} {_FAULTS[verdict]}: "
+        yield from _workers_named(
+            [r for r in workers["rows"] if r["verdict"] == verdict and not r["is_cleared"]], n
+        )
     if not any(map(verdicts.get, DOUBTED)):
         yield "No worker stands out as unreliable beside the others. "
     if n := workers["n_cleared"]:
-        yield f"Gold speaks for {_count(n, 'worker')} whom the ratings alone put in doubt. "
+        yield f"Gold speaks for {_count(n, 'worker')} whom the ratings alone put in doubt: "
+        cleared = [row for row in workers["rows"] if row["is_cleared"]]
+        yield from _workers_named(
+            cleared, n, lambda row: f"right on {row['gold_accuracy']:.0%} of {row['n_gold']:,}"
+        )
     if workers["gold_range"]:
         least, median, most = workers["gold_range"]
         yield (
             f"The {workers['n_tested']:,} workers with enough gold are right on {least:.0%} to {most:.0%} of it, "
             f"with a median of {median:.0%}. "
         )
-    if n := verdicts.get("harsh", 0) + verdicts.get("lenient", 0):
-        yield f"The fit corrects for {_count(n, 'harsh or lenient worker')}. "
     if n := workers["n_copies"]:
         yield f"The answers of {_count(n, 'worker')} nearly repeat another's, and add no vote. "
     if n_unjudged:
         yield f"There is too little evidence to judge {n_unjudged:,} of the {workers['n']:,}."
 
 
+def _shifts(workers: Row | None) -> Parts:
+    if not workers or not any(map(workers["verdicts"].get, SHIFTED)):
+        return
+    for verdict in filter(workers["verdicts"].get, SHIFTED):
+        n, rows = workers["verdicts"][verdict], [row for row in workers["rows"] if row["verdict"] == verdict]
+        yield f"{'One worker is' if n == 1 else f'{n:,} workers are'} {verdict}: "
+        yield from _workers_named(
+            rows, n, lambda row: f"{abs(row['bias']):.2f} levels {'below' if row['bias'] < 0 else 'above'}"
+        )
+    yield "Each is set against a typical worker on the same items. The fit corrects for it, so their ratings can stay."
+
+
 def _next_steps(facts: Row) -> Parts:
     items, workers, steps = facts["items"], facts["workers"], []
+    if remedy := _SCALE_REMEDIES.get(facts["scale"]["verdict"]):
+        steps.append(remedy)
+    elif facts["warnings"]:
+        steps.append("Look into the warnings above. ")
     if items["n_frozen"]:
-        yield f"Report on all the items. {UNFREEZE}"
+        yield from [*steps, f"Report on all the items. {UNFREEZE}"]
         return
     is_scored, groups = not facts["has_levels"], facts["groups"]
     n_without_gold = items["n"] - max(items["statuses"].get("gold", 0), facts["overall"]["n_gold"])
@@ -184,7 +282,7 @@ def _next_steps(facts: Row) -> Parts:
             f"this report's ratings and gold, with `-n {n_wanted} --sample random`. Add the filled-in list as a "
             "further `--gold`. That measures the accuracy, and corrects a shared bias. "
         )
-    elif groups and (groups["n_without_interval"] or groups["n_close_to_first"]) and n_without_gold:
+    elif groups and groups["n_contenders"] > 1 and n_without_gold:
         steps.append(
             "To tell the groups apart, have an expert label more items: run `streamrasch review` on this report's "
             "ratings and gold, with `--sample random`. Four times as many labels about halve an interval. "
@@ -215,6 +313,10 @@ def methods(facts: Row, model: str) -> str:
     ]
     if facts["alpha"]["value"] is not None:
         sentences.append("Agreement is Krippendorff's ordinal alpha, with an interval by the delta method.")
+    if facts["scale"]["steps"]:
+        sentences.append(
+            "The levels were compared by the other raters' answers to the same items, within raters."
+        )
     if workers and not facts["has_levels"]:
         sentences.append("The standard errors of the raters' severities follow Louis (1982).")
     if facts["check"]["n_gold"]:

@@ -10,6 +10,7 @@ be settled first. A table is a dict of columns, in which NaN is an empty cell.
 | `accuracy(engines)` | `Accuracy`: the labels' on random gold, its `summary()` line, and a calibration table |
 | `LiveAccuracy().latest(engines, turn)` | The same, remembered until the gold or the fit has changed |
 | `alpha(engines)` | `Alpha`: Krippendorff's ordinal alpha, with its interval |
+| `level_order(engines)` | `LevelOrder`: whether the votes have the levels in order, and tell them apart |
 """
 
 from streamrasch.stats.agreement import alpha
@@ -17,6 +18,7 @@ from streamrasch.stats.estimates import UNFREEZE, estimate, overall_estimate, ra
 from streamrasch.stats.gold_accuracy import LiveAccuracy, accuracy
 from streamrasch.stats.gold_sample import TAKEN_AS_RANDOM
 from streamrasch.stats.items import n_frozen
+from streamrasch.stats.levels import level_order
 from streamrasch.stats.review_list import review
 
 __all__ = [
@@ -26,6 +28,7 @@ __all__ = [
     "accuracy",
     "alpha",
     "estimate",
+    "level_order",
     "n_frozen",
     "overall_estimate",
     "ranked",

@@ -1,21 +1,28 @@
-"""The report, opened in Chromium from its file."""
+"""The report, opened in a browser from its file."""
 
 import json
+import re
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from bench.crowds.recipes import rounded
+from bench.report import swapped, tossed
 from streamrasch.core.events import Events
 from streamrasch.core.ids import MAX_ID_BYTES, Ids
 from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
 from streamrasch.records import MAX_QUESTIONS
 from streamrasch.report import document, findings
+from streamrasch.stats.agreement import Alpha
 from tests.cli import judges
 from tests.stats import jobs
 
 LIMIT = 5_000_000
+SOUND = rounded(np.random.default_rng(0).integers(5, size=400), noise=0.6)
 ODD = ["</script><script>alert(1)</script>", "<!--<script>", '"><img src=x onerror=alert(1)>', "`a` {b} é"]
 
 
@@ -43,6 +50,28 @@ def headings(page):
     return page.locator("section > h2").all_inner_texts()
 
 
+def section(page, title):
+    return page.locator("section", has=page.get_by_role("heading", name=title, exact=True)).first
+
+
+def paragraph(page, title):
+    return page.locator(f".summary h2:text-is('{title}') + *").first.inner_text()
+
+
+def write(data, **columns):
+    """As ratings.csv. Each further column is a function of the item's number."""
+    rows = zip(data.item.tolist(), data.worker.tolist(), data.answer.tolist(), strict=True)
+    more = columns.items()
+    judges.write_rows(
+        "ratings.csv",
+        [{"item": i, "worker": f"w{w}", "label": a} | {name: of(i) for name, of in more} for i, w, a in rows],
+    )
+
+
+def write_gold(truth, items):
+    judges.write_rows("gold.csv", [{"item": i, "label": truth[i], "sample": "random"} for i in items])
+
+
 def test_a_panel_with_gold_and_groups(run, opened):
     judges.write_table("ratings.csv")
     run("review", "ratings.csv", "-n", 100, "--sample", "random", "--out", "expert.csv")
@@ -50,7 +79,15 @@ def test_a_panel_with_gold_and_groups(run, opened):
     source = (Path("ratings.csv").resolve(), "--gold", "expert.csv", "--by", "system")
     assert run("report", *source).status == 0
     page, text = opened()
-    sections = ["Agreement", "Levels", "Estimates by group", "Workers", "Wright map", "Calibration"]
+    sections = [
+        "The scale",
+        "Agreement",
+        "Levels",
+        "Estimates by group",
+        "Workers",
+        "Wright map",
+        "Calibration",
+    ]
     assert headings(page) == [*sections, "Methods and credit"]
     for row in run("estimate", *source).rows.values():
         shown = page.locator("tr", has=page.get_by_text(row["group"], exact=True)).inner_text()
@@ -58,7 +95,8 @@ def test_a_panel_with_gold_and_groups(run, opened):
     assert "alpha has the highest mean" in text and "measured on 100 random items" in text
     assert "Angelopoulos, Bates" in text and str(Path.cwd()) not in Path("report.html").read_text("utf-8")
     assert "840 used" in text
-    assert page.pdf().startswith(b"%PDF")
+    assert "No fault shows. There are too few ratings to compare 1 and 2." in text and "Warning" not in text
+    assert section(page, "Estimates by group").locator("td.number b").count() == 1
 
 
 def test_ids_levels_groups_and_questions_stay_text(run, opened):
@@ -81,8 +119,7 @@ def test_ids_levels_groups_and_questions_stay_text(run, opened):
     page, text = opened()
     assert page.locator("h2.question").all_inner_texts() == ODD[:2]
     for title, names in {"Levels": ODD[:3], "Estimates by group": ODD, "Workers": ODD}.items():
-        section = page.locator("section", has=page.get_by_role("heading", name=title)).first
-        assert sorted(section.locator("td.whole > bdi").all_inner_texts()) == sorted(names)
+        assert sorted(section(page, title).locator("td.whole > bdi").all_inner_texts()) == sorted(names)
     assert f"little regard to the item: {ODD[0]}." in text and "no random sample of expert labels" in text
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 
@@ -92,7 +129,7 @@ def test_rasch_gives_each_severity_with_its_error(opened):
     Path("report.html").write_bytes(document([findings("", engines)], {}))
     page, _ = opened()
     assert "Calibration" not in headings(page)
-    rows = page.locator("section", has=page.get_by_role("heading", name="Severity")).locator("tbody tr")
+    rows = section(page, "Severity").locator("tbody tr")
     shown = {cells[0]: cells[-2:] for cells in map(str.split, rows.all_inner_texts())}
     for worker, severity, error in list(zip(*engines[0].severities().values(), strict=True)):
         if worker in shown:
@@ -127,23 +164,158 @@ def test_no_figure_leaves_out_frozen_items(opened, model):
 
 def test_the_accuracy_is_said_to_be_that_of_the_corrected_labels():
     facts = findings("", [jobs.give(jobs.job(), jobs.drawn(100))])
-    text = "".join(facts["summary"][0]["parts"])
+    text = "".join(facts["summary"][1]["parts"])
     assert f"no expert gave, about {facts['check']['accuracy']:.0%} are right" in text
     assert "gold has corrected them" in text and "ratings alone" not in text
 
 
-def test_it_gives_the_warnings_of_the_terminal(run, opened):
+@pytest.mark.parametrize(
+    ("spoil", "answer", "warning"),
+    [
+        (swapped, "No. The levels 2 and 3 are out of order.", "the ratings put them as 3, 2."),
+        (tossed, "Only in part. The raters do not tell apart 2 and 3,", "2 and 3 are not told apart"),
+    ],
+)
+def test_it_names_the_levels_that_do_not_work(run, opened, spoil, answer, warning):
+    write(spoil(SOUND, 2, 3))
+    assert run("report", "ratings.csv").err.count(warning) == 1
+    page, text = opened()
+    assert paragraph(page, "Does the scale work?").startswith(answer) and warning in text
+    assert "the levels" in paragraph(page, "What to do next").splitlines()[0]
+
+
+def test_two_items_prove_nothing(run, opened):
+    Path("ratings.csv").write_text("item,worker,label\na,x,1\na,y,1\nb,x,3\nb,y,3\n")
+    run("report", "ratings.csv")
+    page, text = opened()
+    assert "too little to tell" in paragraph(page, "Does the scale work?")
+    assert "too soon to judge the agreement" in text and "agree well" not in text
+
+
+def test_harsh_and_lenient_workers_are_named_and_printed(run, opened):
+    data = rounded(np.arange(700) % 5, noise=0.5, n_workers=60)
+    data = data.take((data.worker > 1) | (data.item < 450))  # so they are the least busy
+    shift = np.select([data.worker == 0, data.worker == 1], [-1, 1])
+    write(replace(data, answer=(data.answer + shift).clip(0, 4)))
+    run("report", "ratings.csv", "--out", "report.html")
+    page, _ = opened()
+    said = paragraph(page, "Who is harsh or lenient")
+    assert re.search(r"harsh: w0 \(0\.\d\d levels below\).*lenient: w1 \(0\.\d\d levels above\)", said)
+    page.emulate_media(media="print")
+    assert {"w0", "w1"} <= set(section(page, "Workers").locator("td.whole:visible").all_inner_texts())
+
+
+def test_a_worker_whom_gold_clears_is_named_and_marked(run, opened):
+    truth, clicks = SOUND.truth, np.random.default_rng(2).integers(5, size=len(SOUND.item))
+    own = np.where(SOUND.item < 70, truth[SOUND.item], clicks)
+    write(replace(SOUND, answer=np.where(SOUND.worker == 0, own, SOUND.answer)))
+    judges.write_rows("gold.csv", [{"item": i, "label": truth[i], "sample": "picked"} for i in range(70)])
+    run("report", "ratings.csv", "--gold", "gold.csv")
+    page, _ = opened()
+    assert "in doubt: w0 (right on 100% of" in paragraph(page, "Whom not to trust")
+    assert section(page, "Workers").locator("tr", has_text="cleared by gold").inner_text().startswith("w0")
+
+
+def test_it_gives_every_warning_of_the_terminal(run, opened):
     rows = [
-        f"{side}{item},{side}{worker},{1 + item % 3}"
+        f"{side}{item},{side}{worker},{'`n/a`' if (side, worker, item % 3) == ('a', 0, 0) else 1 + item % 3}"
         for side in "ab"
-        for item in range(9)
+        for item in range(36)
         for worker in range(3)
     ]
-    Path("ratings.csv").write_text("\n".join(["item,worker,label", *rows]))
-    (warning,) = (
-        line for line in run("report", "ratings.csv").err.splitlines() if line.startswith("Warning")
+    Path("ratings.csv").write_text("\n".join(["item,worker,label", *rows, "a1,A1,2"]))
+    Path("gold.csv").write_text("item,label\nelsewhere,1\n")
+    flags = ("ratings.csv", "--gold", "gold.csv", "--levels", "1..3")
+    said = [line for line in run("label", *flags, "--state", "state").err.splitlines() if "Warning" in line]
+    for words in (
+        "share no items",
+        "12 of the 12 rejected answers are from 'a0'",
+        "letter case",
+        "have no rating",
+    ):
+        assert sum(words in line for line in said) == 1
+    run("report", *flags)
+    assert opened()[0].locator(".warnings li").all_inner_texts() == said
+    assert "share no items" in run("report", "--state", "state").err and "share no items" in opened()[1]
+
+
+def test_systems_that_tie_are_all_in_contention(run, opened):
+    truth = np.where(np.arange(700) % 7 == 6, 0, np.arange(700) // 7 % 5)
+    write(rounded(truth, noise=0.7), system=lambda item: f"M{item % 7}")
+    write_gold(truth, range(210))
+    for gold, words in {(): "All 7 groups are", ("--gold", "gold.csv"): "6 of the 7 are"}.items():
+        run("report", "ratings.csv", "--by", "system", *gold)
+        page, text = opened()
+        said = paragraph(page, "How the groups compare")
+        assert f"{words} still in contention" in said and "M6" not in said and "highest mean" not in text
+        assert not section(page, "Estimates by group").locator("td.number b").count()
+    assert all(f"M{n}" in said for n in range(6))
+
+
+def test_several_questions_get_one_overview(run, opened):
+    judges.write_table("ratings.csv", ["clarity", "accuracy"])
+    run(
+        "review",
+        "ratings.csv",
+        "-n",
+        100,
+        "--sample",
+        "random",
+        "--where",
+        "question=clarity",
+        "--out",
+        "g.csv",
     )
-    assert "2 groups that share no items" in warning and warning in opened()[1]
+    judges.fill_in("g.csv")
+    run("report", "ratings.csv", "--by", "system", "--gold", "g.csv")
+    page, _ = opened()
+    assert headings(page)[0] == "Overview" and headings(page).count("Overview") == 1
+    questions, means = section(page, "Overview").locator("tbody").all()
+    clarity, accuracy = questions.locator("tr").all_inner_texts()
+    assert "no fault shows" in clarity and "alpha" in clarity and "3 of 3 in contention" in accuracy
+    assert (means.locator("tr").count(), means.locator("b").count()) == (3, 1)
+
+
+@pytest.mark.parametrize("model", ["robust", "rasch"])
+def test_the_map_holds_every_mark_and_no_constant_worker(opened, model):
+    data = rounded(SOUND.truth, noise=0.2)
+    data = replace(data, answer=np.where(data.worker == 0, 0, data.answer))
+    Path("report.html").write_bytes(document([findings("", [jobs.engine_of(data, model=model)])], {}))
+    chart = section(opened()[0], "Wright map")
+    assert set(chart.locator("td.whole bdi").all_inner_texts()) == set(map(str, range(1, 12)))
+    places = chart.locator(".strip b").evaluate_all("all => all.map(b => +b.style.getPropertyValue('--x'))")
+    assert len(places) == 44 and 0 < min(places) < max(places) < 1
+
+
+def test_bins_are_shown_as_ranges(run, opened):
+    write(replace(SOUND, answer=SOUND.answer * 10 + 5))
+    run("report", "ratings.csv", "--bins", "10,20,30,40")
+    shown = section(opened()[0], "Levels").locator("td[data-name=Range]").all_inner_texts()
+    assert shown == ["under 10", "10 to under 20", "20 to under 30", "30 to under 40", "40 and over"]
+
+
+@pytest.mark.parametrize(("value", "shown"), [(0.61496, "0.61"), (0.61504, "0.62"), (0.625, "0.62")])
+def test_a_figure_is_rounded_once_and_alike_everywhere(opened, monkeypatch, value, shown):
+    monkeypatch.setattr("streamrasch.stats.alpha", lambda engines: Alpha(value, 0.5, 0.7, 500))
+    Path("report.html").write_bytes(document([findings("", [jobs.job()])], {}))
+    page, text = opened()
+    assert f"alpha is {shown})" in text and page.locator(".tiles .figure").nth(2).inner_text() == shown
+
+
+@pytest.mark.parametrize("width", [360, 700, 920])
+def test_a_narrow_screen_hides_no_figure(run, opened, width):
+    write(SOUND, system=lambda item: f"system-{item % 3}")
+    write_gold(SOUND.truth, range(120))
+    run("report", "ratings.csv", "--gold", "gold.csv", "--by", "system")
+    page, text = opened()
+    assert "Yes. The raters use the levels in order" in text
+    page.set_viewport_size({"width": width, "height": 800})
+    assert page.locator("table").count() == 7
+    assert page.locator("html, .scroll").evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
+    assert page.locator("td.number:visible").count() == page.locator("td.number").count()
+    for ticks in page.locator(".ticks").all():
+        boxes = [tick.bounding_box() for tick in ticks.locator("span").all()]
+        assert all(left["x"] + left["width"] < right["x"] for left, right in pairwise(boxes))
 
 
 def crowded(items, workers):

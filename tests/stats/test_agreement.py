@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from bench.crowds.recipes import rounded
+from bench.report import SKEWED, alpha_coverage
 from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
 from streamrasch.stats import alpha
@@ -36,6 +37,12 @@ def test_the_interval_holds_the_alpha_of_all_items():
     assert 90 <= sum(part.low < whole < part.high for part in parts) <= 99
 
 
+@pytest.mark.parametrize("crowd", SKEWED)
+def test_the_interval_holds_on_30_skewed_items(crowd):
+    held, width = alpha_coverage(SKEWED[crowd], n_items=30, n_draws=200)
+    assert held >= 0.91 and width < 1
+
+
 def test_partitions_give_the_same():
     assert alpha(partitions()) == pytest.approx(alpha([job()]))
 
@@ -44,4 +51,4 @@ def test_where_it_is_not_defined():
     assert np.isnan(alpha([engine_of(LENIENT.first(1))]).value)
     assert np.isnan(alpha([engine_of(rounded(TRUTH * 0, noise=0))]).value)
     perfect = alpha([engine_of(rounded(TRUTH, noise=0))])
-    assert perfect.value == 1 and np.isnan(perfect.low)
+    assert perfect.value == perfect.high == 1 and 0.95 < perfect.low < 1

@@ -19,6 +19,10 @@ _USUAL_CODES = {0, 7, 8, 9, 77, 88, 97, 98, 99, 100}  # for no answer, beside th
 _ENOUGH_TO_SHOW_A_GAP = 50  # With this many answers, an unused level is no longer chance.
 _MAX_USUAL_LEVELS = 12
 _SHOWN = 5
+_MANY_REJECTED, _TIMES_THE_OTHERS = (
+    10,
+    3,
+)  # of one worker's answers: how many, and how many times the others' rate
 _STATUS = "status|state|answer|action|decision|reviewstatus|annotationstatus"
 _UNFINISHED = "ignored?|skip|skipped|discarded|rejected|cancell?ed|draft"
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")  # as a spreadsheet writes a long number: 1.23457E+11
@@ -128,6 +132,8 @@ class WorkerCounts:
                 f"Warning: most answers of {shown}{more} are rejected. If they are written in another way, "
                 "--pattern finds the level in a text"
             )
+        else:
+            yield from self._lopsided(totals)
         first_spelling: dict[str, str] = {}
         twins = [(one, w) for w in totals if (one := first_spelling.setdefault(w.strip().casefold(), w)) != w]
         if twins:
@@ -136,3 +142,16 @@ class WorkerCounts:
                 f"Warning: the workers {quote(twins[0][0])} and {quote(twins[0][1])} differ only in letter case "
                 f"or spaces{more}, and count as two. Spell them alike, or pick a column of ids with --worker"
             )
+
+    def _lopsided(self, totals: Mapping[str, float]) -> Iterator[str]:
+        """A judge seldom fails on items at random, so the answers that are left of theirs may be biased."""
+        n_rejected, n_answers = self._rejected.total(), sum(totals.values())
+        for worker, n in self._rejected.most_common(1):
+            own = totals[worker]
+            is_far_above = n * (n_answers - own) > _TIMES_THE_OTHERS * (n_rejected - n) * own
+            if n >= _MANY_REJECTED and 2 * n > n_rejected and is_far_above:
+                yield (
+                    f"Warning: {n} of the {n_rejected} rejected answers are from {quote(worker)}, who loses "
+                    f"{n / own:.0%} of theirs, so the rest of them may be biased. If they are written in another "
+                    "way, --pattern finds the level in a text"
+                )

@@ -15,11 +15,23 @@ export const names = (name, key) => ({ name, kind: "whole", cell: (row) => h("bd
 
 export const plainTable = (columns, rows) => h(".scroll", table(columns.filter(Boolean), rows));
 
-export function longTable(columns, rows, noun) {
-  if (rows.length <= 1.4 * OPEN_ROWS) return plainTable(columns, rows);
-  const rest = rows.slice(OPEN_ROWS);
-  return [plainTable(columns, rows.slice(0, OPEN_ROWS)), h("details.rest", h("summary", `${count(rest.length)} more ${noun}`), plainTable(columns, rest))];
+// The rows that `matter` stay in view wherever they lie.
+export function longTable(columns, rows, noun, matters = () => false) {
+  const isOpen = (row, k) => k < OPEN_ROWS || matters(row);
+  const rest = rows.filter((row, k) => !isOpen(row, k));
+  if (rest.length <= 0.4 * OPEN_ROWS) return plainTable(columns, rows);
+  return [plainTable(columns, rows.filter(isOpen)), h("details.rest", h("summary", `${count(rest.length)} more ${noun}`), plainTable(columns, rest))];
 }
+
+export const warningList = (texts) => texts.length > 0 && h("ul.warnings", texts.map((text) => h("li", text)));
+
+// What --bins has made a level of, or false without it.
+export function rangeOf(k, cuts) {
+  if (!cuts.length) return false;
+  return k === 0 ? `under ${cuts[0]}` : k === cuts.length ? `${cuts[k - 1]} and over` : `${cuts[k - 1]} to under ${cuts[k]}`;
+}
+
+export const withRanges = (levels, cuts) => levels.map((name, k) => (cuts.length ? `${name} (${rangeOf(k, cuts)})` : name));
 
 // An axis that takes in these values, with a few round numbers along it.
 export function axisOver(values, format) {

@@ -1,8 +1,9 @@
 // Draws the report from the findings that the page holds.
 
 import { stackedBar } from "../../web/static/charts.js";
-import { count, fixed, h, percent, plural } from "../../web/static/dom.js";
-import { axisOver, between, intervalColumn, longTable, names, note, numbers, plainTable, section, shareBar, shareKey, withCode } from "./figures.js";
+import { badge, count, fixed, h, percent, plural } from "../../web/static/dom.js";
+import { axisOver, between, intervalColumn, longTable, names, note, numbers, plainTable, rangeOf, section, shareBar, shareKey, warningList, withCode, withRanges } from "./figures.js";
+import { groupMean, overviewSection } from "./overview.js";
 import { severitySection, workerSection, wrightSection } from "./workers.js";
 
 const STATUSES = ["done", "gold", "off_scale", "needs_expert", "open", "unrated"];
@@ -18,7 +19,7 @@ const SOURCES = [ // each is listed where the methods name its first word
 const total = (values) => values.reduce((sum, n) => sum + n, 0);
 const notes = (texts) => texts.length > 0 && note(withCode(texts.join(" ")));
 
-function opening({ summary, items, workers, alpha, check, overall, has_levels }) {
+function opening({ warnings, summary, items, workers, alpha, check, overall, has_levels }) {
   const part = (given) => (typeof given === "string" ? withCode(given) : h("bdi.who", given.id));
   const entry = ({ title, parts, is_list }) => [h("h2", title), is_list && parts.length > 1 ? h("ol", parts.map((step) => h("li", part(step)))) : h("p", parts.map(part))];
   const tile = (name, value, remark) => h("div", h("dt", name), h("dd.figure", value), h("dd.note", remark));
@@ -26,6 +27,7 @@ function opening({ summary, items, workers, alpha, check, overall, has_levels })
   const by = workers ? ` by ${plural(workers.n, "worker")}` : "";
   return h(
     "section.card",
+    warningList(warnings),
     h(".summary", summary.map(entry)),
     h(
       "dl.tiles",
@@ -36,6 +38,24 @@ function opening({ summary, items, workers, alpha, check, overall, has_levels })
       tile("Krippendorff's alpha", fixed(alpha.value), interval(alpha, "no interval")),
       tile("Mean level", fixed(overall.mean), interval(overall, items.n_frozen ? "no estimate" : "not checked by random gold")),
     ),
+  );
+}
+
+function scaleSection({ scale, levels }, { cuts }) {
+  if (!scale.steps.length) return null;
+  const ends = ({ size, error }) => (size == null ? {} : { value: size, low: size - 2 * error, high: size + 2 * error });
+  const rows = scale.steps.map((step) => ({ ...step, ...ends(step) }));
+  const ranges = ({ lower, upper }) => cuts.length > 0 && h("small", `${rangeOf(lower, cuts)}; ${rangeOf(upper, cuts)}`);
+  const columns = [
+    { name: "Levels", kind: "whole", cell: (row) => [h("bdi", levels[row.lower]), " to ", h("bdi", levels[row.upper]), ranges(row)] },
+    { name: "Verdict", cell: (row) => badge(row.verdict) },
+    intervalColumn(axisOver([0, 1, ...rows.flatMap((row) => [row.low, row.high])]), (row) => row),
+    numbers("Step", (row) => fixed(row.size)),
+  ];
+  return section(
+    "The scale",
+    "When a rater gives the higher of two levels, how much higher do the other raters put that item? A step of 1 is usual for this scale, 0 is no difference, and below 0 is the wrong way round.",
+    longTable(columns, rows, "steps", (row) => ["out_of_order", "not_told_apart"].includes(row.verdict)),
   );
 }
 
@@ -51,13 +71,14 @@ function agreementSection({ alpha }) {
   );
 }
 
-function levelSection({ levels, values, items, overall, has_levels, target }) {
+function levelSection({ levels, values, items, overall, has_levels, target }, { cuts }) {
   if (items.n_frozen) return null;
   const share = (counts, k) => (total(counts) ? counts[k] / total(counts) : null);
   const rows = levels.map((level, k) => ({ level, k, value: overall.shares[k], low: overall.shares_low[k], high: overall.shares_high[k], mark: share(items.ratings, k) }));
   const axis = axisOver([0, ...rows.flatMap((row) => [row.value, row.high, row.mark])], percent);
   const columns = [
     names("Level", "level"),
+    cuts.length > 0 && { name: "Range", cell: ({ k }) => rangeOf(k, cuts) },
     intervalColumn(axis, (row) => row),
     numbers("Items", (row) => percent(row.value)),
     overall.low != null && numbers("95% interval", (row) => between(row.low, row.high, percent)),
@@ -69,7 +90,7 @@ function levelSection({ levels, values, items, overall, has_levels, target }) {
     "Levels",
     "The dot is each level's estimated share of the items, and the ring is its share of the raw ratings.",
     plainTable(columns, rows),
-    notes([...overall.notes, !isNumbered && "Means count the levels from 0.", items.n_dont_know > 0 && `Ratings that say “don't know”: ${count(items.n_dont_know)}.`].filter(Boolean)),
+    notes([...overall.notes, !isNumbered && "Means count the levels from 0.", cuts.length > 0 && "A mean is in levels, and not in the unit of the ranges.", items.n_dont_know > 0 && `Ratings that say “don't know”: ${count(items.n_dont_know)}.`].filter(Boolean)),
     has_levels && [
       h("h3", "Where the items stand"),
       stackedBar(STATUSES.map((name) => [name, items.statuses[name] ?? 0])),
@@ -78,15 +99,15 @@ function levelSection({ levels, values, items, overall, has_levels, target }) {
   );
 }
 
-function groupSection({ groups, levels }) {
+function groupSection({ groups, levels }, { cuts }) {
   if (!groups) return null;
-  const rows = groups.rows.map((row, k) => ({ ...row, rank: k + 1, value: row.mean }));
+  const rows = groups.rows.map((row) => ({ ...row, value: row.mean }));
   const hasIntervals = rows.some((row) => row.low != null);
   const columns = [
-    { name: "#", kind: "rank", cell: (row) => row.rank },
     names("Group", "group"),
+    hasIntervals && groups.n > 1 && { name: "Standing", cell: (row) => row.is_contender && badge(groups.has_leader ? "leads" : "in_contention") },
     intervalColumn(axisOver(rows.flatMap((row) => [row.mean, row.low, row.high])), (row) => row),
-    numbers("Mean", (row) => h("b", fixed(row.mean))),
+    numbers("Mean", (row) => groupMean(row, groups)),
     hasIntervals && numbers("95% interval", (row) => between(row.low, row.high)),
     numbers("Items", (row) => count(row.n_items)),
     numbers("Gold", (row) => count(row.n_gold)),
@@ -94,9 +115,9 @@ function groupSection({ groups, levels }) {
   ];
   return section(
     "Estimates by group",
-    ["Each group's mean level, highest first.", hasIntervals && " Random gold corrects the raters' figures, so about 19 in 20 such intervals hold the true mean, even if the raters are biased. Each interval is for its own group, and is not widened for the number of groups."],
+    ["Each group's mean level, highest first.", hasIntervals && " Random gold corrects the raters' figures, so about 19 in 20 such intervals hold the true mean, even if the raters are biased. A group is in contention unless it is clearly behind the first, by a margin that allows for the number of groups."],
     longTable(columns, rows, "groups"),
-    shareKey(levels),
+    shareKey(withRanges(levels, cuts)),
     rows.length < groups.n && note(`The report lists the first ${count(rows.length)} of ${count(groups.n)} groups. `, h("code", "streamrasch estimate"), " writes them all."),
     notes(groups.notes),
   );
@@ -120,8 +141,8 @@ function calibrationSection({ check }) {
   );
 }
 
-function methodSection({ methods, model, has_levels, levels, target, max_ratings }, { version, origin }) {
-  const settings = { Software: [`streamrasch ${version}`], Model: [model], Levels: levels, Stopping: [has_levels && `--target ${target}`, `--max-ratings ${max_ratings}`], ...origin };
+function methodSection({ methods, model, has_levels, levels, target, max_ratings }, { version, origin, cuts }) {
+  const settings = { Software: [`streamrasch ${version}`], Model: [model], Levels: withRanges(levels, cuts), Stopping: [has_levels && `--target ${target}`, `--max-ratings ${max_ratings}`], ...origin };
   const entry = ([name, values]) => [h("dt", name), h("dd", values.filter(Boolean).map((value) => h("bdi", value)))];
   return section(
     "Methods and credit",
@@ -132,16 +153,15 @@ function methodSection({ methods, model, has_levels, levels, target, max_ratings
   );
 }
 
-const SECTIONS = [opening, agreementSection, levelSection, groupSection, workerSection, severitySection, wrightSection, calibrationSection, methodSection];
+const SECTIONS = [opening, scaleSection, agreementSection, levelSection, groupSection, workerSection, severitySection, wrightSection, calibrationSection, methodSection];
 
 function drawReport(report) {
   const { questions, origin, date } = report;
   const subject = (origin.Ratings ?? origin.State ?? []).join(", ");
   const article = (facts, k) =>
     h("article", { id: `question-${k + 1}` }, facts.question && h("h2.question", h("bdi", facts.question)), SECTIONS.map((draw) => draw(facts, report)));
-  const contents = questions.length > 1 && h("nav", "Questions:", questions.map(({ question }, k) => h("a", { href: `#question-${k + 1}` }, h("bdi", question))));
   document.title += `: ${subject}`;
-  document.body.append(h("header", h("h1", "Ratings report"), h("p.note", h("bdi", subject), ` · ${date}`), contents), h("main", questions.map(article)));
+  document.body.append(h("header", h("h1", "Ratings report"), h("p.note", h("bdi", subject), ` · ${date}`)), h("main", questions.length > 1 && overviewSection(report), questions.map(article)));
 }
 
 drawReport(JSON.parse(document.getElementById("findings").textContent));
