@@ -55,6 +55,11 @@ def label(
             if settings.workers_from:
                 say(f"Carried {job.n_earlier_workers[name]:,} workers over from {settings.workers_from}.")
             say(stats.accuracy(engines).summary())
+            if (weight := engines[0].prediction_weight) is not None:
+                say(
+                    f"The predictions earned a prediction_weight of {weight:.2f}, "
+                    "where 1 is as given and 0 ignores them."
+                )
     if settings.state:
         job.save(settings.state)
     if workers_out:  # first, since a reader of standard output may stop early

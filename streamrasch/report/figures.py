@@ -41,6 +41,7 @@ def findings(
             "values": engine.scale.values,
             "target": engine.settings.target,
             "max_ratings": engine.settings.max_ratings,
+            "prediction_weight": engine.prediction_weight,
             "items": _items(engines),
             "is_gold_in_proportion": is_in_proportion,
             "alpha": stats.alpha(engines)._asdict(),

@@ -36,6 +36,7 @@ def summary(facts: Row) -> list[Row]:
         "Does the scale work?": list(_scale(facts)),
         f"How good the {'scores' if is_scored else 'labels'} are": [
             *(_scores(facts) if is_scored else _labels(facts)),
+            *_predictions(facts["prediction_weight"]),
             *_agreement(facts),
         ],
         "How the groups compare": list(_comparison(facts["groups"], bool(facts["warnings"]))),
@@ -158,6 +159,14 @@ def _scores(facts: Row) -> Parts:
         f"items is real, and the rest is noise. A typical score's standard error is {facts['items']['se']:.2f}. "
         "Scores have no true level, so gold cannot check them. It can check the mean level and the levels' shares. "
     )
+
+
+def _predictions(weight: float | None) -> Parts:
+    if weight is not None:
+        yield (
+            f"A classifier's predictions count too, with a `prediction_weight` of {weight:.2f}, where 1 takes them as "
+            "given and 0 ignores them. "
+        )
 
 
 def _agreement(facts: Row) -> Parts:
@@ -311,6 +320,11 @@ def methods(facts: Row, model: str) -> str:
         f"ordered scale of {len(facts['levels'])} levels. They were combined by streamrasch, under "
         f"{model}."
     ]
+    if (weight := facts["prediction_weight"]) is not None:
+        sentences.append(
+            f"Each item's probabilities were multiplied by a classifier's, raised to the power {weight:.2f}, which was "
+            "fitted to the ratings and to any random gold; the raters were fitted without them."
+        )
     if facts["alpha"]["value"] is not None:
         sentences.append("Agreement is Krippendorff's ordinal alpha, with an interval by the delta method.")
     if facts["scale"]["steps"]:

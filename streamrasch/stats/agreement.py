@@ -61,7 +61,8 @@ def _ranks(totals: np.ndarray) -> np.ndarray:
 def _ratio(answers: np.ndarray, imagined: np.ndarray, weight: float) -> tuple[float, float]:
     """With one more item of this weight: 1 less alpha, and the factor from that to the ends of its interval."""
     n_items, totals = len(answers), answers.sum(axis=0) + weight * imagined
-    distance = (_ranks(totals)[:, None] - _ranks(totals)) ** 2
+    gaps = _ranks(totals)[:, None] - _ranks(totals)
+    distance = gaps**2
     parts = [*np.split(answers, range(_ITEMS_AT_ONCE, n_items, _ITEMS_AT_ONCE)), imagined[None]]
     weights, sizes = np.append(np.ones(n_items), weight), np.append(answers.sum(axis=1), imagined.sum())
     within = np.concatenate([(part @ distance * part).sum(axis=1) for part in parts]) / (sizes - 1)
@@ -71,5 +72,14 @@ def _ratio(answers: np.ndarray, imagined: np.ndarray, weight: float) -> tuple[fl
         return ratio, 1
     # The delta method, from how far each item moves the ratio's log. Working in logs keeps the interval under 1.
     influence = sizes / totals.sum() + within / (weights @ within) - 2 * between / (weights @ between)
+    # An item also moves the ranks, and with them every distance.
+    pairs = sum((part.T / (part.sum(axis=1) - 1)) @ part for part in parts[:-1])
+    pairs += weight * np.outer(imagined, imagined) / (imagined.sum() - 1)
+    pairs = pairs / (weights @ within) - np.outer(totals, totals) / (weights @ between)
+    by_rank = 4 * (pairs * gaps).sum(axis=1)
+    by_level = _ranks(by_rank[::-1])[
+        ::-1
+    ]  # A rating lifts its own level by a half, and each higher one by 1.
+    influence += np.concatenate([part @ by_level for part in parts])
     variance = weights @ influence**2 * n_items / (n_items - 1)
     return ratio, math.exp(student_t(n_items - 1) * math.sqrt(variance))

@@ -144,7 +144,7 @@ def _without_reversed_workers(votes: _Votes) -> _Votes:
         votes.centred(x, everyone) for x in (ranks[votes.answer], votes.of_others(ranks, everyone))
     )
     total, squares = (np.bincount(votes.worker, (own * others) ** power) for power in (1, 2))
-    return votes.where((total >= -_LIKELY_Z * np.sqrt(squares))[votes.worker])
+    return votes.where((total >= -_ALARM_Z * np.sqrt(squares))[votes.worker])
 
 
 def _likeness(places: np.ndarray) -> float:

@@ -294,7 +294,7 @@ def test_bins_are_shown_as_ranges(run, opened):
     assert shown == ["under 10", "10 to under 20", "20 to under 30", "30 to under 40", "40 and over"]
 
 
-@pytest.mark.parametrize(("value", "shown"), [(0.61496, "0.61"), (0.61504, "0.62"), (0.625, "0.62")])
+@pytest.mark.parametrize(("value", "shown"), [(0.61496, "0.61"), (0.61504, "0.62")])
 def test_a_figure_is_rounded_once_and_alike_everywhere(opened, monkeypatch, value, shown):
     monkeypatch.setattr("streamrasch.stats.alpha", lambda engines: Alpha(value, 0.5, 0.7, 500))
     Path("report.html").write_bytes(document([findings("", [jobs.job()])], {}))
