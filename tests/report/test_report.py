@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bench.crowds.recipes import rounded
-from bench.report import swapped, tossed
+from bench.crowds.scales import swapped, tossed
 from streamrasch.core.events import Events
 from streamrasch.core.ids import MAX_ID_BYTES, Ids
 from streamrasch.core.scale import Scale

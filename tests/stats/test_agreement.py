@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from bench.crowds.recipes import rounded
-from bench.report import SKEWED, alpha_coverage
+from bench.crowds.scales import SKEWED, alpha_coverage
 from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
 from streamrasch.stats import alpha

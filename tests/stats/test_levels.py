@@ -6,7 +6,7 @@ import pytest
 
 from bench.crowds.datasets import Dataset
 from bench.crowds.recipes import HELD_BACK, UNLIKE, Recipe, assign, rounded
-from bench.report import order_of, swapped, tossed
+from bench.crowds.scales import order_of, swapped, tossed
 from streamrasch.stats import level_order
 from streamrasch.stats.levels import ALIKE, APART, IN_ORDER
 from tests.stats.jobs import job, partitions

@@ -45,9 +45,7 @@ def wide_layout(columns: Columns, options: ReadOptions) -> Layout | None:
     # A column named just `id` may number the workers as well as the items.
     has_bare_id = not options.item and any(is_named(path.root, BARE_ID) for path in base.item)
     is_survey = columns.preset.is_survey and options.wide != "items" and (has_bare_id or not base.item)
-    is_long = not is_survey and (
-        (base.item and base.worker) or columns.usual("label")
-    )
+    is_long = not is_survey and ((base.item and base.worker) or columns.usual("label"))
     if not forced and (options.label or is_long):
         return None
     check_size(columns.first, len(columns.names))
