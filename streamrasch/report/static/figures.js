@@ -6,7 +6,6 @@ const OPEN_ROWS = 25; // of a long table; the rest are folded away, and are prin
 
 export const section = (title, lead, ...body) => h("section.card", h("h2", title), lead && h("p.lead", lead), body);
 export const note = (...parts) => h("p.note", parts);
-export const withCode = (text) => text.split("`").map((piece, k) => (k % 2 ? h("code", piece) : piece));
 export const between = (low, high, format = fixed) => (low == null ? "–" : `${format(low)} to ${format(high)}`);
 export const numbers = (name, cell) => ({ name, kind: "number", cell });
 

@@ -54,9 +54,13 @@ function update(node, fresh) {
 
 const NOTHING = "–";
 
+// A tie goes to the even digit, as in Python, so that a figure reads the same here as in the terminal.
+const rounded = (x) => (Math.abs(x % 1) === 0.5 ? 2 * Math.round(x / 2) : Math.round(x));
+const untied = (x, digits) => (Math.abs(x * 2 ** (digits + 1)) % 2 === 1 ? rounded(x * 10 ** digits) / 10 ** digits : x);
+
 export const count = (n) => n.toLocaleString("en");
 export const fixed = (x, digits = 2) =>
-  x == null ? NOTHING : x.toFixed(digits).replace(/^-(?=[0.]+$)/, "").replace("-", "−");
+  x == null ? NOTHING : untied(x, digits).toFixed(digits).replace(/^-(?=[0.]+$)/, "").replace("-", "−");
 export const signed = (x, digits = 2) => (x >= 0.5 / 10 ** digits ? "+" : "") + fixed(x, digits);
 export const words = (name) => name.replaceAll("_", " ");
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
@@ -64,7 +68,7 @@ export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export function percent(p) {
   if (p == null) return NOTHING;
   if (p > 0.995 && p < 1) return ">99%";
-  return p < 0.005 && p > 0 ? "<1%" : `${Math.round(100 * p)}%`;
+  return p < 0.005 && p > 0 ? "<1%" : `${rounded(100 * p)}%`;
 }
 
 // A label's confidence is rounded down, or one that falls short of the target could seem to meet it.
