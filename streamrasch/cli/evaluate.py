@@ -32,6 +32,7 @@ _HEADINGS = {"error": "error", "mae": "MAE", "log_loss": "log loss", "ece": "ECE
 @options.levels
 @options.model
 @on_files.gold_files
+@options.predictions
 @click.option("--out", type=options.PATH, help="Also write the scores here, as a table.")
 @click.option("--plot", type=options.PATH, help="Draw the calibration here (.png, .svg or .pdf).")
 @on_files.read_options
@@ -42,6 +43,7 @@ def evaluate(
     truth: str,
     settings: Settings,
     gold: tuple[str, ...],
+    predictions: str | None,
     out: Path | None,
     plot: Path | None,
     read_options: on_files.ReadOptions,
@@ -54,7 +56,7 @@ def evaluate(
     if not model_named(settings.model).has_levels:
         others = " or ".join(name for name in MODELS if model_named(name).has_levels)
         raise InputError(f"evaluate scores levels, and {settings.model} gives none; use --model {others}")
-    check_outputs([STDOUT, out], [*files, truth, *gold])
+    check_outputs([STDOUT, out], [*files, truth, *gold, predictions])
     if plot:
         _check_plot(plot)
     questions = on_files.read_files(files, settings, read_options, gold)
@@ -63,7 +65,7 @@ def evaluate(
     known = {
         name: questions[name].code_gold(rows) for name, rows in table.by_question(list(questions)).items()
     }
-    job = on_files.fit(questions, settings)
+    job = on_files.fit(questions, settings, predictions)
     logs.say(table.summary)
 
     methods: dict[str, dict[str, Scored]] = {}

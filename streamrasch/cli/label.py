@@ -21,6 +21,7 @@ from streamrasch.settings import Settings
 @options.model
 @options.outputs
 @on_files.gold_files
+@options.predictions
 # This is no setting, or a daemon's config file would aim it at the daemon's folder.
 @click.option(
     "--state", type=options.FOLDER, metavar="DIR", help="Also save the state, into this new folder."
@@ -36,6 +37,7 @@ def label(
     out: Path | None,
     workers_out: Path | None,
     gold: tuple[str, ...],
+    predictions: str | None,
     no_settle: bool,
     read_options: ReadOptions,
 ) -> None:
@@ -45,11 +47,11 @@ def label(
     Studio or Appen; - is standard input. Paths such as votes[].value reach into any other records. For
     integer answers, --levels may be left out.
     """
-    check_outputs([out or STDOUT, workers_out], [*files, *gold])
+    check_outputs([out or STDOUT, workers_out], [*files, *gold, predictions])
     questions = on_files.read_files(files, settings, read_options, gold)
     if settings.state:
         check_folder(settings.state, questions, is_new=True)
-    job = on_files.fit(questions, settings, is_settled=not no_settle)
+    job = on_files.fit(questions, settings, predictions, is_settled=not no_settle)
     for name, engines in job.items():
         with about(name):
             if settings.workers_from:

@@ -18,6 +18,7 @@ from streamrasch.core.scale import Scale
 from streamrasch.io import Ratings, check_output, read_questions
 from streamrasch.io.names import listing
 from streamrasch.io.options import DATES, WIDE, ReadOptions
+from streamrasch.io.predictions import predictions_for, read_prediction_table
 from streamrasch.io.progress import progress
 from streamrasch.job import Job
 from streamrasch.settings import Settings
@@ -117,14 +118,33 @@ def gold_for(
     return found
 
 
-def fit(questions: Mapping[str, Ratings], settings: Settings, is_settled: bool = True) -> Job:
+def predictions_of(
+    path: str | None, scales: Mapping[str, Scale | None], read_options: ReadOptions
+) -> dict[str, list[Events]]:
+    """Each question's events from the file of predictions. It says what became of its rows."""
+    if not path:
+        return {}
+    found = predictions_for(table := read_prediction_table(path, read_options), scales)
+    say(table.summary)
+    return found
+
+
+def fit(
+    questions: Mapping[str, Ratings],
+    settings: Settings,
+    predictions: str | None = None,
+    is_settled: bool = True,
+) -> Job:
     """Fit what `read_files` gives, and say what became of the rows and what is amiss with the crowd."""
+    scales = {name: ratings.scale for name, ratings in questions.items()}
+    predicted = predictions_of(predictions, scales, next(iter(questions.values())).options)
     job = Job.from_files(questions, settings)
     say(summary := next(iter(questions.values())).summary)
     if summary.counts["blank"] and summary.counts["blank"] + summary.counts["empty"] == summary.read:
         raise InputError("every answer is blank; pick another column with --label")
     warn(checks.replaced_votes(summary.counts["replaced"], summary.read))
     add_gold(job, questions, of_state=False)  # after the ratings, so that items keep their order
+    add_predictions(job, predicted)
     if is_settled:
         settle(job)
     check(job)
@@ -142,6 +162,14 @@ def add_gold(job: Job, questions: Mapping[str, Ratings], of_state: bool) -> None
     for name, gold in gold_of(questions).items():
         with about(name):
             warn(checks.unrated_gold(job.add_gold(name, gold, adds_items=not of_state), of_state))
+
+
+def add_predictions(job: Job, predicted: Mapping[str, list[Events]]) -> None:
+    for name, batches in predicted.items():
+        n_unrated = sum(job.apply(name, events, adds_items=True) for events in batches)
+        if 0 < n_unrated == sum(map(len, batches)):
+            with about(name):
+                warn("no item with a prediction has a rating. Are the ids spelled as in the ratings?")
 
 
 def settle(job: Job) -> None:

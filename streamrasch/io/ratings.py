@@ -52,7 +52,7 @@ class Ratings:
         question: str = "",
     ) -> None:
         self.summary, self.is_unnamed = summary, False
-        self._batches, self._gold, self._options, self._question = batches, gold, options, question
+        self._batches, self._gold, self.options, self._question = batches, gold, options, question
         self._workers = WorkerCounts()
         self._answers = Answers.of(scale, options)
         self.given_scale = self._answers.scale
@@ -95,7 +95,7 @@ class Ratings:
         file, answers = batches[0].file, self._answers.without_pattern()
         if answers.edges:
             # With `--bins`, the gold may be numbers to cut like the answers, or it may already be levels.
-            as_levels = Answers(self.scale, None, (), self._options.missing)
+            as_levels = Answers(self.scale, None, (), self.options.missing)
             if all(as_levels.can_code(cell) for batch in batches for cell in batch.answer.counts()):
                 answers = as_levels
             how = "as levels" if answers is as_levels else "as raw numbers, cut by --bins"
@@ -123,7 +123,7 @@ class Ratings:
 
     def _infer_scale(self, batches: list[Screened]) -> tuple[Scale, list[str]]:
         """The scale that the answers suggest, and notes that tell the user of it."""
-        answers, unordered = self._answers, self._options.unordered
+        answers, unordered = self._answers, self.options.unordered
         cells = list(dict.fromkeys(cell for batch in batches for cell in batch.answer.counts()))
         if not cells:
             for batch in batches:
