@@ -1,4 +1,4 @@
-"""Whether the report's statistics hold: the check on the scale, and the interval of Krippendorff's alpha."""
+"""How well the check on the scale and alpha's interval hold: `python -m bench.report [--data DIR]`."""
 
 import argparse
 from collections import defaultdict

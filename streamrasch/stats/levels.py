@@ -201,7 +201,7 @@ class _Ranking:
         elif max(gap.z_above(_STEP_BOUNDS[0]), same.z_above(_AGREEMENT_BOUNDS[0])) > _CLEAR_Z:
             is_rising = max(rise.z_above(0) for rise in rises) > _LIKELY_Z or len(order) == 2
             verdict = IN_ORDER if is_rising else APART
-        elif gap.is_under(_STEP_BOUNDS[1]) and same.size + _LIKELY_Z * same.error < _AGREEMENT_BOUNDS[1]:
+        elif gap.is_under(_STEP_BOUNDS[1]) and same.is_under(_AGREEMENT_BOUNDS[1]):
             verdict = ALIKE
         else:
             verdict = UNKNOWN
