@@ -24,7 +24,7 @@ groups:
           summary: The daemon is still waiting for the broker or the topic, or still restoring.
 
       - alert: StreamraschWarns
-        expr: streamrasch_warnings{kind!="target"} > 0
+        expr: streamrasch_warnings{kind!~"target|worker_changed"} > 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -75,3 +75,37 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The state is nearing the memory limit. Set a horizon, raise the limit or add members.
+
+  # What is rated, and who rates it. docs/monitoring.md shows how to name a tag's baseline, as `streamrasch:baseline`.
+  - name: streamrasch-quality
+    rules:
+      # For each group, the figures of its tag's baseline. A tag with none is compared with the whole job.
+      - record: streamrasch:baseline_mean
+        expr: >
+          0 * streamrasch_mean + ignoring (group) group_left ()
+            (streamrasch_mean and on (by, group) streamrasch:baseline)
+          or 0 * (streamrasch_mean{by!=""} unless on (by) streamrasch:baseline) + ignoring (by, group) group_left ()
+            streamrasch_mean{by=""}
+
+      # The upper end of the 95% interval for a group's mean less its baseline's, as `estimate --baseline` gives it.
+      - record: streamrasch:diff_high
+        expr: >
+          streamrasch_mean{bound="mean"} - ignoring (bound) streamrasch:baseline_mean{bound="mean"}
+          + sqrt(
+            (streamrasch_mean{bound="high"} - ignoring (bound) streamrasch_mean{bound="mean"}) ^ 2
+            + (streamrasch:baseline_mean{bound="mean"} - ignoring (bound) streamrasch:baseline_mean{bound="low"}) ^ 2
+          )
+
+      - alert: StreamraschBelowBaseline
+        expr: streamrasch:diff_high < 0
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            With {{ $labels.by }} {{ $labels.group }}, the mean level is below its baseline's beyond chance.
+
+      - alert: StreamraschWorkerChanged
+        expr: streamrasch_warnings{kind="worker_changed"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A worker or judge has begun to answer differently. The page and the log say who, when and which way.

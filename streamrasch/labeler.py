@@ -1,15 +1,17 @@
 """The library's front door."""
 
+import math
 import os
 import secrets
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from streamrasch import checks, stats
@@ -67,6 +69,36 @@ class Posterior:
     probs: np.ndarray
     finished: bool = False
     tags: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def from_message(value: bytes | str | Mapping[str, Any] | None) -> Any:
+        """From a message of the posterior topic, as msgpack, as JSON or decoded. Raises `InputError`.
+
+        The label and the levels are text, and unknown fields are ignored. A message of the model `rasch` gives a
+        `Score`, and a forgotten item's tombstone gives None.
+        """
+        try:
+            message = _decoded(value)
+            if message is None or message.get("forgotten"):  # as `streamrasch tail` prints a tombstone
+                return None
+            kind = Score if "score" in message and "probs" not in message else Posterior
+            empty = {
+                f.name: math.nan for f in fields(kind) if f.type is float and message.get(f.name, 0) is None
+            }
+            found = msgspec.convert(message | empty, kind, dec_hook=lambda _, probs: np.array(probs, float))
+            if isinstance(found, Posterior) and found.probs.shape != (len(found.levels),):
+                raise ValueError("`probs` does not match `levels`")
+            return found
+        except (ValueError, TypeError, RecursionError, msgspec.MsgspecError) as error:
+            raise InputError(f"the value is not a posterior: {error}") from None
+
+
+def _decoded(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, str) or (isinstance(value, bytes) and value.lstrip().startswith(b"{")):
+        return msgspec.json.decode(value, type=dict)
+    if isinstance(value, bytes):
+        return msgspec.msgpack.decode(value, type=dict)
+    return msgspec.convert(value, dict | None)
 
 
 @dataclass(frozen=True)

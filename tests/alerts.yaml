@@ -33,3 +33,53 @@ tests:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples: [{value: 9}]
+  - name: a group is below its own question's baseline, beyond chance
+    interval: 1m
+    input_series:
+      - {series: 'streamrasch:baseline{by="version",group="v1"}', values: 1x9}
+      - {series: 'streamrasch_mean{question="tone",by="",group="all",bound="mean"}', values: 3.1x9}
+      - {series: 'streamrasch_mean{question="tone",by="",group="all",bound="low"}', values: 3.0x9}
+      - {series: 'streamrasch_mean{question="tone",by="",group="all",bound="high"}', values: 3.2x9}
+      - {series: 'streamrasch_mean{question="tone",by="version",group="v1",bound="mean"}', values: 3.3x9}
+      - {series: 'streamrasch_mean{question="tone",by="version",group="v1",bound="low"}', values: 3.2x9}
+      - {series: 'streamrasch_mean{question="tone",by="version",group="v1",bound="high"}', values: 3.4x9}
+      # Its interval lies below the baseline's mean, but that has an error too.
+      - {series: 'streamrasch_mean{question="tone",by="version",group="v2",bound="mean"}', values: 3.18x9}
+      - {series: 'streamrasch_mean{question="tone",by="version",group="v2",bound="low"}', values: 3.08x9}
+      - {series: 'streamrasch_mean{question="tone",by="version",group="v2",bound="high"}', values: 3.28x9}
+      - {series: 'streamrasch_mean{question="tone",by="version",group="v3",bound="mean"}', values: 3.12x9}
+      - {series: 'streamrasch_mean{question="tone",by="version",group="v3",bound="low"}', values: 3.02x9}
+      - {series: 'streamrasch_mean{question="tone",by="version",group="v3",bound="high"}', values: 3.22x9}
+      # It has too little gold for an interval.
+      - {series: 'streamrasch_mean{question="tone",by="version",group="v4",bound="mean"}', values: 1.0x9}
+      - {series: 'streamrasch_mean{question="facts",by="version",group="v1",bound="mean"}', values: 2.0x9}
+      - {series: 'streamrasch_mean{question="facts",by="version",group="v1",bound="low"}', values: 1.9x9}
+      - {series: 'streamrasch_mean{question="facts",by="version",group="v1",bound="high"}', values: 2.1x9}
+      - {series: 'streamrasch_mean{question="facts",by="version",group="v3",bound="mean"}', values: 2.0x9}
+      - {series: 'streamrasch_mean{question="facts",by="version",group="v3",bound="low"}', values: 1.9x9}
+      - {series: 'streamrasch_mean{question="facts",by="version",group="v3",bound="high"}', values: 2.1x9}
+      # These are compared with the whole job.
+      - {series: 'streamrasch_mean{question="tone",by="region",group="eu",bound="mean"}', values: 3.1x9}
+      - {series: 'streamrasch_mean{question="tone",by="region",group="eu",bound="low"}', values: 3.0x9}
+      - {series: 'streamrasch_mean{question="tone",by="region",group="eu",bound="high"}', values: 3.2x9}
+      - {series: 'streamrasch_mean{question="tone",by="region",group="us",bound="mean"}', values: 2.8x9}
+      - {series: 'streamrasch_mean{question="tone",by="region",group="us",bound="low"}', values: 2.7x9}
+      - {series: 'streamrasch_mean{question="tone",by="region",group="us",bound="high"}', values: 2.9x9}
+    alert_rule_test:
+      - alertname: StreamraschBelowBaseline
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, question: tone, by: version, group: v3}
+            exp_annotations: {summary: "With version v3, the mean level is below its baseline's beyond chance."}
+          - exp_labels: {severity: warning, question: tone, by: region, group: us}
+            exp_annotations: {summary: "With region us, the mean level is below its baseline's beyond chance."}
+  - name: a worker changes, which is no fault of the set-up
+    interval: 1m
+    input_series:
+      - {series: 'up{job="streamrasch"}', values: 1x40}
+      - {series: 'streamrasch_warnings{kind="worker_changed"}', values: _x9 1x30}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 5m, exp_samples: []}
+      - expr: count by (alertname, alertstate) (ALERTS)
+        eval_time: 30m
+        exp_samples: [{labels: '{alertname="StreamraschWorkerChanged",alertstate="firing"}', value: 1}]

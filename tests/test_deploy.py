@@ -47,6 +47,9 @@ def test_the_daemon_takes_a_manifests_settings(name, group, tmp_path, monkeypatc
     got = settings_of_run(monkeypatch, [*container["args"][1:-1], file], image_variables())
     assert got["group"] == group and got["http"] == ("0.0.0.0", container["ports"][0]["containerPort"])
     assert str(got["state"]) in [mount["mountPath"] for mount in container["volumeMounts"]]
+    # At 100 ratings a second, each of a new item, by the sizes in docs/operations.md
+    needed = 2.5 * (26 + 310) * 100 * got["horizon"] / 1000
+    assert needed < int(container["resources"]["limits"]["memory"].removesuffix("Gi")) << 30
 
 
 @pytest.mark.parametrize("name", ["single", "group"])

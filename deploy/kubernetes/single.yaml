@@ -10,6 +10,9 @@ data:
     bootstrap_servers = "kafka:9092"
     topic = "ratings"
     http = "0.0.0.0:8080"
+    # This keeps 100 ratings a second within the memory limit below. An item that has been quiet for so long
+    # takes no more ratings, so a slower job, such as a crowd's, needs a longer horizon or none.
+    horizon = "6h"
 ---
 apiVersion: v1
 kind: Service

@@ -23,6 +23,7 @@ COMMANDS = {  # each with its module
     "estimate": "experts",
     "report": "experts",
     "simulate": "simulate",
+    "schema": "schema",
 }
 
 
