@@ -3,6 +3,7 @@
 import itertools
 import random
 import threading
+from contextlib import suppress
 
 import msgpack
 import pytest
@@ -11,9 +12,10 @@ from streamrasch.core.clock import Clock
 from streamrasch.core.errors import StreamraschError
 from streamrasch.ingest.loop import Bridge
 from streamrasch.kafka.memory import MemoryCluster
+from streamrasch.records import Mapping
 from tests.broker import until
 from tests.ingest.registry import running_registry
-from tests.ingest.support import NESTED, NOW, as_bytes, nested, route_of, running
+from tests.ingest.support import NESTED, NOW, as_bytes, change, nested, route_of, running
 
 N = 120
 
@@ -100,6 +102,33 @@ def test_crashes_and_lost_deliveries_lose_nothing(cluster, seed):
         except (Crash, StreamraschError) as error:  # By chance, the same batch may fail three times.
             assert isinstance(error, Crash) or "last of 3 tries" in str(error)
     assert sent(cluster) == everything() and len(cluster.records("ratings")) > N
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_crashes_lose_no_retraction_that_waits_for_the_index(seed, monkeypatch):
+    monkeypatch.setattr("streamrasch.ingest.loop.INDEXING_S", 0.0005)
+    cluster, rng, calls = MemoryCluster(), random.Random(seed), itertools.count()
+    cluster.create_topic("tool", 4)
+    for n in range(N):  # Two rows hold each vote. The first is deleted, and for odd items the second too.
+        for row in (0, 1):
+            key, value, partition = (
+                as_bytes({"id": 2 * n + row}),
+                {"item": n, "worker": "w", "label": 4},
+                rng.randrange(4),
+            )
+            for each in [change("c", None, value), change("d", value)][: 1 + (row == 0 or n % 2)]:
+                cluster.append("tool", key, as_bytes(each), partition, NOW)
+
+    def fault(_):
+        if next(calls) < 2000 and rng.random() < 0.01:
+            raise Crash
+
+    ends, cluster.fault = cluster.end_offsets("tool"), fault
+    while cluster.committed.get("g") != ends:
+        with suppress(Crash):
+            run_until_idle(bridge_on(cluster, mapping=Mapping()))
+    last = {int(record.key): msgpack.unpackb(record.value) for record in cluster.records("ratings")}
+    assert ["label" in last[n] for n in range(N)] == [True, False] * (N // 2)
 
 
 def test_a_delivery_that_keeps_failing_stops_it(cluster):
