@@ -29,7 +29,7 @@ def of_fit(engines: Sequence[Engine], are_named: bool = False) -> list[str]:
         found.append(unconnected_workers(first.worker_groups(), are_named))
     order = level_order(engines)
     found += [levels_out_of_order(order, first.scale), levels_alike(order, first.scale)]
-    return list(filter(None, [*found, gold_ignored(engines), target(first)]))
+    return list(filter(None, [*found, gold_ignored(engines)]))
 
 
 def no_ratings(engines: Sequence[Engine]) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from streamrasch import stats
+from streamrasch import checks, stats
 from streamrasch.cli import on_files, options
 from streamrasch.cli.logs import about, say
 from streamrasch.cli.on_files import STDOUT, check_outputs
@@ -56,6 +56,7 @@ def label(
         with about(name):
             if settings.workers_from:
                 say(f"Carried {job.n_earlier_workers[name]:,} workers over from {settings.workers_from}.")
+            on_files.warn(checks.target(engines[0]))
             say(stats.accuracy(engines).summary())
             if (weight := engines[0].prediction_weight) is not None:
                 say(
