@@ -46,15 +46,8 @@ class _Source:
             return on_files.fit(
                 on_files.read_files(self.files, self.settings, read_options, self.gold), self.settings
             )
-        if by and by != "-" and not os.path.exists(by):
-            raise InputError(
-                f"there is no file {quote(by)}. A state keeps no columns, so with --state, "
-                "--by names a file of item,group"
-            )
-        plain = ReadOptions(encoding=self.read_options.encoding)
-        groups = read_item_table([by], plain, (LABEL, QUESTION)).by_item() if by else {}
         job = Job.load(self.settings.folder)
-        job.groups = dict.fromkeys(job, groups)
+        job.groups = dict.fromkeys(job, self._groups(job, by))
         for engine in job.engines():
             self._apply_flags(engine)
         if self.gold:  # in memory only, since a daemon may be using the folder
@@ -63,6 +56,24 @@ class _Source:
         on_files.settle(job)
         on_files.check(job, has_names=False)
         return job
+
+    def _groups(self, job: Job, by: str | None) -> dict[str, str]:
+        """From a file, unless `by` names tags of the state's."""
+        if not by or _are_tags(job.engines(), by):
+            return {}
+        if by != "-" and not os.path.exists(by):
+            tags = ", ".join(map(quote, stats.tag_names(job.engines())[:20])) or "none"
+            raise InputError(
+                f"there is no tag or file {quote(by)}. With --state, --by names a file of item,group, "
+                f"or a tag, of which this state has {tags}"
+            )
+        plain = ReadOptions(encoding=self.read_options.encoding)
+        return read_item_table([by], plain, (LABEL, QUESTION)).by_item()
+
+    def by(self, job: Job, name: str, by: str | None) -> stats.By:
+        """The groups of one question of a job that was loaded with this `by`."""
+        is_tag = by and not self.files and _are_tags(job[name], by)
+        return by if is_tag or not by else job.groups[name]
 
     def _apply_flags(self, engine: Engine) -> None:
         """The state's own settings hold. A flag may change when an item is done, but not what was fitted."""
@@ -73,6 +84,10 @@ class _Source:
                 f"the state in {self.settings.state} was made with {difference}; leave the flag out"
             )
         engine.set_limits(wanted.target, wanted.max_ratings)
+
+
+def _are_tags(engines: Sequence[Engine], by: str) -> bool:
+    return {name.strip() for name in by.split(",")} <= set(stats.tag_names(engines))
 
 
 def _is_typed(name: str) -> bool:
@@ -110,7 +125,7 @@ def _source(command: Callable[..., Any]) -> Callable[..., Any]:
 _by = click.option(
     "--by",
     metavar="COLUMN",
-    help="The column or path of each item's group, such as its system. With --state, a file of item,group.",
+    help="The column or path of each item's group, such as its system. With --state, a tag, or a file of item,group.",
 )
 
 
@@ -128,22 +143,28 @@ _by = click.option(
     type=click.Choice(("random", "picked"), False),
     help="Only items drawn by chance, which estimates need, or only the most doubtful.",
 )
+@_by
+@click.option("--group", "only", metavar="VALUE", help="Only the items of this group of --by.")
 @click.option("--out", type=options.PATH, help="Write the items here.")
 @_source
 @options.common
-def review(source: _Source, n: int, sample: str | None, out: Path | None) -> None:
+def review(
+    source: _Source, n: int, sample: str | None, by: str | None, only: str | None, out: Path | None
+) -> None:
     """List the items that an expert should label next.
 
     The table is item,label,sample, with the label empty. Filled in, in whole or in part, it is a --gold file.
     Items are drawn by chance until there is enough gold to calibrate, and then mostly picked for being
-    doubtful. Those that have gold are skipped.
+    doubtful. Those that have gold are skipped, and the groups with least gold come first.
     """
-    check_outputs([out or STDOUT], source.inputs())
+    check_outputs([out or STDOUT], source.inputs(by))
     if out:
         _check_unfilled(out)
-    chosen = {}
-    for name, engines in source.load().items():
-        chosen[name] = table = stats.review(engines, n, sample)
+    if only is not None and not by:
+        raise click.UsageError("--group needs --by")
+    job, chosen = source.load(by), {}
+    for name, engines in job.items():
+        chosen[name] = table = stats.review(engines, n, sample, source.by(job, name, by), only)
         kinds = Counter[str](table["sample"])
         short = "; no other rated item lacks gold" if kinds.total() < n else ""
         listed = f"{kinds['random']:,} random and {kinds['picked']:,} picked"
@@ -166,10 +187,11 @@ def _check_unfilled(out: Path) -> None:
 
 @click.command()
 @_by
+@click.option("--baseline", metavar="VALUE", help="Add each group's difference from this group of --by.")
 @click.option("--out", type=options.PATH, help="Write the estimates here.")
 @_source
 @options.common
-def estimate(source: _Source, by: str | None, out: Path | None) -> None:
+def estimate(source: _Source, by: str | None, baseline: str | None, out: Path | None) -> None:
     """Estimate the mean level and each level's share, with intervals.
 
     The intervals hold about 19 times in 20, even with biased raters. They need random gold: see `review`.
@@ -177,11 +199,15 @@ def estimate(source: _Source, by: str | None, out: Path | None) -> None:
     group, the highest mean first.
     """
     check_outputs([out or STDOUT], source.inputs(by))
+    if baseline is not None and not by:
+        raise click.UsageError("--baseline needs --by")
     job, estimates = source.load(by), {}
     for name, engines in job.items():
         with about(name):
-            table, notes = stats.estimate(engines, job.groups[name] if by else None)
-            estimates[name] = stats.ranked(table)
+            table, notes = stats.estimate(engines, source.by(job, name, by))
+            estimates[name] = stats.ranked(
+                table if baseline is None else stats.with_baseline(table, baseline)
+            )
             for note in notes:
                 say(note)
     write_table(stacked(estimates), out)
@@ -213,9 +239,7 @@ def report(source: _Source, by: str | None, out: Path) -> None:
     if len(job) == 1:  # There is no overview to hold them.
         warnings[next(iter(job))][:0] = of_job
     parts = [
-        findings(
-            name, engines, job.groups[name] if by else None, name in job.unnamed, len(job), warnings[name]
-        )
+        findings(name, engines, source.by(job, name, by), name in job.unnamed, len(job), warnings[name])
         for name, engines in job.items()
     ]
     origin = _origin(source, by) | {"Rows": [f"{n:,} {fate}" for fate, n in job.rows.items() if n]}

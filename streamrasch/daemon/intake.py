@@ -11,7 +11,7 @@ from streamrasch.core.errors import Rejected, quote
 from streamrasch.core.events import ARRIVAL, NO_TS, Events, Op, Outcome
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.offsets import ShardOffsets
-from streamrasch.engine import Engine
+from streamrasch.engine import Engine, expert_wait_ms
 from streamrasch.kafka.batch import Record, Records
 from streamrasch.messages.decoder import MAX_FUTURE_MS, Decoder
 
@@ -105,7 +105,13 @@ class Intake:
         event_time = min([now_ms, self._engine.latest_ts, *(self._event_times.get(p, 0) for p in lagging)])
         sent_times = [self._sent_times.get(p, 0) for p in lagging] + self._offsets.sent_times_elsewhere()
         if event_time > self._horizon_ms:
-            self._engine.freeze(event_time - self._horizon_ms, min([now_ms, *sent_times]) - self._horizon_ms)
+            before_ts, heard_before_ts = (
+                event_time - self._horizon_ms,
+                min([now_ms, *sent_times]) - self._horizon_ms,
+            )
+            self._engine.freeze(
+                before_ts, heard_before_ts, self._status.groupings, expert_wait_ms(self._horizon_ms)
+            )
 
     def _awaits_gold(self) -> bool:
         """A frozen label is final, so it should have had the benefit of gold that has already come."""

@@ -57,7 +57,9 @@ class Loop:
         clock: Clock | None = None,
     ) -> None:
         self.cluster, self.settings, self._clock = cluster, settings, clock or Clock()
-        self.status = Status(clock=self._clock, topic=settings.topic, group=settings.group)
+        self.status = Status(
+            clock=self._clock, topic=settings.topic, group=settings.group, groupings=settings.groupings
+        )
         fetcher = background or ThreadPoolExecutor(1, "metadata")
         writer = background or ThreadPoolExecutor(1, "checkpoint", _lower_priority)
         on_wait = stop_if_stalled if replay else self._while_waiting

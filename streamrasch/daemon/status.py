@@ -14,6 +14,7 @@ from streamrasch.core.events import Events, Op
 from streamrasch.core.ids import Ids
 from streamrasch.engine import Engine, hash_ids
 from streamrasch.kafka.batch import Record
+from streamrasch.settings import Grouping
 
 log = logging.getLogger(__name__)
 
@@ -149,6 +150,8 @@ class Status:
     leases: Leases = field(default_factory=Leases)
     topic: str = ""
     group: str | None = None
+    #: Those that the job keeps estimates for.
+    groupings: tuple[Grouping, ...] = ()
     #: Offsets still to read, for each partition that this daemon covers.
     lag: dict[int, int] = field(default_factory=dict)
 

@@ -4,25 +4,36 @@ The rest of the program imports only these names.
 """
 
 from streamrasch.engine.engine import Engine, warm_up
+from streamrasch.engine.estimates.draw import Draw, Pool, expert_wait_ms
 from streamrasch.engine.items.changes import Catalog
 from streamrasch.engine.items.labels import STATUSES
 from streamrasch.engine.items.queue import Remaining, Turn
+from streamrasch.engine.items.tags import Column
 from streamrasch.engine.state.ids import hash_ids
 from streamrasch.engine.state.snapshot import Snapshot
+from streamrasch.engine.state.sums import LISTED, Grouped, Sums, summed
 from streamrasch.engine.update.exchange import CROWD
 from streamrasch.engine.update.patterns import Groups
 from streamrasch.engine.workers.verdicts import VERDICTS
 
 __all__ = [
     "CROWD",
+    "LISTED",
     "STATUSES",
     "VERDICTS",
     "Catalog",
+    "Column",
+    "Draw",
     "Engine",
+    "Grouped",
     "Groups",
+    "Pool",
     "Remaining",
     "Snapshot",
+    "Sums",
     "Turn",
+    "expert_wait_ms",
     "hash_ids",
+    "summed",
     "warm_up",
 ]

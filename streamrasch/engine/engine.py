@@ -13,7 +13,10 @@ from streamrasch.core.errors import NotFound, Rejected, quote
 from streamrasch.core.events import MAX_TS, NO_TS, Event, Events, Op
 from streamrasch.core.ids import Ids
 from streamrasch.core.scale import Scale
+from streamrasch.core.slices import Slices, finished
 from streamrasch.core.tables import Table, concat, names_of
+from streamrasch.engine.estimates.draw import Pool, pooling
+from streamrasch.engine.estimates.summing import frozen_sums, summing, unless_renumbered
 from streamrasch.engine.items import tags
 from streamrasch.engine.items.changes import ItemFeed
 from streamrasch.engine.items.labels import (
@@ -23,13 +26,14 @@ from streamrasch.engine.items.labels import (
     reachable_confidence,
     read,
 )
-from streamrasch.engine.items.posterior import evidence_from_other_items, evidence_of, posterior
+from streamrasch.engine.items.posterior import evidence_of, posterior
 from streamrasch.engine.items.queue import Candidate, Remaining, Turn, queue, remaining
 from streamrasch.engine.kernels.arrays import OUT
 from streamrasch.engine.state.ids import IdTable, hash_ids
-from streamrasch.engine.state.parts import FROZEN, NO_SWEEP
+from streamrasch.engine.state.parts import NO_SWEEP
 from streamrasch.engine.state.snapshot import Snapshot, snapshot_of, state_of
 from streamrasch.engine.state.state import IsBrief, State, never
+from streamrasch.engine.state.sums import Sums
 from streamrasch.engine.update.describe import set_window
 from streamrasch.engine.update.e_step import Timer, e_step, note_vote_order
 from streamrasch.engine.update.exchange import Exchange
@@ -43,7 +47,7 @@ from streamrasch.engine.workers.severity import severities
 from streamrasch.engine.workers.votes import WorkerVotes
 from streamrasch.model.base import ANY_GOLD, FIRST_GOLD, Posteriors
 from streamrasch.model.worker_kernels import ONE_VOTE
-from streamrasch.settings import Settings
+from streamrasch.settings import Grouping, Settings
 
 _ITEMS_AT_ONCE = 16_384  # this many stay in the CPU's cache while they are read out
 _GROWTH_FOR_A_STAMP = 1.05
@@ -146,10 +150,20 @@ class Engine:
             for _ in self.settling():
                 pass
 
-    def freeze(self, before_ts: int, heard_before_ts: int = MAX_TS) -> int:
+    def freeze(
+        self,
+        before_ts: int,
+        heard_before_ts: int = MAX_TS,
+        groupings: Sequence[Grouping] = (),
+        wait_ms: int = 0,
+    ) -> int:
         """Drop the published items that have no event with a `ts` since `before_ts`, and for which no record has
-        arrived since `heard_before_ts`. This takes a pass over the whole state."""
-        return freeze(self._state, before_ts, heard_before_ts)
+        arrived since `heard_before_ts`. This takes a pass over the whole state.
+
+        They go on counting in the estimates, for each tag and for these `groupings`. Those that are next in the
+        random draw wait `wait_ms` longer.
+        """
+        return freeze(self._state, before_ts, heard_before_ts, groupings, wait_ms)
 
     def update_beliefs(self) -> None:
         """Estimate what holds for the whole crowd anew, as every M step does."""
@@ -304,12 +318,9 @@ class Engine:
         ]
         return parts[0] if len(parts) == 1 else concat(parts)
 
-    def posteriors(
-        self, rows: np.ndarray, calibration: np.ndarray | None = None, held_out: bool = False
-    ) -> Posteriors:
-        """Before an item's own gold pins it. With `held_out`, its workers are first refitted without these items."""
-        evidence = (evidence_from_other_items if held_out else evidence_of)(self._state, rows)
-        return posterior(self._state, evidence, calibration)
+    def posteriors(self, rows: np.ndarray) -> Posteriors:
+        """Before an item's own gold pins it."""
+        return posterior(self._state, evidence_of(self._state, rows))
 
     def explain(self, item: str) -> Table:
         return explain(self._state, self.item_row(item))
@@ -380,10 +391,6 @@ class Engine:
         """Each item's true answer or -1, and its gold's `Sample`."""
         return self._state.items["gold"][rows] - FIRST_GOLD, self._state.items["sample"][rows]
 
-    def frozen_cases(self) -> np.ndarray:
-        """What is left of the gold on frozen items."""
-        return self._state.cases_from(FROZEN)
-
     def gold_stamp(self) -> tuple:
         """With gold, it changes when some comes or goes, after a whole settling, and when the job has grown by 5%."""
         schedule = self._state.schedule
@@ -400,6 +407,34 @@ class Engine:
         seen, here = rows >= 0, self._state.items[rows[rows >= 0]]
         seen[rows >= 0] = (here["gold"] != 0) | (here["gold_ts"] != 0)
         return seen
+
+    # Estimates
+
+    def summing(
+        self,
+        groupings: Sequence[Grouping],
+        is_brief: IsBrief = never,
+        listed: tags.Column | None = None,
+        has_features: bool = True,
+    ) -> Slices[Sums]:
+        """The sums for these groupings and for (), frozen items included. It begins again after a freeze.
+
+        `listed` has each row's group, for the grouping `LISTED`. Without features it is quicker, and only counts.
+        """
+        state = self._state
+        return unless_renumbered(state, lambda: summing(state, groupings, is_brief, listed, has_features))
+
+    def pooling(
+        self, groupings: Sequence[Grouping], listed: tags.Column | None = None
+    ) -> Slices[tuple[Pool, Ids]]:
+        """The items that an expert may be given, and the `item_ids` for their rows."""
+        pool = yield from unless_renumbered(self._state, lambda: pooling(self._state, groupings, listed))
+        return pool, self.item_ids
+
+    def frozen_tag_names(self) -> list[str]:
+        return [
+            by[0] for by, table in frozen_sums(self._state).tables.items() if len(by) == 1 and table.groups
+        ]
 
     # Workers
 
@@ -439,12 +474,7 @@ class Engine:
         return searching_for_groups(self._state, is_brief)
 
     def worker_groups(self) -> Groups:
-        search = self.searching_for_groups()
-        while True:
-            try:
-                next(search)
-            except StopIteration as end:
-                return end.value
+        return finished(self.searching_for_groups())
 
     # Votes
 

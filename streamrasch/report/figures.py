@@ -1,7 +1,7 @@
 """One question's figures, as the plain data that the report's scripts draw."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from statistics import NormalDist
 
@@ -22,14 +22,14 @@ _GOLD_TO_JUDGE_BY = 20  # items of one worker's
 def findings(
     question: str,
     engines: Sequence[Engine],
-    groups: Mapping[str, str] | None = None,
+    groups: stats.By = None,
     is_unnamed: bool = False,
     n_questions: int = 1,
     warnings: Sequence[str] = (),
 ) -> Row:
     """The engines must be settled. The report's `n_questions` share the room for its long tables."""
-    engine, check = engines[0], stats.accuracy(engines)
-    overall, is_in_proportion = stats.overall_estimate(engines, groups)
+    engine, check = engines[0], stats.accuracy(engines, groups)
+    overall = stats.overall_estimate(engines, groups)
     facts: Row = plain(
         {
             "question": question,
@@ -43,7 +43,6 @@ def findings(
             "max_ratings": engine.settings.max_ratings,
             "prediction_weight": engine.prediction_weight,
             "items": _items(engines),
-            "is_gold_in_proportion": is_in_proportion,
             "alpha": stats.alpha(engines)._asdict(),
             "check": check._asdict() | {"calibration": _all_rows(check.calibration), "text": check.summary()},
             "overall": _all_rows(_folded(overall.table, engine))[0] | {"notes": overall.notes},
@@ -75,7 +74,7 @@ def _scale(engines: Sequence[Engine]) -> Row:
 
 
 def _items(engines: Sequence[Engine]) -> Row:
-    """Frozen items leave only their number, so a job that has some gets no other figure of its items."""
+    """Frozen items leave no labels, so a job that has some gets only their number here."""
     n, n_gone = sum(engine.n_items for engine in engines), stats.n_frozen(engines)
     return {"n": n + n_gone, "n_frozen": n_gone} | ({} if n_gone else _item_figures(engines))
 
@@ -123,7 +122,7 @@ def _folded(estimates: Table, engine: Engine, ends: Sequence[str] = ("", "_low",
     return table
 
 
-def _groups(engines: Sequence[Engine], groups: Mapping[str, str], n_questions: int) -> Row:
+def _groups(engines: Sequence[Engine], groups: stats.By, n_questions: int) -> Row:
     estimate = stats.estimate(engines, groups)
     table = _folded(stats.ranked(estimate.table), engines[0], ends=[""])
     n = len(table["group"])

@@ -125,14 +125,8 @@ def _labels(facts: Row) -> Parts:
             f"Of the labels that no expert gave, about {check['accuracy']:.0%} are right (95% interval "
             f"{check['low']:.0%} to {check['high']:.0%}). These are the labels as the expert's gold has corrected "
             "them; without it, the same ratings may do far worse. That was measured on "
-            f"{_count(check['n_gold'], 'random item')} with an expert's label"
+            f"{_count(check['n_gold'], 'random item')} with an expert's label, each judged without that label. "
         )
-        if check["n_frozen"]:
-            yield f", of which {check['n_frozen']:,} had been frozen, so their gold may have helped a little. "
-        else:
-            yield ", each judged without that label. "
-        if not facts["is_gold_in_proportion"]:
-            yield "Some groups have more than their share of those items, so the whole job's figure may differ. "
         if check["confidence"] > check["high"]:
             fit = "so they are too sure of themselves"
         else:

@@ -7,6 +7,7 @@ be settled first. A table is a dict of columns, in which NaN is an empty cell.
 |---|---|
 | `review(engines, n, sample=None)` | The table `item,label,sample` of the items for an expert |
 | `estimate(engines, by=None)` | `Estimate`: a table of each group's mean level and shares, and notes for the user |
+| `estimating(sums, scale, grouping)` | The same in slices, from each shard's `Engine.summing` |
 | `accuracy(engines)` | `Accuracy`: the labels' on random gold, its `summary()` line, and a calibration table |
 | `LiveAccuracy().latest(engines, turn)` | The same, remembered until the gold or the fit has changed |
 | `alpha(engines)` | `Alpha`: Krippendorff's ordinal alpha, with its interval |
@@ -14,23 +15,34 @@ be settled first. A table is a dict of columns, in which NaN is an empty cell.
 """
 
 from streamrasch.stats.agreement import alpha
-from streamrasch.stats.estimates import UNFREEZE, estimate, overall_estimate, ranked
+from streamrasch.stats.estimates import (
+    UNFREEZE,
+    estimate,
+    estimating,
+    overall_estimate,
+    ranked,
+    with_baseline,
+)
 from streamrasch.stats.gold_accuracy import LiveAccuracy, accuracy
 from streamrasch.stats.gold_sample import TAKEN_AS_RANDOM
-from streamrasch.stats.items import n_frozen
+from streamrasch.stats.items import By, n_frozen, tag_names
 from streamrasch.stats.levels import level_order
 from streamrasch.stats.review_list import review
 
 __all__ = [
     "TAKEN_AS_RANDOM",
     "UNFREEZE",
+    "By",
     "LiveAccuracy",
     "accuracy",
     "alpha",
     "estimate",
+    "estimating",
     "level_order",
     "n_frozen",
     "overall_estimate",
     "ranked",
     "review",
+    "tag_names",
+    "with_baseline",
 ]

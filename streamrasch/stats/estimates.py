@@ -1,83 +1,56 @@
 """The mean level and the levels' shares, by prediction-powered inference.
 
-The crowd's predictions are averaged over all the items, and then corrected by their mean error on random gold.
-Without gold, the figures are the average worker's, from `averaging.py`.
+The crowd's predictions are averaged over all of a group's items, and then corrected by their mean error on the
+random gold of each stratum. Without gold, the figures are the average worker's.
 A *figure* is the mean level or one level's share. Inside this file each runs from 0 to 1.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from streamrasch.core.errors import InputError, quote
 from streamrasch.core.events import Sample
-from streamrasch.core.ids import Ids, clean_id
+from streamrasch.core.scale import Scale
+from streamrasch.core.slices import Slices, finished
 from streamrasch.core.tables import Table, take
-from streamrasch.engine import Engine
-from streamrasch.model.calibration import cross_calibrate
-from streamrasch.stats.averaging import average_answers
-from streamrasch.stats.gold_sample import is_in_proportion, is_rated_alike, random_gold, student_t, wilson
-from streamrasch.stats.items import Items
+from streamrasch.engine import Engine, Grouped, Sums, summed
+from streamrasch.settings import Grouping
+from streamrasch.stats.gold_sample import TAKEN_AS_RANDOM, is_rated_alike, random_gold, student_t, wilson
+from streamrasch.stats.items import By, sums_of
+from streamrasch.stats.strata import MOST_UNCHECKED, Strata, stratifying
 
 _LEAST_GOLD_IN_A_GROUP, _LEAST_FREEDOM = 2, 4
-_POOLED_ITEMS = 10  # a group's variance is drawn toward that of all groups, which counts for this many items
-_AMPLE_GOLD_IN_A_GROUP = 20
-_GOLD_TO_MEND_THE_READOUT = 20  # items; a calibration from fewer leaves the pull to the middle in the labels
-_HOW_TO_GET_ONE = (
-    "run `streamrasch review` on the same ratings and gold with `--sample random`, and add an expert's labels for "
-    "its items as gold"
+_POOLED_ITEMS = (
+    10  # a stratum's variance is drawn toward that of all strata, which counts for this many items
 )
+_AMPLE_GOLD = 20  # items; fewer make a doubtful interval, and correct no group but their own
+_SPREAD = 0.3  # how far a weight of the regression may be from its start, over the size of an error
+_UNCHECKED_ERROR = 0.5  # how far off, on average, the items that no gold stands for are allowed to be
 UNFREEZE = "Use the ratings' files, or a state that `streamrasch replay` has made anew."
 
 
 class Estimate(NamedTuple):
-    """`table` has `group,n_items,n_gold,mean,low,high`, then `share_L,share_L_low,share_L_high` for each level L.
+    """`table` has `group,n_items,n_gold,mean,low,high`, `share_L,share_L_low,share_L_high` for each level L, `needs`.
 
-    `n_gold` counts random gold only. `notes` are lines for the user: why an interval is empty, and what was left out.
+    `n_gold` counts random gold only, and `needs` says what a group lacks for an interval. `notes` are lines for
+    the user: why an interval is empty, and what was left out.
     """
 
     table: Table
     notes: list[str]
 
 
-class _Groups(NamedTuple):
-    size: int
-    of: np.ndarray  # each item's group, or -1
-    n_frozen: np.ndarray  # each group's frozen items
-
-    def sums(self, places: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """From the values [n, columns] of the items at these places, to [groups, columns]."""
-        bins = self.of[places] + 1
-        return np.column_stack([np.bincount(bins, column, self.size + 1)[1:] for column in values.T])
-
-    def counts(self, places: np.ndarray) -> np.ndarray:
-        """[groups, 1]"""
-        return np.bincount(self.of[places] + 1, minlength=self.size + 1)[1:, None]
+def estimate(engines: Sequence[Engine], by: By = None) -> Estimate:
+    """Figures for the rated items that are on the scale, with 95% intervals."""
+    grouping, sums = sums_of(engines, by)
+    return finished(estimating(sums, engines[0].scale, grouping))
 
 
-def estimate(engines: Sequence[Engine], by: Mapping[Any, Any] | None = None) -> Estimate:
-    """Figures for the rated items that are on the scale, with 95% intervals. `by` maps items to their groups.
-
-    A group with too little random gold gets the raters' figures, and empty intervals. One with frozen items gets
-    no figure, since the items still in memory are only its latest.
-    """
-    items = Items(engines)
-    names, groups = _groups_of(items, by)
-    sample = random_gold(items, groups.of)
-    return _estimate(items, names, groups, sample.places, sample.notes())
-
-
-def overall_estimate(engines: Sequence[Engine], by: Mapping[Any, Any] | None) -> tuple[Estimate, bool]:
-    """The estimate of all items, and whether the gold is in proportion to the groups. If not, it has no interval."""
-    items = Items(engines)
-    groups, (names, whole) = _groups_of(items, by)[1], _groups_of(items, None)
-    drawn = random_gold(items, groups.of).places
-    counts = (np.bincount(of + 1, minlength=groups.size + 1) for of in (groups.of[drawn], groups.of))
-    if is_in_proportion(*counts):
-        sample = random_gold(items)
-        return _estimate(items, names, whole, sample.places, sample.notes()), True
-    note = "The gold is not in proportion to the groups' sizes, so it is no random sample of all the items."
-    return _estimate(items, names, whole, drawn[:0], [note]), False
+def overall_estimate(engines: Sequence[Engine], by: By) -> Estimate:
+    """The estimate of all items, which allows for gold that is out of proportion to these groups."""
+    return finished(estimating(sums_of(engines, by)[1], engines[0].scale, ()))
 
 
 def ranked(estimates: Table) -> Table:
@@ -85,67 +58,112 @@ def ranked(estimates: Table) -> Table:
     return take(estimates, np.argsort(-estimates["mean"], kind="stable").tolist())
 
 
-def _estimate(
-    items: Items, names: list[str], groups: _Groups, sample: np.ndarray, notes: list[str]
-) -> Estimate:
-    everything = np.arange(len(items))
-    scale = items.scale
+def with_baseline(estimates: Table, baseline: str) -> Table:
+    """Adds `diff,diff_low,diff_high`: each group's mean less that group's.
+
+    Groups have samples of their own, so their errors add in squares (Newcombe, 1998).
+    """
+    if baseline not in estimates["group"]:
+        raise InputError(f"the baseline {quote(baseline)} is not one of the groups")
+    at = estimates["group"].index(baseline)
+    mean, low, high = (np.asarray(estimates[name], np.float64) for name in ("mean", "low", "high"))
+    diff, is_other = mean - mean[at], np.arange(len(mean)) != at
+    return estimates | {
+        "diff": diff,
+        "diff_low": diff - np.hypot(mean - low, high[at] - mean[at]) * is_other,
+        "diff_high": diff + np.hypot(high - mean, mean[at] - low[at]) * is_other,
+    }
+
+
+def estimating(parts: Sequence[Sums], scale: Scale, by: Grouping) -> Slices[Estimate]:
+    """From each shard's sums. A group with too little random gold gets its figures, and empty intervals."""
+    tables, gold = Sums.merged([Sums({g: part.tables[g] for g in ((), by)}, part.gold) for part in parts])
+    table, (sample, has_unmarked), truth = tables[by], random_gold(gold), gold["case"]["truth"]
     lowest, span = scale.values.min(), np.ptp(scale.values)
     to_figures = np.column_stack([(scale.values - lowest) / span, np.eye(scale.size)])
+    known = np.eye(scale.size + 1, scale.size)[truth]  # an item off the scale has no level
+    yield
 
-    figures = _figures(groups.sums(everything, _uncorrected(items)), to_figures)
-    low, high = np.full((2, *figures.shape), np.nan)
-    if len(sample):
-        corrected, errors, n_on_scale = _corrected(items, sample, groups, to_figures)
-        half_width = _half_widths(groups, sample, corrected, errors, n_on_scale, to_figures)
-        low, high = _ends(corrected, half_width, groups.counts(sample))
-        figures = np.where(np.isnan(low), figures, corrected)
-    least, most = _possible(items, groups, to_figures)
+    predict = yield from _regressing(tables[()], gold, sample, known, to_figures[:, 0])
+    errors = known[sample] - predict.held_out
+    strata = yield from stratifying(table, sample, errors @ to_figures[:, 0])
+    n_checked = np.bincount(strata.group, strata.n_items, len(table.groups))[:, None]
+    mean_errors = _within(strata, errors) / strata.n_gold[:, None]
+    correction = _ratio(
+        summed(strata.group, strata.n_items[:, None] * mean_errors, len(n_checked)), n_checked
+    )
+    n_items = table.n_items[:, None]
+    totals = table.features @ predict.weights + n_items * (predict.offset + correction)
+
+    figures, unchecked = _figures(totals, to_figures), 1 - _ratio(n_checked, n_items)
+    half_width = _half_widths(strata, errors, figures, to_figures) * _ratio(
+        n_items, totals.sum(axis=1)[:, None]
+    )
+    n_gold = table.of_gold(sample, np.ones((len(sample), 1)))
+    is_enough = (n_gold >= _LEAST_GOLD_IN_A_GROUP) & (unchecked <= MOST_UNCHECKED)
+    low, high = _ends(figures, np.where(is_enough, half_width, np.nan), n_gold)
+    # Where all of a group's sample lies at an end, the whole group may.
+    seen = table.of_gold(sample, known[sample])
+    low = low * (seen @ to_figures > 0) - _UNCHECKED_ERROR * unchecked
+    high = np.maximum(high, seen @ (1 - to_figures) == 0) + _UNCHECKED_ERROR * unchecked
+    figures = np.where(np.isnan(low), _figures(_uncorrected(table, gold, sample, known), to_figures), figures)
+    least, most = _possible(table, known, to_figures)
     low, high = (np.where(least == most, least, end) for end in (low, high))  # every item has gold
     columns = np.clip([figures, low, high], least, most)
-    columns[:, groups.n_frozen > 0] = np.nan
+    columns[:, table.n_missing > 0] = np.nan
 
-    n_items = groups.counts(everything)[:, 0] + groups.n_frozen
-    n_gold = np.where(groups.n_frozen > 0, 0, groups.counts(sample)[:, 0])
-    table: Table = {"group": names, "n_items": n_items, "n_gold": n_gold}
-    table |= dict(zip(["mean", "low", "high"], lowest + span * columns[:, :, 0], strict=True))
+    names = [",".join(group) or "all" for group in table.groups]
+    found: Table = {"group": names, "n_items": table.n_items.astype(int), "n_gold": n_gold[:, 0].astype(int)}
+    found |= dict(zip(["mean", "low", "high"], lowest + span * columns[:, :, 0], strict=True))
     for at, level in enumerate(scale.names, 1):
-        table |= {f"share_{level}{end}": columns[k, :, at] for k, end in enumerate(["", "_low", "_high"])}
-    return Estimate(table, notes + _notes(items, groups, sample, np.isnan(table["low"])))
+        found |= {f"share_{level}{end}": columns[k, :, at] for k, end in enumerate(["", "_low", "_high"])}
+    found["needs"] = list(map(_needs, found["low"], found["n_gold"], unchecked[:, 0], table.n_missing))
+    notes = _notes(found, table, gold, sample, tables[()].n_items.sum())
+    return Estimate(found, [TAKEN_AS_RANDOM] * has_unmarked + notes)
 
 
-def _groups_of(items: Items, by: Mapping[Any, Any] | None) -> tuple[list[str], _Groups]:
-    """The groups come in order of first appearance. None, NaN and empty text stand for no group."""
-    if by is None:
-        return ["all"], _Groups(1, np.zeros(len(items), np.intp), np.array([items.n_frozen]))
-    named = {
-        clean_id(item, "item"): str(name) for item, name in by.items() if name is not None and name == name
-    }
-    numbers = {name: number for number, name in enumerate(filter(None, dict.fromkeys(named.values())))}
-    values = np.array([numbers.get(name, -1) for name in named.values()], np.intp)
-    ids = Ids.of(list(named))
-    n_frozen = np.bincount(values[items.are_frozen(ids)] + 1, minlength=len(numbers) + 1)[1:]
-    return list(numbers), _Groups(len(numbers), items.values_of(ids, values), n_frozen)
+class _Regression(NamedTuple):
+    """An item's predicted level is `features @ weights + offset`."""
+
+    weights: np.ndarray
+    offset: np.ndarray
+    held_out: np.ndarray  # for each item of the sample, from a fit to the others
 
 
-def _known(items: Items, places: np.ndarray) -> np.ndarray:
-    """Gold as probabilities [n, K]. Those of an item off the scale are all 0."""
-    return np.eye(items.scale.size + 1, items.scale.size)[items.truth[places]]
+def _regressing(
+    whole: Grouped, gold: np.ndarray, sample: np.ndarray, known: np.ndarray, heights: np.ndarray
+) -> Slices[_Regression]:
+    """Ridge regression of the gold on its features. It is linear, so it holds for items that froze long before."""
+    n_levels, features = len(heights), gold["features"][sample].astype(np.float64)
+    if len(sample) < 2:
+        return _Regression(np.eye(2 * n_levels, n_levels), np.zeros(n_levels), features[:, :n_levels])
+    # A posterior's error depends on the number of votes, and an average's does not.
+    strata = yield from stratifying(whole, sample, np.zeros(len(sample)))
+    is_alike = is_rated_alike(gold["n_votes"][sample], strata, whole)
+    start = np.kron([[0.5], [0.5]] if is_alike else [[1], [0]], np.eye(n_levels))
+    # Besides each level's own feature, a prediction's mean level is an input.
+    slope = (heights - heights.mean()) / heights.std()
+    basis = _SPREAD * np.kron(np.diag([1, is_alike]), np.column_stack([slope, np.eye(n_levels)]))
+
+    centre, errors = features.mean(axis=0), known[sample] - features @ start
+    inputs, errors = (features - centre) @ basis, errors - errors.mean(axis=0)
+    solved = np.linalg.solve(inputs.T @ inputs + np.eye(basis.shape[1]), inputs.T)
+    change, leverage = solved @ errors, np.einsum("ij,ji->i", inputs, solved)[:, None]
+    held_out = features @ start + (inputs @ change - leverage * errors) / (1 - leverage)
+    return _Regression(start + basis @ change, -centre @ basis @ change, held_out)
 
 
-def _on_scale(believed: np.ndarray) -> np.ndarray:
-    return believed["probs"] * believed["on_scale"][:, None]
+def _uncorrected(table: Grouped, gold: np.ndarray, sample: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Each group's number of items at each level, for one that has no sample to stand for it.
 
-
-def _uncorrected(items: Items) -> np.ndarray:
-    """What stands for each item in a group that has no random sample to correct it."""
-    n_teaching = np.sum(items.has_gold & (items.marks != Sample.PICKED))
-    if items.engines[0].calibration.any() and n_teaching >= _GOLD_TO_MEND_THE_READOUT:
-        probs = _on_scale(items.posteriors(np.arange(len(items))))
-    else:
-        probs = average_answers(items)
-    probs[items.has_gold] = _known(items, np.flatnonzero(items.has_gold))
-    return probs
+    The raters' answers are moved by their mean error on the job's random gold, so that groups with gold and groups
+    without can be compared. The regression would draw them all toward the middle.
+    """
+    n_levels = known.shape[1]
+    errors = known - gold["features"][:, :n_levels]
+    shift = errors[sample].mean(axis=0) if len(sample) >= _AMPLE_GOLD else np.zeros(n_levels)
+    mended = table.of_gold(np.arange(len(gold)), errors - shift)
+    return table.features[:, :n_levels] + np.outer(table.n_items, shift) + mended
 
 
 def _figures(totals: np.ndarray, to_figures: np.ndarray) -> np.ndarray:
@@ -164,51 +182,33 @@ def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return above / np.where(below > 0, below, np.nan)
 
 
-def _corrected(
-    items: Items, sample: np.ndarray, groups: _Groups, to_figures: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each group's figures, the predictions' errors on the sample, and each group's number of items on the scale.
-
-    Gold outside the sample is predicted like any other item. Putting in its truth would count its corrections
-    twice, as the sample's errors already stand for them.
-    """
-    everything, predicted = np.arange(len(items)), _predicted(items, sample)
-    errors = _known(items, sample) - predicted[sample]
-    n_items, n = groups.counts(everything), groups.counts(sample)
-    totals = groups.sums(everything, predicted) + n_items * _ratio(groups.sums(sample, errors), n)
-    return _figures(totals, to_figures), errors, totals.sum(axis=1, keepdims=True)
-
-
-def _predicted(items: Items, sample: np.ndarray) -> np.ndarray:
-    """Predictions [items, K] that err on the sample as they do elsewhere."""
-    # A posterior's error depends on the number of votes, and an average's does not.
-    if not is_rated_alike(items.n_votes, sample):
-        return average_answers(items)
-    unseen = items.held_out(sample)
-    weights, unseen_probs = cross_calibrate(items.cases(sample, unseen), items.engines[0].calibration)
-    predicted = _on_scale(items.posteriors(np.arange(len(items)), weights)).astype(np.float64)
-    predicted[sample] = unseen_probs * unseen["on_scale"][:, None]
-    return predicted
+def _within(strata: Strata, values: np.ndarray) -> np.ndarray:
+    """From a row for each item of the sample to their sum in each stratum."""
+    return summed(strata.of_gold + 1, values, len(strata.group) + 1)[1:]
 
 
 def _half_widths(
-    groups: _Groups,
-    sample: np.ndarray,
-    figures: np.ndarray,
-    errors: np.ndarray,
-    n_on_scale: np.ndarray,
-    to_figures: np.ndarray,
+    strata: Strata, errors: np.ndarray, figures: np.ndarray, to_figures: np.ndarray
 ) -> np.ndarray:
     """The half width of each figure's symmetric interval. It is NaN where gold is too scarce."""
-    n_items, n, n_levels = groups.counts(np.arange(len(groups.of))), groups.counts(sample), len(to_figures)
+    n_items, n, (n_groups, n_figures) = strata.n_items[:, None], strata.n_gold[:, None], figures.shape
     # A figure is a ratio to the number of items on the scale, which is itself estimated.
-    of_group = np.vstack([figures, np.zeros(figures.shape[1])])[groups.of[sample]]
-    residuals = errors @ to_figures - errors.sum(axis=1, keepdims=True) * np.nan_to_num(of_group)
-    variance, freedom = _variances(groups, sample, residuals)
+    of_gold = np.vstack([figures[strata.group], np.zeros(n_figures)])[strata.of_gold]
+    residuals = errors @ to_figures - errors.sum(axis=1, keepdims=True) * np.nan_to_num(of_gold)
+    squares, own = _within(strata, residuals**2) - _within(strata, residuals) ** 2 / n, n - 1
+    if own.sum() < _LEAST_FREEDOM:
+        return np.full(figures.shape, np.nan)
+    shrunk = (squares + _POOLED_ITEMS * squares.sum(axis=0) / own.sum()) / (own + _POOLED_ITEMS)
+    # Pooling never lowers a variance, since one group may fool the raters where the others do not.
+    variance = np.maximum(shrunk, squares / np.maximum(own, 1))
     # A sample that shows no error does not prove that there is none, so one error of one level is imagined.
-    one_level = np.append(1 / (n_levels - 1), np.ones(n_levels))
-    variance = _ratio(variance + _ratio(one_level**2, n), n) * _ratio(n_items - n, n_items)
-    return student_t(freedom) * np.sqrt(variance) * _ratio(n_items, n_on_scale)
+    variance += np.append(1 / (len(to_figures) - 1), np.ones(len(to_figures))) ** 2 / n
+    parts = variance * n_items * (n_items - n) / n
+    total = summed(strata.group, parts, n_groups)
+    # Satterthwaite's degrees of freedom.
+    looseness = summed(strata.group, parts**2 / np.minimum(own + _POOLED_ITEMS, own.sum()), n_groups)
+    freedom = np.fmax(_ratio(total**2, looseness), _LEAST_FREEDOM)
+    return student_t(freedom) * _ratio(np.sqrt(total), summed(strata.group, n_items, n_groups))
 
 
 def _ends(figures: np.ndarray, half_width: np.ndarray, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -219,60 +219,57 @@ def _ends(figures: np.ndarray, half_width: np.ndarray, n: np.ndarray) -> tuple[n
     return np.where(figures < half_width, 0, low), np.where(figures + half_width > 1, 1, high)
 
 
-def _variances(groups: _Groups, sample: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The residuals' variance within each group, and its degrees of freedom, which are NaN if too few."""
-    n = groups.counts(sample)
-    squares = groups.sums(sample, residuals**2) - groups.sums(sample, residuals) ** 2 / np.maximum(n, 1)
-    own = np.maximum(n - 1, 0)
-    pooled = squares.sum(axis=0) / max(own.sum(), 1)
-    freedom = np.minimum(own + _POOLED_ITEMS, own.sum())
-    is_enough = (n >= _LEAST_GOLD_IN_A_GROUP) & (freedom >= _LEAST_FREEDOM)
-    shrunk = (squares + _POOLED_ITEMS * pooled) / (own + _POOLED_ITEMS)
-    # Pooling never lowers a variance, since one group may fool the raters where the others do not.
-    return np.maximum(shrunk, squares / np.maximum(own, 1)), np.where(is_enough, freedom, np.nan)
-
-
-def _possible(items: Items, groups: _Groups, to_figures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _possible(table: Grouped, known: np.ndarray, to_figures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The least and the most that each figure can be, given all the gold, however it was chosen."""
-    places = np.flatnonzero(items.has_gold)
-    known, n_unknown = (
-        groups.sums(places, _known(items, places)),
-        groups.counts(np.flatnonzero(~items.has_gold)),
-    )
+    sums = table.of_gold(np.arange(len(known)), np.column_stack([np.ones(len(known)), known]))
+    known, n_unknown = sums[:, 1:], table.n_items[:, None] - sums[:, :1]
     n = known.sum(axis=1, keepdims=True) + n_unknown
     return _ratio(known @ to_figures, n), _ratio(known @ to_figures + n_unknown, n)
 
 
-def _notes(items: Items, groups: _Groups, sample: np.ndarray, is_empty: np.ndarray) -> list[str]:
-    notes, is_whole = [], groups.n_frozen == 0
-    if not is_whole.all():
-        where = f" for {np.sum(~is_whole):,} of {groups.size:,} groups" if groups.size > 1 else ""
+def _needs(low: float, n_gold: int, unchecked: float, n_missing: float) -> str | None:
+    if n_missing:
+        return "a replay, since some of its frozen items cannot be counted"
+    if not np.isnan(low):
+        return None
+    if n_gold >= _AMPLE_GOLD and unchecked > MOST_UNCHECKED:
+        return f"random gold from the {unchecked:.0%} of its items that its sample has missed"
+    return (
+        f"about {max(_AMPLE_GOLD - n_gold, _LEAST_FREEDOM)} more random gold items, drawn from all its items"
+    )
+
+
+def _notes(found: Table, table: Grouped, gold: np.ndarray, sample: np.ndarray, n_items: float) -> list[str]:
+    def where(mask: np.ndarray) -> str:
+        return f" in {mask.sum():,} of {len(mask):,} groups" if len(mask) > 1 else ""
+
+    notes, is_partial = [], table.n_missing > 0
+    if is_partial.any():
         notes.append(
-            f"There is no estimate{where}, as it would leave out {groups.n_frozen.sum():,} frozen items. {UNFREEZE}"
+            f"There is no estimate{where(is_partial)}, as it would leave out {table.n_missing.sum():,.0f} frozen "
+            f"items. They count only by the tags and the crosses that were kept when they froze. {UNFREEZE}"
         )
-    is_open = groups.counts(np.flatnonzero(~items.has_gold))[:, 0] > 0
-    is_thin = ~is_empty & is_open & (groups.counts(sample)[:, 0] < _AMPLE_GOLD_IN_A_GROUP)
-    if (is_empty := is_empty & is_whole).any():
-        where = f" in {is_empty.sum():,} of {groups.size:,} groups" if groups.size > 1 else ""
+    if (is_empty := np.isnan(found["low"]) & ~is_partial).any():
         source = (
             "come from the ratings and the gold that there is, and may be biased"
-            if items.has_gold.any() or items.engines[0].calibration.any()
+            if len(gold)
             else "are the raters' own, with any bias that they share"
         )
         notes.append(
-            f"There is {'too little' if len(sample) else 'no'} random gold{where}, so the figures {source}. "
-            f"For an interval, {_HOW_TO_GET_ONE}."
+            f"There is {'too little' if len(sample) else 'no'} random gold{where(is_empty)}, so the figures "
+            f"{source}. Gold speaks only for the items that it was drawn from. For an interval, run `streamrasch "
+            "review` on the same ratings and gold with `--sample random`, and add an expert's labels as gold."
         )
-    if groups.size > 1 and is_thin.any():
+    is_thin = (found["low"] < found["high"]) & (found["n_gold"] < _AMPLE_GOLD)
+    if len(is_thin) > 1 and is_thin.any():
         notes.append(
-            f"There are under {_AMPLE_GOLD_IN_A_GROUP} random gold items in {is_thin.sum():,} of {groups.size:,} "
-            "groups. Such a group's interval may be too narrow if the raters misjudge that group alone."
+            f"There are under {_AMPLE_GOLD} random gold items{where(is_thin)}. "
+            "Such a group's interval may be too narrow if the raters misjudge that group alone."
         )
-    others = np.setdiff1d(np.flatnonzero(items.has_gold), sample)
-    n_picked = int(np.sum(items.marks[others] == Sample.PICKED))
+    n_picked = int(np.sum(gold["case"]["sample"] == Sample.PICKED))
     left_out = {
         "Picked gold items, which mend labels but are not meant for the intervals": n_picked,
-        "Gold items not taken as random": len(others) - n_picked,
-        "Items left out for having no group": int(np.sum(groups.of < 0)),
+        "Gold items not taken as random": len(gold) - len(sample) - n_picked,
+        "Items left out for having no group": int(n_items - table.n_items.sum()),
     }
-    return notes + [f"{what}: {count:,}." for what, count in left_out.items() if count]
+    return notes + [f"{what}: {count:,}." for what, count in left_out.items() if count > 0]

@@ -1,17 +1,20 @@
-"""A job's rated items as one list, whichever engines hold them, and what the crowd makes of them."""
+"""What a job's engines hold between them."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 
-from streamrasch.core.events import Sample
-from streamrasch.core.ids import Ids
-from streamrasch.engine import Engine, hash_ids
-from streamrasch.model.base import LEAST_PROBABILITY
-from streamrasch.model.calibration import UNCALIBRATED, folds, new_cases
+from streamrasch.core.errors import InputError, quote
+from streamrasch.core.ids import Ids, clean_id
+from streamrasch.core.slices import finished
+from streamrasch.engine import LISTED, Column, Engine, Grouped, Sums, Turn
+from streamrasch.settings import Grouping
+from streamrasch.settings import grouping_of as parse_grouping
 
-_ITEMS_AT_ONCE = 16_384
+#: A tag's name, several joined by commas, or a mapping from items to their groups.
+By = Mapping[Any, Any] | str | None
 
 
 def n_frozen(engines: Sequence[Engine]) -> int:
@@ -19,117 +22,66 @@ def n_frozen(engines: Sequence[Engine]) -> int:
     return sum(engine.n_frozen for engine in engines)
 
 
-class Items:
-    """The items in memory that have a vote. An item's *place* is its index in this list.
+def tag_names(engines: Sequence[Engine]) -> list[str]:
+    """Those of frozen items too."""
+    return sorted({name for engine in engines for name in (*engine.tag_names(), *engine.frozen_tag_names())})
 
-    Gold without ratings is left out, as it may belong to another job.
-    """
 
-    def __init__(self, engines: Sequence[Engine], among: Sequence[np.ndarray] | None = None) -> None:
-        self.engines, self.scale, self.model = engines, engines[0].scale, engines[0].model
-        self._is_shortlist = bool(among)
-        among = among or [engine.item_rows() for engine in engines]
-        ones = np.ones(self.scale.size + 1, np.int32)
-        n_votes = [engine.answer_counts(rows) @ ones for engine, rows in zip(engines, among, strict=True)]
-        self._rows = [rows[n > 0] for rows, n in zip(among, n_votes, strict=True)]
-        self._starts = np.cumsum([0, *map(len, self._rows)])
-        self.n_votes = np.concatenate([n[n > 0] for n in n_votes])  # in force
-        gold = [engine.gold_of(rows) for engine, rows in self._by_engine()]
-        #: Each item's true answer or -1, and its gold's `Sample`.
-        self.truth, self.marks = map(np.concatenate, zip(*gold, strict=True))
-        self.has_gold = self.truth >= 0
-        self.n_frozen = n_frozen(engines)
+def grouping_of(engines: Sequence[Engine], by: By) -> Grouping:
+    if not isinstance(by, str):
+        return () if by is None else LISTED
+    names = tag_names(engines)
+    grouping = (by,) if by in names else parse_grouping(by)
+    if unknown := [name for name in grouping if name not in names]:
+        known = f"the tags are {', '.join(map(quote, names[:20]))}" if names else "no item has any"
+        raise InputError(f"no item has the tag {quote(unknown[0])}; {known}")
+    return grouping
 
-    def __len__(self) -> int:
-        return len(self.truth)
 
-    def _by_engine(self) -> Iterator[tuple[Engine, np.ndarray]]:
-        return zip(self.engines, self._rows, strict=True)
+def sums_of(
+    engines: Sequence[Engine], by: By, turn: Turn | None = None, has_features: bool = True
+) -> tuple[Grouping, list[Sums]]:
+    """With `turn`, the engines are read in brief turns."""
+    grouping, listing = grouping_of(engines, by), Listing(by) if isinstance(by, Mapping) else None
+    parts = []
+    for engine in engines:
+        slices = engine.summing(
+            [grouping], lambda: bool(turn), listing.column(engine) if listing else None, has_features
+        )
+        parts.append(finished(slices, turn or nullcontext))
+    if (
+        listing
+    ):  # a frozen item cannot be put into a listed group, since only its tags were known when it froze
+        n_levels = engines[0].scale.size
+        missing = Grouped.missing(listing.groups, listing.n_frozen(engines), n_levels)
+        parts.insert(
+            0, Sums({LISTED: missing, (): Grouped.missing([], np.zeros(0), n_levels)}, parts[0].gold[:0])
+        )
+    return grouping, parts
 
-    def _parts(self, places: np.ndarray) -> Iterator[tuple[Engine, np.ndarray, np.ndarray]]:
-        """Runs of the items: their engine, their rows in it, and their indexes in `places`."""
-        for (engine, rows), start in zip(self._by_engine(), self._starts, strict=False):
-            own = np.flatnonzero((places >= start) & (places < start + len(rows)))
-            for first in range(0, len(own), _ITEMS_AT_ONCE):
-                at = own[first : first + _ITEMS_AT_ONCE]
-                yield engine, rows[places[at] - start], at
 
-    @cached_property
-    def keys(self) -> np.ndarray:
-        """Each item's sampling key. It is as good as drawn by chance, and depends on nothing but its id."""
-        return np.concatenate([hash_ids(engine.item_ids.take(rows)) for engine, rows in self._by_engine()])
+class Listing:
+    """Groups that the user lists, in order of first appearance. None, NaN and empty text stand for no group."""
 
-    def arrivals(self, places: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-        """When these items came, from 0 to 1, among those of the same engine and group. `groups` has each item's."""
-        if self._is_shortlist:  # the other items are not at hand, so all rows are taken to be rated
-            fractions = [(rows + 0.5) / len(engine.item_ids.starts) for engine, rows in self._by_engine()]
-            return np.concatenate(fractions)[places]
-        kinds = np.repeat(np.arange(len(self.engines)), np.diff(self._starts))
-        if groups is not None:
-            kinds += groups * len(self.engines)
-        order = np.argsort(kinds, kind="stable")
-        position = np.empty_like(order)
-        position[order] = np.arange(len(order))
-        first, end = (np.searchsorted(kinds[order], kinds[places], side) for side in ("left", "right"))
-        within_step = self.keys[places].astype(np.uint32) / 2**32  # so that even tiny groups spread evenly
-        return (position[places] - first + within_step) / (end - first)
+    def __init__(self, by: Mapping[Any, Any]) -> None:
+        named = {
+            clean_id(item, "item"): str(name)
+            for item, name in by.items()
+            if name is not None and name == name
+        }
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(["", *named.values()]))}
+        self._ids, self._codes = (
+            Ids.of(list(named)),
+            np.array([numbers[name] for name in named.values()], np.intp),
+        )
+        self._values: list[tuple[str, ...]] = [(name,) for name in numbers]
+        self.groups = self._values[1:]
 
-    def first_drawn(self, among: np.ndarray, n: int) -> np.ndarray:
-        """Up to `n` of these places, in order of their keys."""
-        if n < len(among):
-            among = among[np.argpartition(self.keys[among], n)[:n]]
-        return among[np.argsort(self.keys[among])]
+    def column(self, engine: Engine) -> Column:
+        codes = np.zeros(len(engine.item_ids.starts), np.intp)
+        codes[engine.listed_rows(self._ids)] = self._codes[engine.are_listed(self._ids)]
+        return codes, self._values
 
-    def ids(self, places: np.ndarray) -> list[str]:
-        ids = np.empty(len(places), object)
-        for engine, rows, at in self._parts(places):
-            ids[at] = engine.item_ids.take(rows).texts()
-        return ids.tolist()
-
-    def values_of(self, ids: Ids, values: np.ndarray) -> np.ndarray:
-        """For each item, the one of `values` that goes with its id, or -1."""
-        parts = []
-        for engine, rows in self._by_engine():
-            by_row = np.full(len(engine.item_ids.starts), -1)
-            by_row[engine.listed_rows(ids)] = values[engine.are_listed(ids)]
-            parts.append(by_row[rows])
-        return np.concatenate(parts)
-
-    def votes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each vote in force: its item's place, the hash of its worker's id, and its answer."""
-        parts = []
-        for (engine, rows), start in zip(self._by_engine(), self._starts, strict=False):
-            (item, worker, answer), place = engine.votes(), np.full(len(engine.item_ids.starts), -1)
-            place[rows] = start + np.arange(len(rows))
-            parts.append((place[item], hash_ids(engine.worker_ids)[worker], answer))
-        item, worker, answer = map(np.concatenate, zip(*parts, strict=True))
-        return item, worker, answer
-
-    def are_frozen(self, ids: Ids) -> np.ndarray:
-        return np.any([engine.are_frozen(ids) for engine in self.engines], axis=0) & (self.n_frozen > 0)
-
-    def posteriors(
-        self, places: np.ndarray, calibration: np.ndarray | None = None, held_out: bool = False
-    ) -> np.ndarray:
-        """`Engine.posteriors`, as records of the levels' `probs`, their `votes`, and the chance of being `on_scale`."""
-        by_level = [(name, "<f4", self.scale.size) for name in ("probs", "votes")]
-        records = np.zeros(len(places), [*by_level, ("on_scale", "<f4")])
-        for engine, rows, at in self._parts(places):
-            found = engine.posteriors(rows, calibration, held_out)
-            records["probs"][at] = np.maximum(found.probs, LEAST_PROBABILITY)
-            records["votes"][at] = found.votes
-            records["on_scale"][at] = (
-                1 - found.p_off_scale if self.model.has_off_scale else found.votes.any(axis=1)
-            )
-        return records
-
-    def held_out(self, places: np.ndarray) -> np.ndarray:
-        """The crowd's own view of these gold items, each fold of them from workers who are refitted without it."""
-        records = self.posteriors(places, UNCALIBRATED)
-        for fold in folds(len(places)) if self.model.has_levels else ():
-            records[fold] = self.posteriors(places[fold], UNCALIBRATED, held_out=True)
-        return records
-
-    def cases(self, places: np.ndarray, crowd: np.ndarray, sample: Sample = Sample.RANDOM) -> np.ndarray:
-        """Gold items in the form that the calibration takes, given the crowd's view of them."""
-        return new_cases(crowd["probs"], crowd["votes"], self.truth[places], sample)
+    def n_frozen(self, engines: Sequence[Engine]) -> np.ndarray:
+        is_frozen = np.any([engine.are_frozen(self._ids) for engine in engines], axis=0)
+        return np.bincount(self._codes[is_frozen & (n_frozen(engines) > 0)], minlength=len(self._values))[1:]

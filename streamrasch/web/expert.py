@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from streamrasch import stats
+from streamrasch.core.errors import InputError
 from streamrasch.core.ids import Ids
 from streamrasch.daemon.status import Leases, Status
-from streamrasch.engine import Catalog, hash_ids
+from streamrasch.settings import grouping_of
 from streamrasch.web.listing import MAX_PAGE, Query, Row, rows_of
 
 SAMPLES = ("random", "picked")
-_SHORTLIST = 2_000  # of the items that would be drawn first, and as many of the most doubtful
 
 
 class ExpertQueue:
@@ -65,27 +65,14 @@ class ExpertQueue:
 
 
 def _draw(status: Status, query: Query, held: np.ndarray) -> list[Row]:
-    """`stats.review` chooses from a shortlist, so that the loop barely waits."""
+    """Without `by`, the groups are those that the job keeps estimates for."""
     count, sample = query.number("n", 10, MAX_PAGE), query.choice("sample", SAMPLES) or None
+    by, group = query.text("by"), query.text("group") or None
+    if group and not by:
+        raise InputError("the parameter group needs by")
     with status.engines.borrowed() as engines:
-        catalogs = [engine.item_feed.catalog() for engine in engines]
-    if not engines:
-        return []
-    size = max(_SHORTLIST // len(engines), MAX_PAGE)
-    shortlists = [_shortlist(catalog, size, held) for catalog in catalogs]
-    with status.engines.borrowed():
-        among = [engine.listed_rows(ids) for engine, ids in zip(engines, shortlists, strict=True)]
-        table = stats.review(engines, count, sample, among=among)
+        if not engines:
+            return []
+    groupings = [grouping_of(by)] if by else status.groupings
+    table = stats.review(engines, count, sample, groupings, group, held, status.engines.borrowed)
     return rows_of({"item": table["item"], "sample": table["sample"]})
-
-
-def _shortlist(catalog: Catalog, size: int, held: np.ndarray) -> Ids:
-    """All gold is in it, since that decides how many items are drawn by chance. The draw goes by the ids' hashes."""
-    wanted, hashes = catalog.has_gold.copy(), hash_ids(catalog.ids)
-    rows = np.flatnonzero(catalog.is_listed & ~catalog.has_gold & ~np.isin(hashes, held))
-    if len(rows) <= size:
-        wanted[rows] = True
-    else:
-        for keys in (hashes[rows], -catalog.doubt[rows]):
-            wanted[rows[np.argpartition(keys, size)[:size]]] = True
-    return catalog.ids.take(wanted)

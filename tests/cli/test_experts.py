@@ -12,7 +12,7 @@ from streamrasch.storage.folder import StateFolder
 from tests.cli import judges
 from tests.cli.test_send_tail import on_topic
 from tests.io.test_docs import examples
-from tests.stats.jobs import TRUTH, partitions
+from tests.stats.jobs import TRUTH, drawn, freeze_all, give, job, partitions, tagged
 from tests.support import read_rows
 
 SEVERAL = ("several.csv", "--question", "question")
@@ -114,6 +114,22 @@ def test_gold_reaches_each_partition_of_a_groups_state(run):
     found = run("estimate", "--state", "group", "--gold", "expert.csv").rows["all"]
     assert (found["n_items"], found["n_gold"]) == ("500", "60")
     assert float(found["low"]) < TRUTH.mean() < float(found["high"])
+
+
+def test_a_state_is_grouped_by_its_tags_though_its_items_are_frozen(run):
+    engine = give(tagged(job(), version=["v1", "v2"] * 250), drawn(120))
+    for folder in ("live", "frozen"):
+        settings, arrays = (engine if folder == "live" else freeze_all(engine)).snapshot()
+        StateFolder(folder).save({"engine": settings}, arrays)
+        rows = run("estimate", "--state", folder, "--by", "version", "--baseline", "v1").rows
+        assert [rows[version]["n_items"] for version in ("v1", "v2")] == ["250", "250"]
+        gap = TRUTH[1::2].mean() - TRUTH[::2].mean()
+        assert float(rows["v2"]["diff_low"]) < gap < float(rows["v2"]["diff_high"])
+    listed = run("review", "--state", "live", "--by", "version", "--group", "v2").rows
+    assert len(listed) == 50 and all(int(item) % 2 for item in listed)
+    assert run("estimate", "--state", "live", "--by", "version", "--baseline", "v3").refused("baseline")
+    assert run("estimate", "--state", "live", "--by", "model").refused("version", "a file of item,group")
+    assert run("estimate", "ratings.csv", "--baseline", "v1").refused("--by")
 
 
 def test_label_starts_from_the_workers_of_each_question(run):

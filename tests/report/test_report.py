@@ -156,7 +156,8 @@ def test_no_figure_leaves_out_frozen_items(opened, model):
     Path("report.html").write_bytes(document([facts], {}))
     page, text = opened()
     items, *others = page.locator(".tiles .figure").all_inner_texts()
-    assert items == "500" and len(others) == 3 and not any(map(str.isdigit, "".join(others)))
+    assert items == "500" and len(others) == 3 and not any(map(str.isdigit, "".join(others[:2])))
+    assert float(others[2]) == pytest.approx(jobs.LENIENT.answer.mean(), abs=0.02)
     assert not {"Agreement", "Levels", "Wright map", "Calibration"} & set(headings(page))
     assert [row["mean"] for row in facts["groups"]["rows"]] == [None, None]
     assert "250 frozen items" in text and "claim to be right" not in text

@@ -6,12 +6,15 @@ import numpy as np
 
 from bench.crowds.experiments import fit
 from bench.crowds.recipes import rounded
+from streamrasch.core.descriptions import Description, Descriptions, clean_tags
 from streamrasch.core.events import Event, Events, Op, parse_sample
+from streamrasch.core.ids import Ids
 from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
 
 TRUTH = np.random.default_rng(1).choice(5, 500, p=[0.3, 0.3, 0.25, 0.14, 0.01])
 LENIENT = rounded(TRUTH, noise=0.7, shift=0.6)
+IN_ORDER = LENIENT.take(np.argsort(LENIENT.item, kind="stable"))
 
 
 @functools.cache
@@ -32,6 +35,14 @@ def give(engine, items, sample="random", truth=TRUTH, settle=True):
     return engine
 
 
+def tagged(engine, first=0, **tags):
+    """Each tag has a value for each item, from `first` on."""
+    sets = [dict(zip(tags, map(str, values), strict=True)) for values in zip(*tags.values(), strict=True)]
+    descriptions = Descriptions.of([Description(clean_tags(own)) for own in sets])
+    engine.apply(Events.describing(Ids.of(list(map(str, range(first, first + len(sets))))), descriptions))
+    return engine
+
+
 def drawn(n, seed=0):
     return np.random.default_rng(seed).choice(len(TRUTH), n, replace=False)
 
@@ -47,9 +58,9 @@ def partitions():
     return [engine_of(LENIENT.take(LENIENT.item % 2 == half)) for half in (0, 1)]
 
 
-def freeze_all(engine):
+def freeze_all(engine, **how):
     engine.item_feed.pop_all()
-    assert engine.freeze(2**60)
+    assert engine.freeze(2**60, **how)
     return engine
 
 

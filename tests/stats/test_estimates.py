@@ -6,10 +6,11 @@ import pytest
 from bench.crowds.datasets import Dataset
 from bench.crowds.experiments import predict
 from bench.crowds.recipes import UNLIKE, rounded
+from streamrasch.core.errors import InputError
 from streamrasch.core.events import Event, Events, Op
 from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
-from streamrasch.stats import estimate
+from streamrasch.stats import estimate, with_baseline
 from tests.engine.crowds import digest
 from tests.stats.jobs import LENIENT, TRUTH, drawn, engine_of, give, half_frozen, job, partitions
 
@@ -180,12 +181,32 @@ def test_a_job_with_nothing_in_memory():
     assert np.isnan(overall(Engine(Scale("1..3")))["mean"])
 
 
-def test_only_groups_with_no_frozen_item_get_figures():
-    engine = give(half_frozen(), range(250, 500))
-    row, (note, *_) = overall(engine), estimate([engine]).notes
-    assert (row.pop("group"), row.pop("n_items"), row.pop("n_gold")) == ("all", 500, 0)
-    assert np.isnan(list(row.values())).all() and "250 frozen items" in note
-    table = estimate([engine], {item: item // 200 for item in range(500)}).table
-    assert table["n_items"].tolist() == [200, 200, 100]
+def test_a_listed_group_with_frozen_items_gets_no_figure():
+    table, (note, *_) = estimate(
+        [give(half_frozen(), range(250, 500))], {item: item // 200 for item in range(500)}
+    )
+    assert table["n_items"].tolist() == [200, 200, 100] and "250 frozen items" in note
     assert np.isnan([table[name][:2] for name in ("mean", "low", "high", "share_0")]).all()
     assert table["mean"][2] == pytest.approx(TRUTH[400:].mean())
+
+
+def test_differences_from_a_baseline():
+    by = {item: "abc"[item % 3] for item in range(500)}
+    gold = drawn(240)
+    table = estimate([give(job(), gold[gold % 3 < 2])], by).table
+    found, (a, b, c) = with_baseline(table, "b"), table["mean"]
+    assert found["diff"] == pytest.approx([a - b, 0, c - b])
+    assert found["diff_low"][0] < TRUTH[::3].mean() - TRUTH[1::3].mean() < found["diff_high"][0]
+    widths = table["high"] - table["low"]
+    assert found["diff_high"][:2] - found["diff_low"][:2] == pytest.approx(
+        [np.hypot(*widths[:2]), 0], abs=0.005
+    )
+    assert np.isnan([found["diff_low"][2], found["diff_high"][2]]).all()
+    assert table["needs"][:2] == [None, None] and "20 more random gold" in table["needs"][2]
+    with pytest.raises(InputError, match="baseline"):
+        with_baseline(table, "d")
+
+
+def test_a_group_without_gold_is_on_the_scale_of_those_with_it():
+    table = estimate([give(job(), range(0, 500, 4))], {item: item % 2 for item in range(500)}).table
+    assert np.isnan(table["low"][1]) and table["mean"][1] == pytest.approx(TRUTH[1::2].mean(), abs=0.1)

@@ -4,7 +4,7 @@ import pytest
 from bench.crowds.experiments import predict
 from bench.crowds.recipes import rounded
 from streamrasch.stats import LiveAccuracy, accuracy, alpha
-from tests.stats.jobs import LENIENT, TRUTH, drawn, engine_of, freeze_all, give, half_frozen, job
+from tests.stats.jobs import LENIENT, TRUTH, drawn, engine_of, freeze_all, give, half_frozen, job, tagged
 
 
 @pytest.mark.parametrize("model", ["robust", "ordinal"])
@@ -41,7 +41,15 @@ def test_one_item_and_frozen_items_count():
 def test_the_items_in_memory_do_not_speak_for_frozen_ones():
     engine = give(half_frozen(), 250 + drawn(200)[drawn(200) < 250])
     found = accuracy([engine])
-    assert np.isnan([found.accuracy, alpha([engine]).value]).all() and "250 frozen" in found.summary()
+    assert np.isnan([found.accuracy, alpha([engine]).value]).all() and "no sample of 25" in found.summary()
+
+
+def test_gold_that_favours_the_hard_items_is_weighted():
+    is_hard = np.arange(len(TRUTH)) < 100
+    truth = np.where(is_hard, np.random.default_rng(0).integers(5, size=len(TRUTH)), TRUTH)
+    engine = engine_of(rounded(TRUTH, noise=0.2))
+    found = accuracy([give(tagged(engine, hard=is_hard), [*range(90), *range(100, 500, 8)], truth=truth)])
+    assert found.low < np.mean(truth == TRUTH) < found.high and found.low > 0.7
 
 
 @pytest.mark.parametrize("own, others", [(2, 5), (5, 2)])

@@ -7,9 +7,7 @@ from bench.crowds.recipes import rounded
 from streamrasch.report import findings
 from streamrasch.stats import accuracy, estimate, review
 from streamrasch.stats.gold_sample import TAKEN_AS_RANDOM
-from tests.stats.jobs import LENIENT, TRUTH, drawn, engine_of, freeze_all, give, job
-
-IN_ORDER = LENIENT.take(np.argsort(LENIENT.item, kind="stable"))
+from tests.stats.jobs import IN_ORDER, LENIENT, TRUTH, drawn, engine_of, give, job
 
 
 def opening(facts):
@@ -18,15 +16,22 @@ def opening(facts):
     )
 
 
-def test_a_sample_that_the_job_has_outgrown_is_cut_and_refilled():
+def test_a_sample_that_the_job_has_outgrown_gives_no_interval_until_it_is_refilled():
     engine = engine_of(IN_ORDER.take(IN_ORDER.item < 125))
     give(engine, review([engine], 50)["item"])
     engine.apply(IN_ORDER.take(IN_ORDER.item >= 125).events())
     engine.settle()
-    table, notes = estimate([engine])
-    assert np.isnan(table["low"][0]) and "has grown" in notes[0] and accuracy([engine]).n_gold < 5
+    table = estimate([engine]).table
+    assert (
+        np.isnan(table["low"][0])
+        and "sample has missed" in table["needs"][0]
+        and accuracy([engine]).n_gold < 5
+    )
     more = review([engine], 50)
-    assert more["sample"].count("random") > 45
+    new = [
+        int(item) >= 125 for item, kind in zip(more["item"], more["sample"], strict=True) if kind == "random"
+    ]
+    assert len(new) >= 37 and all(new)  # the new items' share of 50
     table = estimate([give(engine, more["item"], more["sample"])]).table
     assert table["n_gold"][0] >= 50 and table["low"][0] < TRUTH.mean() < table["high"][0]
 
@@ -61,12 +66,12 @@ def test_an_item_off_the_scale_is_right_only_if_the_crowd_has_it_so():
     assert max(missed.accuracy, imagined.accuracy) < found.accuracy - 0.15
 
 
-def test_equal_gold_from_unequal_groups_serves_only_the_groups():
+def test_equal_gold_from_unequal_groups_is_weighted_for_the_whole():
     groups = {str(item): "ab"[item >= 50] for item in range(500)}
-    facts = findings("", [give(engine_of(IN_ORDER), [*range(0, 50, 2), *range(50, 500, 18)])], groups)
-    assert facts["overall"]["low"] is None and "not in proportion" in facts["overall"]["notes"][0]
-    assert facts["groups"]["n_without_interval"] == 0
-    assert findings("", [give(job(), drawn(50))], groups)["overall"]["low"] is not None
+    truth = np.where(np.arange(500) < 50, 4, TRUTH)
+    engine = give(engine_of(LENIENT), [*range(50), *range(50, 500, 9)], truth=truth)
+    overall = findings("", [engine], groups)["overall"]
+    assert overall["low"] < truth.mean() < overall["high"] < overall["low"] + 0.5
 
 
 def test_a_group_that_fools_the_raters_keeps_its_own_variance_and_thin_groups_are_noted():
@@ -75,10 +80,6 @@ def test_a_group_that_fools_the_raters_keeps_its_own_variance_and_thin_groups_ar
     table, notes = estimate([engine], {item: item % 10 for item in range(500)})
     widths = table["high"] - table["low"]
     assert widths[0] > 2 * np.median(widths) and "under 20" in notes[0]
-
-
-def test_frozen_gold_is_not_said_to_be_held_out():
-    assert "40 frozen" in accuracy([freeze_all(give(job(), drawn(40)))]).summary()
 
 
 def test_the_report_gives_a_baseline_and_spares_a_worker_whom_gold_bears_out():

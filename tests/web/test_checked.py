@@ -1,4 +1,4 @@
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import pytest
 
@@ -38,5 +38,4 @@ def test_a_check_that_freezing_interrupts_starts_afresh():
         turns.append(len(turns) == 5 and jobs.freeze_all(engine))
         yield
 
-    assert checker.latest([engine], turn) is None
-    assert checker.latest([engine], nullcontext).n_gold == 30
+    assert checker.latest([engine], turn).n_gold == 30 and any(turns)

@@ -16,7 +16,6 @@ from streamrasch.engine.items.tags import has_tags, tags_of
 from streamrasch.engine.kernels.arrays import CHANGED, CURRENT, MOVED
 from streamrasch.engine.state.ids import hash_ids
 from streamrasch.engine.state.state import IsBrief, State, never
-from streamrasch.model.base import NO_GOLD
 
 # A published probability may be 0.05 from the state's. It is remembered as float16, which can round 0.004 away.
 MAX_DRIFT = 0.05 - 0.004
@@ -40,18 +39,13 @@ class Catalog(NamedTuple):
     status: np.ndarray  # an index into STATUSES
     doubt: np.ndarray
     finished: np.ndarray
-    gold: np.ndarray  # as it is now
-
-    @property
-    def has_gold(self) -> np.ndarray:
-        return self.gold != NO_GOLD
 
 
 def catalog_of(state: State) -> Catalog:
     columns = state.arrays_in_use(state.published)
     # Readers make masks of these, and numpy overruns its buffer if a mask changes while it is in use.
     is_listed, status, finished = (columns[name].copy() for name in ("is_listed", "status", "finished"))
-    return Catalog(state.item_ids.ids(), is_listed, status, columns["doubt"], finished, state.items["gold"])
+    return Catalog(state.item_ids.ids(), is_listed, status, columns["doubt"], finished)
 
 
 def mark_moved(state: State, rows: np.ndarray, lenient: bool = False) -> bool:

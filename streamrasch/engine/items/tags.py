@@ -10,6 +10,8 @@ from streamrasch.core.descriptions import WINDOW
 from streamrasch.engine.state.state import State
 
 Tags = dict[str, str]
+#: A code for each of some rows, and for each code the values of some tags.
+Column = tuple[np.ndarray, list[tuple[str, ...]]]
 
 
 def has_tags(state: State) -> bool:
@@ -33,22 +35,30 @@ def tag_names(state: State) -> list[str]:
     return sorted(set().union(*sets, [WINDOW] if state.windows else []))
 
 
-def groups(state: State, rows: np.ndarray, names: Sequence[str]) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+def groups(state: State, rows: np.ndarray, names: Sequence[str]) -> Column:
     """Row `i` has the `values[codes[i]]` for these tags, with "" for one that it lacks. Returns both."""
     codes = np.zeros(len(rows), np.int64)
     values: list[tuple[str, ...]] = [()] if len(rows) else []
     for name in names:
         own_codes, own = (
-            _windows(state, rows) if name == WINDOW and state.windows else _tag(state, rows, name)
+            _windows(state, rows) if name == WINDOW and state.windows else _tag(*_tag_sets(state, rows), name)
         )
         pairs, codes = np.unique(codes * len(own) + own_codes, return_inverse=True)
         values = [(*values[pair // len(own)], own[pair % len(own)]) for pair in pairs.tolist()]
     return codes, values
 
 
-def _tag(state: State, rows: np.ndarray, name: str) -> tuple[np.ndarray, list[str]]:
-    """A code for each row, and the distinct values."""
+def tag_columns(state: State, rows: np.ndarray, most: int) -> dict[str, Column]:
+    """The `groups` of each single tag that these rows have, for up to `most` tags."""
     codes, sets = _tag_sets(state, rows)
+    found = {name: _tag(codes, sets, name) for name in sorted(set().union(*sets))[:most]}
+    if state.windows:
+        found[WINDOW] = _windows(state, rows)
+    return {name: (codes, list(zip(values))) for name, (codes, values) in found.items()}
+
+
+def _tag(codes: np.ndarray, sets: list[Tags], name: str) -> tuple[np.ndarray, list[str]]:
+    """From the rows' `_tag_sets` to a code for each row, and the distinct values."""
     values: dict[str, int] = {}
     of_set = [values.setdefault(tags.get(name, ""), len(values)) for tags in sets]
     return np.array(of_set, np.int64)[codes], list(values)

@@ -19,6 +19,7 @@ from streamrasch.engine.state.parts import (
     Part,
 )
 from streamrasch.engine.state.state import PARTS, State
+from streamrasch.engine.state.sums import Sums
 from streamrasch.model import predictions
 from streamrasch.model.base import FIRST_GOLD
 from streamrasch.model.calibration import are_sound
@@ -220,3 +221,7 @@ def _validate_gold(state: State) -> None:
     _require(np.isfinite(state.fit.calibration).all(), "fit.calibration")
     for source, summary in state.elsewhere.items():
         _require(are_sound(summary.cases), f"{source}.cases")
+    if part := state.frozen_sums:
+        Sums.from_bytes(part.sums.tobytes(), state.scale.size)
+        _require(_within(part.pinned_rows, 0, state.ledger.n_items), "frozen_sums")
+        _require(_within(part.raters["worker"], 0, state.ledger.n_workers), "frozen_sums")

@@ -23,6 +23,7 @@ from streamrasch.engine.state.parts import (
     Windows,
     statistics_type,
 )
+from streamrasch.engine.state.sums import FrozenSums
 from streamrasch.model import model_named
 from streamrasch.model.calibration import case_type, n_weights
 from streamrasch.model.worker_kernels import ONE_VOTE, fill_tables
@@ -49,6 +50,7 @@ PARTS: dict[str, type[Part]] = {
     "descriptions": Descriptions,
     "predictions": Predictions,
     "windows": Windows,
+    "frozen_sums": FrozenSums,
 }
 
 
@@ -89,6 +91,7 @@ class State:
         self.descriptions: Descriptions | None = None
         self.predictions: Predictions | None = None
         self.windows: Windows | None = None
+        self.frozen_sums: FrozenSums | None = None
 
         fit = self.fit
         fit.means[:] = fit.params[POOL] = fit.params_total[:] = means

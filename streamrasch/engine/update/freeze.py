@@ -1,7 +1,13 @@
 """Freezing: old items leave memory, and only their part of the sums and a hash of their id stay."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from streamrasch.core.events import Sample
+from streamrasch.core.slices import finished
+from streamrasch.engine.estimates.draw import Draw, pooling
+from streamrasch.engine.estimates.summing import fold, frozen_sums, unpin_forgotten
 from streamrasch.engine.items.changes import mark_moved
 from streamrasch.engine.kernels.arrays import CURRENT, ERASED, OUT
 from streamrasch.engine.kernels.responsibilities import EVERY
@@ -15,17 +21,22 @@ from streamrasch.engine.update.m_step import update_responsibilities
 from streamrasch.engine.update.weigh import keep_trials
 from streamrasch.engine.workers.statistics import sum_old_votes
 from streamrasch.model.base import NO_GOLD
+from streamrasch.settings import Grouping
 
 _VOTES_AT_ONCE = 65_536
 # Freezing rewrites the whole state, so one with more items than this waits until a 32nd of them are due.
 _ALWAYS_FREEZE_UP_TO, _WORTH_FREEZING = 100_000, 32
 
 
-def freeze(state: State, before_ts: int, heard_before_ts: int) -> int:
+def freeze(
+    state: State, before_ts: int, heard_before_ts: int, groupings: Sequence[Grouping], wait_ms: int
+) -> int:
     """Freeze the items that are old by both times, but for those that the topic has wrong.
 
-    Those are due for publishing, and can freeze the next time.
+    Those are due for publishing, and can freeze the next time. An item that an expert would soon be given must be
+    older by `wait_ms`.
     """
+    unpin_forgotten(state)
     expired = describe.expired(state, before_ts, heard_before_ts)
     if state.descriptions and _is_worth_it(len(expired), state.descriptions.n_rows):
         describe.drop(state, expired)
@@ -35,6 +46,12 @@ def freeze(state: State, before_ts: int, heard_before_ts: int) -> int:
     old[_awaited(state, np.flatnonzero(old & (items["listed"] == 0)))] = False
     if not _is_worth_it(int(np.count_nonzero(old)), len(items)):
         return 0
+    waiting = old & (
+        (items["seen_ts"] >= before_ts - wait_ms) | (items["heard_ts"] >= heard_before_ts - wait_ms)
+    )
+    if waiting.any():
+        waiting &= _next_for_expert(state, groupings)
+    old &= ~waiting
     mark_moved(state, np.flatnonzero(old))
     old &= state.marks == CURRENT
     if not old.any():
@@ -45,6 +62,9 @@ def freeze(state: State, before_ts: int, heard_before_ts: int) -> int:
         uncounted = uncounted[update_responsibilities(state, uncounted, EVERY, _VOTES_AT_ONCE).n_rows :]
     _keep_statistics(state, frozen, 1 + np.flatnonzero((old[votes["item_row"]] & (votes["answer"] >= 0))[1:]))
     frozen.set_cases(frozen_cases_after(state, old))
+    # An item's gold keeps it in memory for a further horizon.
+    is_kept_by_gold = (items["gold"] != NO_GOLD) & (votes["ts"][items["newest_vote"]] < before_ts)
+    fold(state, old, waiting | is_kept_by_gold, groupings)
     keep_trials(state, old)
     hashes = state.item_ids.hashes(np.flatnonzero(old))
     is_new = ~state.are_frozen(hashes)  # a frozen item that was then forgotten has a row again
@@ -66,6 +86,16 @@ def freeze(state: State, before_ts: int, heard_before_ts: int) -> int:
 
 def _is_worth_it(n_due: int, n_rows: int) -> bool:
     return n_due > (n_rows // _WORTH_FREEZING if n_rows > _ALWAYS_FREEZE_UP_TO else 0)
+
+
+def _next_for_expert(state: State, groupings: Sequence[Grouping]) -> np.ndarray:
+    """A mask of the items. It is empty in a job that keeps no groups and has never had random gold."""
+    marks = np.append(state.items["sample"], frozen_sums(state).gold["case"]["sample"])
+    is_next = np.zeros(state.ledger.n_items, bool)
+    if any(groupings) or Sample.RANDOM in marks:
+        pool = finished(pooling(state, groupings))
+        is_next[pool.rows[Draw(pool).waiting()]] = True
+    return is_next
 
 
 def _awaited(state: State, unlisted: np.ndarray) -> np.ndarray:

@@ -36,7 +36,7 @@ function opening({ warnings, summary, items, workers, alpha, check, overall, has
         ? tile("Reliability of the scores", fixed(items.reliability), items.se != null && `typical error ${fixed(items.se)}`)
         : tile("Checked accuracy", percent(check.accuracy), interval(check, "not checked", percent)),
       tile("Krippendorff's alpha", fixed(alpha.value), interval(alpha, "no interval")),
-      tile("Mean level", fixed(overall.mean), interval(overall, items.n_frozen ? "no estimate" : "not checked by random gold")),
+      tile("Mean level", fixed(overall.mean), interval(overall, overall.mean == null ? "no estimate" : "not checked by random gold")),
     ),
   );
 }

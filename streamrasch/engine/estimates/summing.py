@@ -1,0 +1,254 @@
+"""From the state to `Sums`: for a caller, in slices, and for good when items freeze."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from streamrasch.core.events import Sample
+from streamrasch.core.ids import Ids
+from streamrasch.core.slices import Slices, T, finished
+from streamrasch.engine.estimates.averaging import averaging
+from streamrasch.engine.estimates.draw import Draw, groups_of, pooling, rated_rows
+from streamrasch.engine.items.posterior import evidence_from_other_items, evidence_of, posterior
+from streamrasch.engine.items.tags import Column, tag_columns
+from streamrasch.engine.state.ids import hash_ids
+from streamrasch.engine.state.state import IsBrief, State, never
+from streamrasch.engine.state.sums import (
+    FEATURES,
+    LISTED,
+    MOST_TAGS,
+    N_ITEMS,
+    N_MISSING,
+    N_VOTES,
+    OTHER,
+    Cells,
+    FrozenSums,
+    Grouped,
+    Sums,
+    gold_type,
+    merged,
+    summed,
+)
+from streamrasch.model.base import ANY_GOLD, FIRST_GOLD, LEAST_PROBABILITY, NO_GOLD, Posteriors
+from streamrasch.model.calibration import UNCALIBRATED, folds, new_cases, rank_cases
+from streamrasch.settings import Grouping
+
+_ITEMS_AT_ONCE = 16_384
+_BRIEF_CELLS, _CELLS = 100_000, 1_000_000  # items times states, to be read out in one slice
+_BRIEF_HELD_OUT, _HELD_OUT = 400, 50_000  # votes in one slice; each may have a worker to refit
+_ITEMS_TO_RANK_AMONG = 2_000
+_ITEMS_TO_AVERAGE_WITH = 20_000  # of those that stay, so that a few freezing items are well corrected too
+
+
+def unless_renumbered(state: State, start: Callable[[], Slices[T]]) -> Slices[T]:
+    """Work that holds rows from slice to slice begins again after a freeze."""
+    while True:
+        numbering, slices = state.numbering, start()
+        while state.numbering == numbering:
+            try:
+                next(slices)
+            except StopIteration as end:
+                return end.value
+            yield
+
+
+def summing(
+    state: State, groupings: Sequence[Grouping], is_brief: IsBrief, listed: Column | None, has_features: bool
+) -> Slices[Sums]:
+    """All rated items, frozen ones too. A cell's `time` runs from 0 to 1, so that those of two shards compare."""
+    rows, n_levels = rated_rows(state), state.scale.size
+    answers, origin = np.broadcast_to(np.float32(0), (len(rows), n_levels)), np.zeros(n_levels)
+    if has_features:
+        answers, origin, _ = yield from averaging(state, rows)
+    adder = _Adder(state, [*dict.fromkeys([(), *groupings])], is_brief, listed)
+    # Only gold can make use of the posterior.
+    adder.reads_out = has_features and bool(state.fit.totals[ANY_GOLD].any() or state.items["gold"].any())
+    tables, gold = yield from adder.adding(rows, answers, groupings)
+
+    gold["features"][:, :n_levels] += origin
+    n_ever = state.ledger.n_items + (state.frozen_sums.n_gone if state.frozen_sums else 0)
+    for _, totals, cells, _ in tables.values():
+        totals[:, FEATURES][:, :n_levels] += np.outer(totals[:, N_ITEMS], origin)
+        cells.time[:] /= n_ever
+    return Sums(tables, gold)
+
+
+def fold(state: State, freezing: np.ndarray, outliving: np.ndarray, groupings: Sequence[Grouping]) -> None:
+    """Add the items of one mask to the frozen sums, and pin those of the other. The former must leave next."""
+    before, rated, items = frozen_sums(state), rated_rows(state), state.items
+    part = state.frozen_sums = state.frozen_sums or FrozenSums(state.lengths())
+    gone_after = part.gone_after[: len(items)] + np.cumsum(freezing[::-1])[::-1]
+    outliving = outliving & ~freezing & (gone_after > 0)
+    outliving[part.pinned_rows] = ~freezing[part.pinned_rows]
+
+    is_used = (freezing | outliving)[rated]
+    is_used[np.flatnonzero(~is_used)[:_ITEMS_TO_AVERAGE_WITH]] = True
+    rows = rated[is_used]
+    answers, _, raters = finished(averaging(state, rows, freezing[rows]))
+    leaves, stays = freezing[rows], outliving[rows]
+    singles = [(name,) for name in tag_columns(state, rows[leaves], MOST_TAGS)]
+    kept = [*dict.fromkeys([*before.tables, *singles])]
+    adder = _Adder(state, [*dict.fromkeys([*kept[: max(MOST_TAGS, len(before.tables))], *groupings])], never)
+    sums = finished(adder.adding(rows[leaves], answers[leaves], groupings))
+
+    part.pin(np.cumsum(~freezing)[rows[stays]] - 1, finished(adder.recording(rows[stays], answers[stays])))
+    part.sums, part.raters = np.frombuffer(sums.thinned().to_bytes(), np.uint8), raters
+    part.n_bytes, part.n_raters = len(part.sums), len(raters)
+    part.gone_after[: len(items)], part.n_gone = gone_after, part.n_gone + int(freezing.sum())
+
+
+def unpin_forgotten(state: State) -> None:
+    if part := state.frozen_sums:
+        is_kept = state.ledger.answers[part.pinned_rows].any(axis=1)
+        part.pin(part.pinned_rows[is_kept], part.pinned[is_kept])
+
+
+def frozen_sums(state: State) -> Sums:
+    n_levels = state.scale.size
+    if state.frozen_sums and state.frozen_sums.n_bytes:
+        return Sums.from_bytes(state.frozen_sums.sums.tobytes(), n_levels)
+    # An earlier release kept no sums.
+    n_missing = state.ledger.n_frozen - state.ledger.n_frozen_unlisted
+    missing = Grouped.missing([()], np.array([n_missing]), n_levels)
+    return Sums({(): missing}, np.zeros(0, gold_type(n_levels)))
+
+
+def _frozen_table(frozen: Sums, by: Grouping, n_levels: int) -> Grouped:
+    """For a cross that was not kept, the frozen items can only be counted."""
+    if by in frozen.tables:
+        return frozen.tables[by]
+    cells = frozen.tables[()].cells
+    if not all((name,) in frozen.tables and name in cells.tags for name in by):
+        return Grouped.missing([], np.zeros(0), n_levels, len(frozen.gold))
+    columns = []
+    for name in by:
+        values = frozen.tables[name,].groups
+        names = dict(zip(_hashes(values).tolist(), values, strict=True)) | {0: ("",)}
+        columns.append([names.get(code, OTHER)[0] for code in cells.tags[name].tolist()])
+    groups = list(zip(*columns, strict=True))
+    has_tags = np.array([all(group) for group in groups], bool)
+    return Grouped.missing(list(filter(all, groups)), cells.n[has_tags], n_levels, len(frozen.gold))
+
+
+def _hashes(values: list[tuple[str, ...]]) -> np.ndarray:
+    texts = [text for (text,) in values]
+    return hash_ids(Ids.of(texts)).astype(np.uint32) * np.array(list(map(bool, texts)), bool)
+
+
+class _Adder:
+    """Adds items in memory to the frozen sums, for these groupings. It changes nothing in the state."""
+
+    def __init__(
+        self, state: State, groupings: list[Grouping], is_brief: IsBrief, listed: Column | None = None
+    ) -> None:
+        self._state, self._groupings, self._is_brief, self._listed = state, groupings, is_brief, listed
+        self.reads_out = True
+
+    def adding(self, rows: np.ndarray, answers: np.ndarray, drawn_by: Sequence[Grouping]) -> Slices[Sums]:
+        state, frozen = self._state, frozen_sums(self._state)
+        truth, marks = state.items["gold"][rows] - FIRST_GOLD, state.items["sample"][rows]
+        has_gold = truth >= 0
+        pinned = state.frozen_sums.pinned_rows if state.frozen_sums else rows[:0]
+        recorded = np.flatnonzero(has_gold | np.isin(rows, pinned))
+        records = yield from self.recording(rows[recorded], answers[recorded])
+        gold = records[has_gold[recorded]]
+        gold["case"]["truth"], gold["case"]["sample"] = truth[has_gold], marks[has_gold]
+        yield from self._marking(gold["case"], rows[has_gold], drawn_by)
+
+        tables = {by: merged(by, [_frozen_table(frozen, by, state.scale.size)]) for by in self._groupings}
+        for start in range(0, len(rows), _ITEMS_AT_ONCE):
+            some = slice(start, start + _ITEMS_AT_ONCE)
+            totals = yield from self._reading(rows[some], answers[some])
+            own = slice(*np.searchsorted(recorded, [some.start, some.stop]))
+            totals[recorded[own] - start, N_VOTES] = records["n_votes"][own]
+            totals[recorded[own] - start, FEATURES] = records["features"][own]
+            yield from self._tabulating(tables, rows[some], totals, has_gold[some])
+        if len(frozen.tables) >= MOST_TAGS:  # then frozen items may have had tags that were not kept
+            for by in tables.keys() - {*frozen.tables, LISTED}:
+                tables[by].totals[:, N_MISSING] += 1
+        return Sums(tables, np.concatenate([frozen.gold, gold]))
+
+    def recording(self, rows: np.ndarray, answers: np.ndarray) -> Slices[np.ndarray]:
+        """A record of `gold_type` for each. A gold item's workers are first refitted without it."""
+        state, part = self._state, self._state.frozen_sums
+        records, is_pinned = np.zeros(len(rows), gold_type(state.scale.size)), np.zeros(len(rows), bool)
+        if part:
+            is_pinned = np.isin(rows, part.pinned_rows)
+            records[is_pinned] = part.pinned[np.searchsorted(part.pinned_rows, rows[is_pinned])]
+        n_votes = state.ledger.answers[rows].sum(axis=1)
+        has_taught = (state.items["gold"][rows] != NO_GOLD) & state.model.has_levels
+        taught, others = (np.flatnonzero(~is_pinned & which) for which in (has_taught, ~has_taught))
+        runs = [(taught[fold], evidence_from_other_items) for fold in folds(len(taught))]
+        for run, evidence in [*runs, (others, evidence_of)]:
+            slices = np.cumsum(n_votes[run]) // (_BRIEF_HELD_OUT if self._is_brief() else _HELD_OUT)
+            for at in np.split(run, np.flatnonzero(np.diff(slices)) + 1):
+                yield
+                crowd = posterior(state, evidence(state, rows[at]), UNCALIBRATED)
+                probs, on_scale = np.maximum(crowd.probs, LEAST_PROBABILITY), self._on_scale(crowd)
+                records["case"][at] = new_cases(probs, crowd.votes, np.zeros(len(at)), Sample.UNMARKED)
+                records["on_scale"][at], records["n_votes"][at] = on_scale, n_votes[at]
+                records["features"][at] = np.hstack([answers[at], crowd.probs * on_scale[:, None]])
+                records["label"][at] = self._crowd(rows[at]).probs.argmax(axis=1)
+        return records
+
+    def _crowd(self, rows: np.ndarray) -> Posteriors:
+        return posterior(self._state, evidence_of(self._state, rows), UNCALIBRATED)
+
+    def _on_scale(self, crowd: Posteriors) -> np.ndarray:
+        return 1 - crowd.p_off_scale if self._state.model.has_off_scale else np.sign(crowd.votes.sum(axis=1))
+
+    def _marking(self, cases: np.ndarray, rows: np.ndarray, drawn_by: Sequence[Grouping]) -> Slices[None]:
+        """Note what only the other items can show of the gold that is not marked as random."""
+        state = self._state
+        if (cases["sample"] != Sample.RANDOM).any() and (state.items["sample"] == Sample.RANDOM).any():
+            pool = yield from pooling(state, drawn_by, self._listed)
+            cases["sample"][np.isin(rows, pool.rows[Draw(pool).reached()])] = Sample.RANDOM
+            yield
+        if (cases["sample"] == Sample.UNMARKED).any():
+            usual = np.append(rows[:1], state.spread_rows(_ITEMS_TO_RANK_AMONG))
+            usual = usual[state.ledger.answers[usual].any(axis=1) | (usual == rows[0])]
+            rank_cases(cases, self._crowd(usual).probs)
+
+    def _reading(self, rows: np.ndarray, answers: np.ndarray) -> Slices[np.ndarray]:
+        """Each item's row of totals. Where there is no need to read it out, its average answer serves twice."""
+        state, start = self._state, 0
+        totals = np.zeros((len(rows), FEATURES.start + 2 * state.scale.size), order="F")
+        totals[:, N_ITEMS], totals[:, N_VOTES] = 1, state.ledger.answers[rows].sum(axis=1)
+        totals[:, FEATURES] = np.tile(answers, 2)
+        while self.reads_out and start < len(rows):
+            yield
+            step = max((_BRIEF_CELLS if self._is_brief() else _CELLS) // state.model.n_states, 1)
+            crowd = self._crowd(rows[start : start + step])
+            totals[start : start + step, -state.scale.size :] = crowd.probs * self._on_scale(crowd)[:, None]
+            start += step
+        return totals
+
+    def _tabulating(
+        self, tables: dict[Grouping, Grouped], rows: np.ndarray, totals: np.ndarray, has_gold: np.ndarray
+    ) -> Slices[None]:
+        state, part = self._state, self._state.frozen_sums
+        time = rows + 0.5 + (part.n_gone - part.gone_after[rows] if part else 0)
+        yield
+        columns = tag_columns(state, rows, MOST_TAGS)
+        if self._listed:
+            columns[LISTED[0]] = groups_of(state, rows, LISTED, self._listed)
+        tags = {name: _hashes(values)[codes] for name, (codes, values) in columns.items()}
+        for by, table in tables.items():
+            yield
+            is_read = len(by) == 1 and by[0] in columns
+            codes, values = columns[by[0]] if is_read else groups_of(state, rows, by, self._listed)
+            # The groups go in order of first appearance. An item that lacks a tag is in none.
+            first = np.full(len(values), len(rows))
+            first[codes[::-1]] = np.arange(len(rows))[::-1]
+            order = [code for code in np.argsort(first).tolist() if all(values[code])]
+            number = np.full(len(values), -1)
+            number[order] = np.arange(len(order))
+            inside = (group := number[codes]) >= 0
+            others = {name: column[inside] for name, column in tags.items() if name not in by}
+            new = Grouped(
+                [values[code] for code in order],
+                summed(codes, totals, len(values))[order],
+                Cells(group[inside], time[inside], np.ones(inside.sum()), others),
+                np.where(inside, np.cumsum(inside) - 1, -1)[has_gold],
+            )
+            tables[by] = merged(by, [table, new])
