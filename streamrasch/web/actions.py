@@ -35,6 +35,9 @@ def send(status: Status, writer: Writer, body: bytes, question: str = "") -> Row
         raise InputError(f"the body must be an event or a list of events: {error}") from None
     messages = given if isinstance(given, list) else [given]
     events = Events.of(_checked(messages, writer.scale, status, question))
+    for engine in status.engines.by_partition.values():
+        if engine.refusal and events.has_prediction.any():
+            raise InputError(f"{engine.refusal}; nothing was sent")
     ratings = events.take(events.op == Op.RATE)
     status.leases.grant(ratings.item, ratings.worker, status.clock.now() + _ON_ITS_WAY_S)
     writer.post(events)

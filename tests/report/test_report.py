@@ -34,7 +34,7 @@ def opened(browser, run):
     def open_report():
         page, url = context.new_page(), Path("report.html").resolve().as_uri()
         page.on("console", lambda line: faults.append(line.text))
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda request: request.url == url or faults.append(request.url))
         page.goto(url)

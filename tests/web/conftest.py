@@ -29,11 +29,13 @@ def visit(browser):
         contexts.append(browser.new_context(**settings))
         page, allowed = contexts[-1].new_page(), (site.url, f"blob:{site.url}", items_at)
         page.on("console", lambda line: tolerated in line.text or faults.append(line.text))
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda request: request.url.startswith(allowed) or faults.append(request.url))
         if token:
-            page.add_init_script(f"if (window === top) sessionStorage.setItem('token', {token!r})")
+            page.add_init_script(
+                f"if (window === top && location.host) sessionStorage.setItem('token', {token!r})"
+            )
         page.goto(site.url + fragment)
         return page
 

@@ -185,6 +185,12 @@ def test_one_bad_event_stops_them_all(site):
     assert digest(site.engine) == before
 
 
+def test_a_prediction_is_refused_where_the_model_takes_none():
+    with serving([Engine(SCALE, "rasch")], "sesame", write=True) as site:
+        code, answer = site.post([BAN, {"op": "describe", "item": "a", "prediction": [1] * SCALE.size}])
+        assert code == 400 and "nothing was sent" in answer["error"] and site.status.records == 0
+
+
 def test_a_token_may_end_in_a_newline():
     with serving([Engine(SCALE)], "sesame\r\n") as site:
         assert site.fetch("api/status", {"Authorization": "Bearer sesame"})[0] == 200

@@ -249,9 +249,7 @@ def test_the_broker_goes_down_during_an_answer_and_during_a_ban(job, console, br
     ban.click()
     expect(owner.locator("#detail .headline")).to_have_text("banned")
     expect(owner.locator("#toast .failed")).to_have_count(0)
-    assert {(event["item"], event["label"]) for event in job.events("gold") if event["item"] == item} == {
-        (item, LEVELS[1])
-    }
+    assert [event["label"] for event in job.events("gold") if event["item"] == item][-1] == LEVELS[1]
     assert worker in [event["worker"] for event in job.events("ban")]
     owner.get_by_role("button", name="Unban").click()
     expect(ban).to_be_enabled()

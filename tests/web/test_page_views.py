@@ -2,10 +2,12 @@
 
 import re
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from streamrasch.engine import Engine
+from streamrasch.stats.simulate import simulate_crowd
 from tests.web.realistic import centre, overlapping
 from tests.web.site import SCALE, fitted, publish, serving
 
@@ -229,9 +231,11 @@ def test_an_items_panel_shows_its_text_and_tags_as_text(visit):
 def test_a_prediction_is_shown_beside_the_votes_with_its_weight(visit):
     with serving(fitted(n_items=200)) as site:
         assert site.get("status")["prediction_weight"] is None
-        table = site.engine.item_table()
-        for item, probs in zip(table["item"], table["probs"].tolist(), strict=True):
-            site.send({"op": "describe", "item": item, "prediction": probs})
+        crowd = simulate_crowd(SCALE.size, 200, 24, per_item=5)  # the one that was fitted
+        predictions = zip(
+            crowd.item_ids().tolist(), (0.1 + np.eye(SCALE.size)[crowd.truth]).tolist(), strict=True
+        )
+        site.send(*({"op": "describe", "item": item, "prediction": probs} for item, probs in predictions))
         site.engine.settle()
         publish(site.engine)
         item = site.get("items")["items"][0]["item"]
@@ -243,5 +247,5 @@ def test_a_prediction_is_shown_beside_the_votes_with_its_weight(visit):
         assert float(shown) == pytest.approx(weight, abs=0.006)
         row = page.locator("#detail .side", has_text="Classifier").locator("td")
         expect(row.nth(1)).to_have_text(prediction["label"])
-        expect(row.nth(2)).to_have_text(f"+{100 * prediction['support']:.0f}")
+        expect(row.nth(2)).to_have_text(f"{100 * prediction['support']:+.0f}".replace("-", "\N{MINUS SIGN}"))
         visit.close()
