@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from streamrasch import stats
+from streamrasch import checks, stats
 from streamrasch.core.tables import Table
 from streamrasch.engine import Engine
 from streamrasch.report import prose
@@ -50,10 +50,14 @@ def findings(
     )
     facts["groups"] = None if groups is None else _groups(engines, groups, n_questions)
     facts["workers"] = None if is_unnamed else _workers(engines, n_questions)
-    return facts | {
+    facts |= {
         "summary": prose.summary(facts),
         "methods": prose.methods(facts, engine.model.description),
     }
+    # `label` gives this one. It comes last, as it casts no doubt on what the summary says.
+    if unreached := checks.target(engine):
+        facts["warnings"].append(checks.as_sentence(unreached))
+    return facts
 
 
 def _all_rows(table: Table) -> list[Row]:

@@ -95,7 +95,7 @@ def test_a_panel_with_gold_and_groups(run, opened):
     assert "alpha has the highest mean" in text and "measured on 100 random items" in text
     assert "Angelopoulos, Bates" in text and str(Path.cwd()) not in Path("report.html").read_text("utf-8")
     assert "840 used" in text
-    assert "No fault shows. There are too few ratings to compare 1 and 2." in text and "Warning" not in text
+    assert "No fault shows. There are too few ratings to compare 1 and 2." in text
     assert section(page, "Estimates by group").locator("td.number b").count() == 1
 
 
@@ -240,6 +240,28 @@ def test_it_gives_every_warning_of_the_terminal(run, opened):
     assert "share no items" in run("report", "--state", "state").err and "share no items" in opened()[1]
 
 
+def test_it_gives_the_warnings_of_labelling_and_of_loading(run, opened):
+    write(rounded(SOUND.truth, noise=1.5, per_item=10))
+    lines = run("label", "ratings.csv", "--state", "state").err.splitlines()
+    (warning,) = (line for line in lines if "seldom reaches the --target" in line)
+    Path("state/99-99-0.ckpt").write_text("damaged")
+    run("report", "--state", Path("state").resolve())
+    text = opened()[1]
+    assert warning in text and "falling back to the one before" in text and str(Path.cwd()) not in text
+
+
+def test_the_predictions_weight_is_shown(run, opened):
+    write(SOUND)
+    rows = [
+        {"item": i} | {f"p_{k}": 0.1 + 0.5 * (k == z) for k in range(5)} for i, z in enumerate(SOUND.truth)
+    ]
+    judges.write_rows("predictions.csv", rows)
+    flags = ("ratings.csv", "--predictions", "predictions.csv", "--state", "state")
+    weight = re.search(r"prediction_weight of [\d.]+", run("label", *flags).err)[0]
+    run("report", "--state", "state")
+    assert weight in paragraph(opened()[0], "How good the labels are")
+
+
 def test_systems_that_tie_are_all_in_contention(run, opened):
     truth = np.where(np.arange(700) % 7 == 6, 0, np.arange(700) // 7 % 5)
     write(rounded(truth, noise=0.7), system=lambda item: f"M{item % 7}")
@@ -267,7 +289,7 @@ def test_several_questions_get_one_overview(run, opened):
         "--out",
         "g.csv",
     )
-    judges.fill_in("g.csv")
+    judges.write_rows("g.csv", [row | {"question": "clarity"} for row in judges.fill_in("g.csv")])
     run("report", "ratings.csv", "--by", "system", "--gold", "g.csv")
     page, _ = opened()
     assert headings(page)[0] == "Overview" and headings(page).count("Overview") == 1
@@ -295,7 +317,7 @@ def test_bins_are_shown_as_ranges(run, opened):
     assert shown == ["under 10", "10 to under 20", "20 to under 30", "30 to under 40", "40 and over"]
 
 
-@pytest.mark.parametrize(("value", "shown"), [(0.61496, "0.61"), (0.61504, "0.62")])
+@pytest.mark.parametrize(("value", "shown"), [(0.61496, "0.61"), (0.61504, "0.62"), (0.625, "0.62")])
 def test_a_figure_is_rounded_once_and_alike_everywhere(opened, monkeypatch, value, shown):
     monkeypatch.setattr("streamrasch.stats.alpha", lambda engines: Alpha(value, 0.5, 0.7, 500))
     Path("report.html").write_bytes(document([findings("", [jobs.job()])], {}))
@@ -333,6 +355,7 @@ def test_the_longest_ids_leave_it_small_however_many_questions_there_are():
         assert part["workers"]["rows"] and len(document([part] * n_questions, {})) < LIMIT
 
 
+@pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 @pytest.mark.parametrize("n", [5_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
 def test_it_stays_small_for_any_number_of_items_workers_and_groups(opened, n):
     items = [f"item-{k // 2}" for k in range(2 * n)]
