@@ -18,7 +18,7 @@ from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine, expert_wait_ms
 
 DAY = 24 * 3600 * 1000
-N_DAYS, ITEMS_A_DAY, N_JUDGES, N_LEVELS = 6, 600, 3, 5
+N_DAYS, ITEMS_A_DAY, N_JUDGES, N_LEVELS = 6, 300, 3, 5
 RELEASES, LANGUAGES, BY = np.array(["v1", "v2", "v3"]), np.array(["en", "de"]), [("release",)]
 
 

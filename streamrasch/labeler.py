@@ -351,28 +351,32 @@ class Labeler:
             engine.item_feed.pop_all()  # the engine chooses among the items as they were last published
             return engine.next_items(n, None if worker is None else clean_id(worker, "worker"))
 
-    def review_items(self, n: int, sample: str | None = None) -> dict[str, str]:
+    def review_items(
+        self, n: int, sample: str | None = None, by: stats.By = None, group: str | None = None
+    ) -> dict[str, str]:
         """Up to `n` items for an expert, each with the `sample` to give to `gold`. It settles first.
 
-        They are "random" until there is enough gold to calibrate, and then mostly "picked". `sample` asks for one kind.
+        They are "random" until there is enough gold to calibrate, and then mostly "picked". `sample` asks for one
+        kind. `by` is as for `estimate`: its groups with least gold come first, and `group` asks for one of them.
         """
         with self._turn() as engine:
             engine.settle()
-            table = stats.review([engine], n, sample)
+            table = stats.review([engine], n, sample, by, None if group is None else str(group))
         return dict(zip(table["item"], table["sample"], strict=True))
 
-    def estimate(self, by: Mapping[Any, Any] | None = None) -> dict[str, Any]:
+    def estimate(self, by: stats.By = None, baseline: str | None = None) -> dict[str, Any]:
         """The mean level and each level's share with 95% intervals, as columns. It settles first.
 
-        `by` maps items to groups, and each group gets a row, the highest mean first. Without random gold the
-        figures may be biased and the intervals are NaN. It warns of that, and of items that it left out.
+        `by` names a tag, or maps items to groups. Each group gets a row, the highest mean first, and `baseline`
+        adds its difference from that group. Without random gold the figures may be biased and the intervals are
+        NaN. It warns of that, and of items that it left out.
         """
         with self._turn() as engine:
             engine.settle()
             table, notes = stats.estimate([engine], by)
         if notes:
             warnings.warn(" ".join(notes), stacklevel=2)
-        return stats.ranked(table)
+        return stats.ranked(table if baseline is None else stats.with_baseline(table, str(baseline)))
 
     def labels(self) -> dict[str, Any]:
         """The label table as columns, ready for `pandas.DataFrame`."""

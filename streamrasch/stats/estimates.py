@@ -117,7 +117,15 @@ def estimating(parts: Sequence[Sums], scale: Scale, by: Grouping) -> Slices[Esti
     found |= dict(zip(["mean", "low", "high"], lowest + span * columns[:, :, 0], strict=True))
     for at, level in enumerate(scale.names, 1):
         found |= {f"share_{level}{end}": columns[k, :, at] for k, end in enumerate(["", "_low", "_high"])}
-    found["needs"] = list(map(_needs, found["low"], found["n_gold"], unchecked[:, 0], table.n_missing))
+    lacks = zip(
+        np.isnan(found["low"]),
+        found["n_gold"],
+        unchecked[:, 0],
+        table.n_in_memory,
+        table.n_missing,
+        strict=True,
+    )
+    found["needs"] = [_needs(*group) if is_empty else None for is_empty, *group in lacks]
     notes = _notes(found, table, gold, sample, tables[()].n_items.sum())
     return Estimate(found, [TAKEN_AS_RANDOM] * has_unmarked + notes)
 
@@ -227,11 +235,11 @@ def _possible(table: Grouped, known: np.ndarray, to_figures: np.ndarray) -> tupl
     return _ratio(known @ to_figures, n), _ratio(known @ to_figures + n_unknown, n)
 
 
-def _needs(low: float, n_gold: int, unchecked: float, n_missing: float) -> str | None:
+def _needs(n_gold: int, unchecked: float, n_in_memory: float, n_missing: float) -> str:
     if n_missing:
         return "a replay, since some of its frozen items cannot be counted"
-    if not np.isnan(low):
-        return None
+    if not n_in_memory and not np.isnan(unchecked):
+        return "a replay and then more random gold, since all its items are frozen"
     if n_gold >= _AMPLE_GOLD and unchecked > MOST_UNCHECKED:
         return f"random gold from the {unchecked:.0%} of its items that its sample has missed"
     return (

@@ -16,10 +16,10 @@ from streamrasch.engine import Grouped
 #: The share of a group that may lie in strata without enough gold, as its newest items always do.
 MOST_UNCHECKED = 0.2
 
-_LEAST_GOLD_IN_A_PART = 5  # of a group that is cut
+_LEAST_GOLD_IN_A_PART, _LEAST_GOLD_IN_A_BUNCH = 3, 5  # of a group that is cut
 _LEAST_GOLD_TO_COMPARE = 10  # on each side of a cut, for their errors to count
 _MOST_EDGES = 64
-_SURPRISE = 5  # the chi-square that a cut needs, beyond what the best of so many reaches by chance
+_SURPRISE = 6  # the chi-square that a cut needs, beyond what the best of so many reaches by chance
 
 
 class Strata(NamedTuple):
@@ -104,7 +104,7 @@ def _scores(inside: np.ndarray, whole: np.ndarray) -> np.ndarray:
     excess = np.maximum(n_gold, 1e-9) / (whole[1] * n_items / whole[0])
     deviance = 2 * np.sum(n_gold * np.log(excess), axis=0)
     # A few gold items that happen to lie close together do not make a stratum.
-    is_bunch = (excess > 1) & (n_gold < min(_LEAST_GOLD_IN_A_PART, whole[1]))
+    is_bunch = (excess > 1) & (n_gold < min(_LEAST_GOLD_IN_A_BUNCH, whole[1]))
     explained = np.sum(errors**2 / np.maximum(n_gold, 1), axis=0)
     variance = np.maximum(whole[3] - explained, 1e-6) / whole[1]
     gap = (explained - whole[2] ** 2 / whole[1]) / variance

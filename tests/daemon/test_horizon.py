@@ -2,6 +2,9 @@
 
 import time
 
+import pytest
+
+from streamrasch import stats
 from streamrasch.job import load_engines
 from streamrasch.messages.producer import send_events
 from tests.daemon.support import (
@@ -96,3 +99,15 @@ def test_a_backfill_of_long_ago_is_read_whole_and_then_freezes(tmp_path):
     feed(cluster, [rating("today", "w1", NOW)])
     assert not run_until_idle(cluster, quick_job(tmp_path, horizon_ms=30 * DAY, batch=4, hold_s=0)).rejects
     assert load_engines(tmp_path)[0].item_table()["item"] == ["today"]
+
+
+@pytest.mark.parametrize(("days_old", "n_waiting"), [(31, 100), (38, 0)])
+def test_the_next_items_of_the_draw_wait_a_week_and_all_count_in_the_estimate(tmp_path, days_old, n_waiting):
+    cluster, then = log_of([], 1), NOW - days_old * DAY
+    feed(cluster, [rating(f"i{n}", "w1", then) for n in range(800)], timestamp=then)
+    feed(cluster, [rating("today", "w1", NOW)], timestamp=NOW)
+    run_until_idle(cluster, quick_job(tmp_path, horizon_ms=30 * DAY, by=("version",)))
+    engines = load_engines(tmp_path)
+    assert engines[0].n_items == pytest.approx(n_waiting + 1, abs=1)
+    table = stats.estimate(engines).table
+    assert (table["n_items"][0], table["mean"][0]) == (801, pytest.approx(2))

@@ -107,6 +107,10 @@ def test_gold_from_the_first_day_says_nothing_of_the_rest():
     assert "83% of its items" in whole["needs"][0] and "more random gold" in releases["needs"][2]
 
 
+def test_a_group_that_can_get_no_more_gold_says_so():
+    assert "all its items are frozen" in estimate([freeze_all(job())]).table["needs"][0]
+
+
 def test_gold_that_favours_one_value_of_a_tag_does_not_bias_another_tag():
     version, language = ITEMS % 4 == 0, ITEMS % 3 == 0
     truth = np.where(version, 4, TRUTH)

@@ -17,6 +17,7 @@ from streamrasch.engine.state.sums import (
     FEATURES,
     LISTED,
     MOST_TAGS,
+    N_IN_MEMORY,
     N_ITEMS,
     N_MISSING,
     N_VOTES,
@@ -90,6 +91,8 @@ def fold(state: State, freezing: np.ndarray, outliving: np.ndarray, groupings: S
     kept = [*dict.fromkeys([*before.tables, *singles])]
     adder = _Adder(state, [*dict.fromkeys([*kept[: max(MOST_TAGS, len(before.tables))], *groupings])], never)
     sums = finished(adder.adding(rows[leaves], answers[leaves], groupings))
+    for table in sums.tables.values():
+        table.n_in_memory[:] = 0
 
     part.pin(np.cumsum(~freezing)[rows[stays]] - 1, finished(adder.recording(rows[stays], answers[stays])))
     part.sums, part.raters = np.frombuffer(sums.thinned().to_bytes(), np.uint8), raters
@@ -213,7 +216,7 @@ class _Adder:
         """Each item's row of totals. Where there is no need to read it out, its average answer serves twice."""
         state, start = self._state, 0
         totals = np.zeros((len(rows), FEATURES.start + 2 * state.scale.size), order="F")
-        totals[:, N_ITEMS], totals[:, N_VOTES] = 1, state.ledger.answers[rows].sum(axis=1)
+        totals[:, [N_ITEMS, N_IN_MEMORY]], totals[:, N_VOTES] = 1, state.ledger.answers[rows].sum(axis=1)
         totals[:, FEATURES] = np.tile(answers, 2)
         while self.reads_out and start < len(rows):
             yield

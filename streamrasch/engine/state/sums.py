@@ -26,7 +26,7 @@ OTHER = ("other",)
 #: The grouping by a list that the caller gives. No tag has this name, and it may have any number of groups.
 LISTED = ("",)
 #: The columns of a group's totals. `N_MISSING` is above 0 if some of its frozen items are not in the rest.
-N_ITEMS, N_MISSING, N_VOTES, FEATURES = 0, 1, 2, slice(3, None)
+N_ITEMS, N_IN_MEMORY, N_MISSING, N_VOTES, FEATURES = 0, 1, 2, 3, slice(4, None)
 
 _MOST_CELLS, _MOST_MIXES = 8_192, 2_048  # a mix is a group with a value for each other tag
 _LEAST_PERIODS, _MOST_PERIODS = 4, 128  # for each mix
@@ -81,6 +81,10 @@ class Grouped(NamedTuple):
     @property
     def n_items(self) -> np.ndarray:
         return self.totals[:, N_ITEMS]
+
+    @property
+    def n_in_memory(self) -> np.ndarray:
+        return self.totals[:, N_IN_MEMORY]
 
     @property
     def n_missing(self) -> np.ndarray:
