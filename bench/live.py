@@ -32,7 +32,7 @@ class Stream:
     """A daemon, a producer that keeps a steady rate, and the labels that the posterior topic gives now."""
 
     def __init__(self, rig, topic, prefix, daemon, port):
-        self.topic, self.daemon, self._port = topic, daemon, port
+        self.topic, self.prefix, self.daemon, self._port = topic, prefix, daemon, port
         self.labels, self.n_posteriors = {}, 0
         servers = {"bootstrap.servers": rig.servers}
         self._producer = Producer(servers | {"partitioner": "murmur2", "linger.ms": 2})
@@ -52,11 +52,16 @@ class Stream:
         return sum(float(line.split()[-1]) for line in lines if line.startswith(f"streamrasch_{name}"))
 
     def wait_until_idle(self):
-        while not self.metric("idle"):
-            time.sleep(0.2)
+        """Meanwhile, note when the last posterior was published."""
+        n_published, is_idle = 0, False
+        while not is_idle:
+            time.sleep(0.1)
+            is_idle = self.metric("idle")
+            if (n := self.metric("posteriors_total")) != n_published:
+                n_published, self.published_at = n, time.perf_counter()
 
-    def follow(self):
-        self._consumer.assign(self._posteriors)
+    def follow(self, starts=None):
+        self._consumer.assign(starts or self._posteriors)
 
     def send(self, events, rate, each_turn=lambda sent: None):
         """Send at this many a second, and read the posteriors meanwhile."""
@@ -71,10 +76,8 @@ class Stream:
             each_turn(sent)
         self._producer.flush()
 
-    def fill(self, seconds, each_turn=lambda sent: None):
-        self.send(
-            list(itertools.islice(self._filler, round(seconds * FILLER_RATE) + 1)), FILLER_RATE, each_turn
-        )
+    def fill(self, seconds, each_turn=lambda sent: None, rate=FILLER_RATE):
+        self.send(list(itertools.islice(self._filler, round(seconds * rate) + 1)), rate, each_turn)
 
     def read(self, seconds):
         for message in self._consumer.consume(100_000, seconds):
@@ -91,7 +94,7 @@ class Stream:
 
 
 @contextmanager
-def streaming(rig, n_levels, topic=None):
+def streaming(rig, n_levels, topic=None, *more_flags):
     """A `Stream` whose daemon has come to rest, on a new topic unless one is given."""
     name = next(_names)
     retry(lambda: rig.cluster.create_topic(topic or name, PARTITIONS, False))
@@ -100,7 +103,7 @@ def streaming(rig, n_levels, topic=None):
     flags = ["--levels", f"0..{n_levels - 1}", "--state", rig.folder / name, "--http", port]
     flags += ["--bootstrap-servers", rig.servers, "--topic", topic or name, "--out-prefix", name]
     with (
-        running("-m", "streamrasch", "run", *flags, "--log-level", "warning") as daemon,
+        running("-m", "streamrasch", "run", *flags, *more_flags, "--log-level", "warning") as daemon,
         closing(Stream(rig, topic or name, name, daemon, port)) as stream,
     ):
         stream.wait_until_idle()

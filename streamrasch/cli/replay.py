@@ -79,6 +79,7 @@ def _time(_: click.Context, __: click.Parameter, text: str | None) -> int | None
 @options.model
 @gold_option
 @options.workers_from
+@options.setting("--by", "--window")
 @options.as_settings
 @options.common
 def replay(

@@ -41,7 +41,7 @@ gold_option = click.option(
 @options.model
 @gold_option
 @options.workers_from
-@options.setting("--horizon", "--group", "--checkpoint-every")
+@options.setting("--by", "--window", "--horizon", "--group", "--checkpoint-every")
 @click.option(
     "--resume-from-earliest",
     is_flag=True,

@@ -19,7 +19,9 @@ log = logging.getLogger(__name__)
 
 
 @click.command()
-@click.argument("what", type=click.Choice(("posteriors", "workers", "rejects")), default="posteriors")
+@click.argument(
+    "what", type=click.Choice(("posteriors", "workers", "estimates", "rejects")), default="posteriors"
+)
 @options.kafka
 @options.out_prefix
 @options.message_format
@@ -43,7 +45,9 @@ def tail(what: str, kafka: KafkaSettings, settings: Settings, no_follow: bool) -
             faults = []
             for record in records:
                 try:
-                    sys.stdout.buffer.write(_line(record, settings.format))
+                    sys.stdout.buffer.write(
+                        _line(record, settings.format, "key" if what == "estimates" else "item")
+                    )
                     shown += 1
                 except Rejected as error:
                     faults.append(f"skipped partition {record.partition}, offset {record.offset}: {error}")
@@ -55,9 +59,9 @@ def tail(what: str, kafka: KafkaSettings, settings: Settings, no_follow: bool) -
                 log.warning("%s", fault)
 
 
-def _line(record: Record, format: str) -> bytes:
+def _line(record: Record, format: str, key: str) -> bytes:
     if record.value is None:
-        return pack({"item": (record.key or b"").decode(errors="replace"), "forgotten": True}, "json") + b"\n"
+        return pack({key: (record.key or b"").decode(errors="replace"), "forgotten": True}, "json") + b"\n"
     fields = unpack(record.value, format)
     try:
         return pack(fields, "json") + b"\n"

@@ -113,7 +113,7 @@ class Assignment(ABC, Generic[S]):
 
     def close(self) -> None:
         self._status.ready = self._status.idle = False
-        self._status.lag = {}
+        self._status.lag, self._status.estimates.sums = {}, {}
         for key in list(self.shards):
             self._drop(key)
 

@@ -67,6 +67,7 @@ def restore(contents: Contents | None, settings: Settings) -> Restored:
     if (engine.settings.target, engine.settings.max_ratings) != limits or meta.format != settings.format:
         engine.set_limits(*limits)
         engine.item_feed.republish_all()
+    engine.set_window(settings.window_ms)
     if (gold := settings.gold) is not None:
         rows = json.dumps([gold.item.texts(), gold.answer.tolist(), gold.sample.tolist()])
         if (digest := hashlib.sha256(rows.encode()).hexdigest()) != meta.gold:
@@ -215,6 +216,7 @@ class Checkpointer:
                 settings.topic,
                 input=position,
                 outputs=outputs,
+                estimates=sorted(publisher.estimates_there) if self._shard == 0 else [],
                 next_version=publisher.next_version,
                 format=settings.format,
                 gold=self._restored.gold,

@@ -48,6 +48,10 @@ class Intake:
     def take(self, records: Records) -> Taken:
         status, now_ms = self._status, self._clock.since_1970_ms()
         events, rows, errors = self._decoder.decode(records, now_ms)
+        if events.descriptions and (refusal := self._engine.refusal):
+            refused = events.has_prediction
+            errors += [(row, refusal) for row in rows[refused].tolist()]
+            events, rows = events.take(~refused), rows[~refused]
         timestamps, arrivals = records.timestamp[rows], np.zeros(len(rows), ARRIVAL)
         arrivals["sent_ts"] = timestamps.clip(0, now_ms + self._most_ahead_ms)
         arrivals["source"] = records.partition[rows] + 1
@@ -70,10 +74,9 @@ class Intake:
         if len(late := np.flatnonzero(outcomes == Outcome.FROZEN)):
             for row, item in zip(rows[late].tolist(), events.item.take(late).texts(), strict=True):
                 errors.append((row, Rejected("frozen", f"the item {quote(item)} is past the horizon")))
-            errors.sort(key=lambda error: error[0])
         rejects: list[tuple[Record, Rejected]] = []
         if errors:
-            bad_rows, reasons = zip(*errors, strict=True)
+            bad_rows, reasons = zip(*sorted(errors, key=lambda error: error[0]), strict=True)
             rejects = list(zip(records.take(list(bad_rows)), reasons, strict=True))
             status.count_rejects(rejects)
         return Taken(events, rejects, bans)

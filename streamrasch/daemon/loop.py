@@ -15,7 +15,7 @@ from streamrasch.daemon.context import Context
 from streamrasch.daemon.group.member import Member
 from streamrasch.daemon.outputs import Superseded
 from streamrasch.daemon.ranges import Range, Replay, stop_if_stalled
-from streamrasch.daemon.status import Status
+from streamrasch.daemon.status import LiveEstimates, Status
 from streamrasch.daemon.topics import check_topics, fetch_metadata, inspect_topics, stop_if_forbidden
 from streamrasch.engine import Engine
 from streamrasch.kafka.batch import Records
@@ -60,6 +60,7 @@ class Loop:
         self.status = Status(
             clock=self._clock, topic=settings.topic, group=settings.group, groupings=settings.groupings
         )
+        self.status.estimates = LiveEstimates(settings.scale)
         fetcher = background or ThreadPoolExecutor(1, "metadata")
         writer = background or ThreadPoolExecutor(1, "checkpoint", _lower_priority)
         on_wait = stop_if_stalled if replay else self._while_waiting

@@ -36,6 +36,8 @@ class CheckpointMeta(msgspec.Struct, forbid_unknown_fields=True):
     input: TopicPosition | None = None
     #: By topic. The engine knows what was published before these; a crash may leave more after them.
     outputs: dict[str, TopicPosition] = {}
+    #: The keys that the estimates topic then held, so that a group which goes can be given its tombstone.
+    estimates: list[str] = []
     next_version: int = 1
     format: str = ""
     gold: str = ""  # a hash of the gold file's rows

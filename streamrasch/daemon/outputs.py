@@ -86,6 +86,7 @@ class UnsavedOutput:
     items: set[str] = field(default_factory=set)
     workers: set[str] = field(default_factory=set)
     rejects: set[tuple[int, int]] = field(default_factory=set)  # each one's partition and offset
+    estimates: set[str] = field(default_factory=set)  # their keys
     last_version: int = 0
     #: What the latest results that were read rest on, and ends of the ratings topic that cover them all.
     posteriors: dict[str, Basis] = field(default_factory=dict)
@@ -127,6 +128,9 @@ def read_back(context: Context, partitions: int, states: Sequence[CheckpointMeta
                 continue
             found.last_version = max(found.last_version, _version(fields))
             key = (record.key or b"").decode(errors="replace")
+            if topic == settings.estimates:
+                (found.estimates.add if key and record.value else found.estimates.discard)(key)
+                continue
             if key and topic == settings.posteriors:
                 found.posteriors[key] = Basis.of(fields, settings.scale)
             elif key:

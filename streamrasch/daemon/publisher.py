@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 
 from streamrasch.core import tables
 from streamrasch.core.errors import Rejected
@@ -13,13 +13,21 @@ from streamrasch.daemon.topics import TopicPosition
 from streamrasch.engine import Engine
 from streamrasch.kafka.batch import Record, Records
 from streamrasch.kafka.ports import DeliveryFailed, Sink
-from streamrasch.messages.codec import encode_posteriors, encode_reject, encode_workers
+from streamrasch.messages.codec import (
+    encode_estimates,
+    encode_posteriors,
+    encode_reject,
+    encode_workers,
+    estimate_keys,
+)
 from streamrasch.records import is_unnamed
+from streamrasch.settings import Grouping
 
 log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 10_000
 _FLUSH_S = 0.2
+_ESTIMATES_AT_ONCE = 100
 
 
 class Publisher:
@@ -47,6 +55,8 @@ class Publisher:
         self._n_sent: Counter[str] = Counter()  # by topic
         # The partition and offset of each record whose reject went out before a crash, and is not sent again.
         self._sent_rejects = found.rejects if found.continues(meta) else set()
+        #: The keys that the estimates topic may hold, each with its row as this publisher last sent it.
+        self.estimates_there = dict.fromkeys({*meta.estimates, *found.estimates}, "")
         self._known = self._take_up(meta, found)
         context.unproven.add(self)
 
@@ -113,6 +123,7 @@ class Publisher:
         self._republish_all()
 
     def _republish_all(self) -> None:
+        self.estimates_there = dict.fromkeys(self.estimates_there, "")
         with self._status.engines.lock:
             self._engine.item_feed.republish_all()
             self._engine.worker_feed.republish_all()
@@ -132,7 +143,7 @@ class Publisher:
         for topic, end in ends.items():
             if end.id != self._known[topic].id:
                 raise DeliveryFailed(f"the topic {topic} was deleted")
-            if not needed[topic]:
+            if not needed.get(topic):
                 self._known[topic] = end
         return self._known
 
@@ -161,6 +172,31 @@ class Publisher:
             self.next_version += n
             self.send(self._settings.workers, *messages)
             self._status.worker_reports += n
+
+    def estimates(self, grouping: Grouping, table: tables.Table) -> Generator[None, None, list[str]]:
+        """The rows that have changed, a slice at a time. Returns the keys of all."""
+        settings, table = self._settings, {"by": [",".join(grouping) or None] * len(table["group"])} | table
+        keys = estimate_keys(table)
+        for start in range(0, len(keys), _ESTIMATES_AT_ONCE):
+            yield
+            changed = []
+            for row, key in enumerate(keys[start : start + _ESTIMATES_AT_ONCE], start):
+                if (
+                    said := " ".join(str(column[row]) for column in table.values())
+                ) != self.estimates_there.get(key):
+                    self.estimates_there[key] = said
+                    changed.append(row)
+            values = encode_estimates(tables.take(table, changed), self.next_version, settings.format)
+            self.next_version += len(changed)
+            self.send(settings.estimates, [keys[row].encode() for row in changed], values)
+        return keys
+
+    def keep_estimates(self, keys: set[str]) -> None:
+        """Every other group has gone, and gets a tombstone."""
+        gone = sorted(self.estimates_there.keys() - keys)
+        self.send(self._settings.estimates, [key.encode() for key in gone], [None] * len(gone))
+        for key in gone:
+            del self.estimates_there[key]
 
     def rejects(self, rejects: Sequence[tuple[Record, Rejected]]) -> None:
         settings = self._settings

@@ -14,11 +14,13 @@ A *task* is work that no one rating asks for. Each is done in slices, and rests 
     SETTLE   Refit everything until it stops moving
     RESCAN   Compare every item with the topic, and publish those that the fit has moved
     REPORT   Tally the workers who have changed, and publish their reports
+    SUM      Sum the items by group, for the estimates
+    ESTIMATE Make the estimates from all shards' sums, and publish those that have changed
     OVERLAP  Look for groups of workers that share no items
     TARGET   See whether the crowd can reach the target
 
 On a quiet topic the tasks get all the time. While records come, they get between GUARANTEED and
-MOST_IN_TRAFFIC of it.
+MOST_IN_TRAFFIC of it. SUM and ESTIMATE have a deadline, so they keep a pace of their own beside the others.
 """
 
 import math
@@ -41,6 +43,8 @@ class Task(Enum):
     SETTLE = auto()
     RESCAN = auto()
     REPORT = auto()
+    SUM = auto()
+    ESTIMATE = auto()
     OVERLAP = auto()
     TARGET = auto()
 
@@ -58,9 +62,15 @@ RESTS = {
     Task.SETTLE: Rest(0.1, 1, 1),
     Task.RESCAN: Rest(0.25, 50, 10),
     Task.REPORT: Rest(1, 10, 10),
+    Task.SUM: Rest(0, 0, 0),  # see PACED
+    Task.ESTIMATE: Rest(0, 0, 0),
     Task.OVERLAP: Rest(0, 0, 0),  # it is seldom wanted, since a daemon should not wait for it to come to rest
     Task.TARGET: Rest(10, 0, 10),
 }
+#: While records come, each of these begins at most once in so many seconds, and spreads its slices over up to as
+#: many. An event that just misses one SUM is in the next, so estimates trail by up to twice that, and an ESTIMATE.
+PACED = {Task.SUM: 3.0, Task.ESTIMATE: 1.0}
+MOST_WHEN_PACED = 0.75  # of the time, however large the job
 #: After a settling of the whole state, items are far more likely to have moved, so a rescan comes sooner.
 RESCAN_AFTER_SWEEPS = Rest(0.25, 4, 5)
 #: A rescan or a report waits this long for a settling to end, so as not to publish figures that are on their way.
@@ -89,7 +99,10 @@ class _Turn:
 
     under_way: bool = False
     worked_s: float = 0.0  # since it last began
+    last_worked_s: float = 0.0  # in all, when it last finished
+    began: float = -math.inf
     last_slice: float = -math.inf
+    paused_until: float = -math.inf  # if it is PACED
     finished: float = -math.inf
     wanted_since: float | None = None
 
@@ -130,13 +143,18 @@ class Scheduler:
     def note_slice(self, task: Task, began: float, now: float, finished: bool) -> None:
         turn = self._turns[task]
         if not turn.under_way:
-            turn.worked_s = 0.0
+            turn.worked_s, turn.began = 0.0, began
             self._has_swept &= task is not Task.RESCAN
         turn.worked_s += now - began
         turn.under_way, turn.last_slice, turn.wanted_since = not finished, now, None
-        turn.finished = now if finished else turn.finished
+        if finished:
+            turn.finished, turn.last_worked_s = now, turn.worked_s
         self._owed_s = max(self._owed_s - (now - began), 0)
-        self._traffic.pause_until = began + (now - began) / MOST_IN_TRAFFIC
+        if task in PACED:
+            part = max(turn.last_worked_s, turn.worked_s) / PACED[task]
+            turn.paused_until = began + (now - began) / min(max(part, MOST_IN_TRAFFIC), MOST_WHEN_PACED)
+        else:
+            self._traffic.pause_until = began + (now - began) / MOST_IN_TRAFFIC
 
     # The mode
 
@@ -191,33 +209,36 @@ class Scheduler:
         ready = [task for task in Task if task in wanted and self._ready_at(task, wanted) <= now]
         if not ready:
             self._owed_s = 0.0
-        if now < self._paused_until():
-            return None
+        ready = [task for task in ready if self._paused_until(task) <= now]
         if Task.RESCAN in ready:  # it goes first, since the topic is stale until it ends
-            return Task.RESCAN
+            ready = [task for task in ready if task is Task.RESCAN or task in PACED]
         return min(ready, key=lambda task: self._turns[task].last_slice, default=None)
 
     def seconds_to_wait(self, now: float, wanted: Collection[Task]) -> float:
         """If no record comes: until a task may take a slice, or the topic counts as quiet."""
         quiet_at = self._traffic.last_record + self._settings.quiet_after_s
         quiet_at = quiet_at if quiet_at > now else math.inf
-        ready_at = min((self._ready_at(task, wanted) for task in wanted), default=math.inf)
-        return max(min(quiet_at, max(ready_at, self._paused_until())) - now, 0)
+        ready_at = (max(self._ready_at(task, wanted), self._paused_until(task)) for task in wanted)
+        return max(min([quiet_at, *ready_at]) - now, 0)
 
-    def _paused_until(self) -> float:
-        return -math.inf if self.quiet or self.owes_time else self._traffic.pause_until
+    def _paused_until(self, task: Task) -> float:
+        if self.quiet or self.owes_time:
+            return -math.inf
+        return self._turns[task].paused_until if task in PACED else self._traffic.pause_until
 
     def _ready_at(self, task: Task, wanted: Collection[Task]) -> float:
         """When this task may take its next slice."""
         turn = self._turns[task]
         if turn.under_way:
             return -math.inf
+        if task in PACED and not self.quiet:
+            return turn.began + PACED[task]
         rest = RESCAN_AFTER_SWEEPS if task is Task.RESCAN and self._has_swept else RESTS[task]
         rested = turn.finished + min(max(rest.times * turn.worked_s, rest.least_s), rest.most_s)
         if self.quiet and rest is not RESTS[Task.RESCAN]:  # nothing more is coming that is worth waiting for
             rested = turn.finished
         settling = self._turns[Task.SETTLE].under_way or (self.quiet and Task.SETTLE in wanted)
-        if task is not Task.SETTLE and settling and turn.wanted_since is not None:
+        if task not in (Task.SETTLE, Task.ESTIMATE) and settling and turn.wanted_since is not None:
             return max(rested, turn.wanted_since + WAIT_FOR_SETTLING_S)
         return rested
 

@@ -16,6 +16,7 @@ from streamrasch.daemon.publisher import Publisher
 from streamrasch.daemon.scheduler import MOST_OWED_S, Mode, Scheduler, Situation, Task
 from streamrasch.daemon.tasks import Tasks
 from streamrasch.daemon.topics import TopicMetadata, TopicPosition
+from streamrasch.engine import Sums
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Sink
 
@@ -36,12 +37,13 @@ class Shard:
     ) -> None:
         self._context, self._settings, self._clock = context, context.settings, context.clock
         self.engine, self.offsets, self._outputs_began = restored.engine, offsets, found.ends
+        self._number = number
         self._intake = Intake(context, self.engine, offsets)
         self._publisher = Publisher(context, self.engine, restored.meta, found, sink, self._own_output)
         self._scheduler = Scheduler(self._settings, context.traffic, self._clock.now())
-        # Every engine knows every worker, so the reports are left to one of them.
+        # Workers' reports and estimates are of the whole job, so they are left to the first shard.
         self._tasks = Tasks(
-            context, self.engine, self._publisher, self._scheduler, reports_workers=number == 0
+            context, self.engine, self._publisher, self._scheduler, number == 0, self._share_sums
         )
         self._checkpointer = Checkpointer(
             context, restored, offsets, self._intake, self._publisher, destination, number
@@ -85,7 +87,8 @@ class Shard:
         """After `finish`, do all that is left, in an order that does not depend on timing."""
         while self._context.outputs and self._has_due_items:
             self._publisher.posteriors(self._settings.slice)
-        for task in (Task.OVERLAP, Task.TARGET, *([Task.REPORT] if self._context.outputs else [])):
+        publishing = [Task.REPORT, *([Task.SUM, Task.ESTIMATE] if self._settings.groupings else [])]
+        for task in (Task.OVERLAP, Task.TARGET, *(publishing if self._context.outputs else [])):
             while not self._tasks.do_slice(task):
                 pass
 
@@ -107,6 +110,8 @@ class Shard:
         """What was not saved is lost, and the next shard reads it again."""
         self._checkpointer.close()
         self._publisher.close()
+        if self._number == 0:
+            self._context.status.estimates.published = {}
 
     # How it stands
 
@@ -189,6 +194,9 @@ class Shard:
                 break
             self._tasks.do_slice(task)
             time_to_spare = False
+
+    def _share_sums(self, sums: Sums) -> None:
+        self._context.status.estimates.sums = {0: sums}
 
     def _watch_outputs(self, ends: dict[str, TopicPosition]) -> None:
         if self._publisher.finds_another_writer(self._count_output(ends)):

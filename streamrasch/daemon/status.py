@@ -12,9 +12,11 @@ from streamrasch.core.clock import Clock
 from streamrasch.core.errors import Rejected, StreamraschError
 from streamrasch.core.events import Events, Op
 from streamrasch.core.ids import Ids
-from streamrasch.engine import Engine, hash_ids
+from streamrasch.core.scale import Scale
+from streamrasch.engine import Engine, Sums, hash_ids
 from streamrasch.kafka.batch import Record
 from streamrasch.settings import Grouping
+from streamrasch.stats import Estimate
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +43,18 @@ class Engines:
             yield [engine for _, engine in sorted(self.by_partition.items(), key=lambda pair: pair[0] or 0)]
         finally:
             self.lock.release()
+
+
+@dataclass
+class LiveEstimates:
+    """Each shard sums its items, and the first makes the whole job's estimates from all the sums."""
+
+    scale: Scale | None = None
+    n_shards: int = 1
+    #: The latest of each shard, those of a group's other members too.
+    sums: dict[int, Sums] = field(default_factory=dict)
+    #: What this daemon last published, while it holds the first shard.
+    published: dict[Grouping, Estimate] = field(default_factory=dict)
 
 
 class Notices:
@@ -148,6 +162,7 @@ class Status:
     clock: Clock = field(default_factory=Clock)
     notices: Notices = field(default_factory=Notices)
     leases: Leases = field(default_factory=Leases)
+    estimates: LiveEstimates = field(default_factory=LiveEstimates)
     topic: str = ""
     group: str | None = None
     #: Those that the job keeps estimates for.

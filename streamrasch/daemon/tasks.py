@@ -1,13 +1,13 @@
 """A shard's tasks. Each is a generator that yields between two slices; scheduler.py says when it gets one."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-from streamrasch import checks
+from streamrasch import checks, stats
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.publisher import Publisher
-from streamrasch.daemon.scheduler import Scheduler, Task
-from streamrasch.engine import Engine
+from streamrasch.daemon.scheduler import Mode, Scheduler, Task
+from streamrasch.engine import Engine, Sums
 
 _BRIEF_POSTERIORS = 100  # in one slice while records come, since a new rating waits for it to end
 _LEAST_REST_S, _REST_S_PER_VOTE = 10.0, 5e-6  # between two searches for groups, which each read every vote
@@ -23,17 +23,22 @@ class Tasks:
         engine: Engine,
         publisher: Publisher,
         scheduler: Scheduler,
-        reports_workers: bool,
+        is_first: bool,
+        share_sums: Callable[[Sums], None],
     ) -> None:
         self._context, self._status, self._clock = context, context.status, context.clock
         self._engine, self._publisher, self._scheduler = engine, publisher, scheduler
-        self._reports_workers = reports_workers
+        self._is_first, self._share_sums = is_first, share_sums
+        self._groupings = context.settings.groupings
+        self._estimated: dict[int, Sums] | None = None  # the sums that the last estimates were made from
         #: Every item has been compared with the topic since this time, and published if it had to be.
         self.checked_at = context.status.checked_at
         self._steps = {
             Task.SETTLE: self._settle,
             Task.RESCAN: self._rescan,
             Task.REPORT: self._report,
+            Task.SUM: self._sum,
+            Task.ESTIMATE: self._estimate,
             Task.OVERLAP: self._search_for_groups,
             Task.TARGET: self._check_target,
         }
@@ -53,7 +58,9 @@ class Tasks:
         has_work = {
             Task.SETTLE: not engine.settled,
             Task.RESCAN: must_rescan and may_publish and not engine.is_restarting,
-            Task.REPORT: self._reports_workers and may_publish and self._is_behind(Task.REPORT),
+            Task.REPORT: self._is_first and may_publish and self._is_behind(Task.REPORT),
+            Task.SUM: may_publish and self._has_items_to_sum,
+            Task.ESTIMATE: self._is_first and may_publish and self._has_new_sums,
             # In a group, workers may be linked through another partition's items.
             Task.OVERLAP: not self._context.settings.group and self._is_time_to_search(now),
             Task.TARGET: self._is_behind(Task.TARGET),
@@ -72,6 +79,21 @@ class Tasks:
 
     def report_again(self) -> None:
         self._began_at.pop(Task.REPORT, None)
+        self._estimated = None
+
+    @property
+    def _has_items_to_sum(self) -> bool:
+        """After a catch-up, the posteriors that were held back go first."""
+        if not self._groupings or self._engine.is_restarting or not self._is_behind(Task.SUM):
+            return False
+        may_wait = Task.SUM not in self._running and self._scheduler.mode is Mode.LIVE
+        return not (may_wait and self._engine.item_feed.n_due > self._context.settings.batch)
+
+    @property
+    def _has_new_sums(self) -> bool:
+        live = self._status.estimates
+        is_new = live.sums is not self._estimated and len(live.sums) == live.n_shards
+        return is_new or Task.ESTIMATE in self._running
 
     def _is_behind(self, task: Task) -> bool:
         return task in self._running or self._began_at.get(task) != self._engine.revision
@@ -125,6 +147,20 @@ class Tasks:
         for table in self._locked(self._engine.worker_feed.due_reports(self._is_brief)):
             self._publisher.workers(table)
             yield
+
+    def _sum(self) -> Iterator[None]:
+        sums = yield from self._locked(self._engine.summing(self._groupings, self._is_brief))
+        self._share_sums(sums)
+
+    def _estimate(self) -> Iterator[None]:
+        live, made = self._status.estimates, {}
+        self._estimated = live.sums
+        parts, keys = [sums for _, sums in sorted(live.sums.items())], set()
+        for grouping in ((), *self._groupings):
+            made[grouping] = yield from stats.estimating(parts, self._engine.scale, grouping)
+            keys.update((yield from self._publisher.estimates(grouping, made[grouping].table)))
+        self._publisher.keep_estimates(keys)
+        live.published = made
 
     def _search_for_groups(self) -> Iterator[None]:
         engine, has_all = self._engine, self._scheduler.quiet or not self._context.is_live

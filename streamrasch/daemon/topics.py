@@ -95,7 +95,7 @@ def check_topics(settings: Settings, setups: Setups, notices: Notices) -> None:
     def faults(check: Callable[[str, Configs], str | None], *topics: str) -> str:
         return _joined(check(topic, setups[topic].configs) for topic in topics if topic in setups)
 
-    results = settings.posteriors, settings.workers, settings.shared
+    results = settings.posteriors, settings.workers, settings.estimates, settings.shared
     # A single daemon sees a second writer by the topics' ends alone, but a group must read to see one.
     for operation, needed in (
         (READ, (settings.topic, *(results if settings.group else ()), settings.strays)),
@@ -118,7 +118,8 @@ def check_topics(settings: Settings, setups: Setups, notices: Notices) -> None:
     notices.put("ratings_expire", faults(retention.expiring_ratings, settings.topic))
     notices.put("outputs_not_compacted", faults(retention.uncompacted_results, *results))
     notices.put(
-        "no_compaction_deadline", faults(retention.late_compaction, settings.posteriors, settings.workers)
+        "no_compaction_deadline",
+        faults(retention.late_compaction, settings.posteriors, settings.workers, settings.estimates),
     )
 
 

@@ -17,6 +17,7 @@ be settled first. A table is a dict of columns, in which NaN is an empty cell.
 from streamrasch.stats.agreement import alpha
 from streamrasch.stats.estimates import (
     UNFREEZE,
+    Estimate,
     estimate,
     estimating,
     overall_estimate,
@@ -33,6 +34,7 @@ __all__ = [
     "TAKEN_AS_RANDOM",
     "UNFREEZE",
     "By",
+    "Estimate",
     "LiveAccuracy",
     "accuracy",
     "alpha",

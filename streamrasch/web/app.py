@@ -15,6 +15,7 @@ from streamrasch.kafka.ports import Unavailable
 from streamrasch.settings import LEASE_S
 from streamrasch.web import access, actions, download, items, metrics, overview
 from streamrasch.web.assigner import Assigner
+from streamrasch.web.estimates import Estimates
 from streamrasch.web.expert import ExpertQueue
 from streamrasch.web.listing import MAX_PAGE, Query, Row
 from streamrasch.web.workers import Workers
@@ -42,6 +43,7 @@ class _Served:
     def __init__(self, name: str, status: Status, lease_s: float, experts: ExpertQueue) -> None:
         self.name, self.status, self.experts = name, status, experts
         self.items, self.workers, self.assigner = items.Listing(), Workers(), Assigner(status, lease_s)
+        self.estimates = Estimates(status)
 
     def next_items(self, query: Query) -> Row:
         return {"items": self.assigner.best(query.number("n", 10, MAX_PAGE), query.text("worker") or None)}
@@ -60,6 +62,7 @@ _QUERIES: dict[str, Callable[[_Served, Query], Row]] = {
     "GET /api/workers?q&verdict&sort&offset&limit&pin": lambda s, query: s.workers.page(s.status, query),
     "GET /api/worker?id": lambda s, query: s.workers.one(s.status, query),
     "GET /api/worker-votes?id&offset&limit": lambda s, query: s.workers.votes(s.status, query),
+    "GET /api/estimates?by&baseline": lambda s, query: s.estimates.answer(query),
     "GET /api/next?n&worker": _Served.next_items,
     "POST /api/assign?n&worker": _Served.assign,
 }

@@ -1,5 +1,6 @@
 """The one catalogue of metrics. A test holds docs/reference.md and deploy/alerts.yaml to it."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -14,12 +15,23 @@ from streamrasch.web.overview import state_totals
 
 
 class Metric(NamedTuple):
-    """A name that ends in `_total` is a counter. With a label, the value is a dict by that label."""
+    """A name that ends in `_total` is a counter. With labels, the value is a dict by one, or by a tuple of them."""
 
     name: str
     help: str
     value: Callable[[Status], Any] | str  # from the loop's status, or a key of `state_totals`
-    label: str | None = None
+    labels: str = ""  # with commas between them
+
+
+def _means(status: Status) -> dict[tuple[str, str, str], float] | None:
+    """In a group only one member has them, so that each is counted once."""
+    return {
+        (",".join(grouping), group, bound): value
+        for grouping, (table, _) in status.estimates.published.items()
+        for bound in ("mean", "low", "high")
+        for group, value in zip(table["group"], table[bound], strict=True)
+        if math.isfinite(value)
+    } or None
 
 
 CATALOGUE = (
@@ -59,6 +71,7 @@ CATALOGUE = (
     Metric("total_items", "Items of the job, with the frozen and the registered", "total_items"),
     Metric("finished_items", "Items that need no more ratings, with the frozen", "finished"),
     Metric("ratings_needed", "About how many more ratings the job needs", "ratings_needed"),
+    Metric("mean", "Each group's estimated mean level, and its 95% interval", _means, "by,group,bound"),
     Metric("workers", "Workers known", "workers"),
     Metric("ratings", "Votes in memory", "ratings"),
     Metric("state_bytes", "Memory that the state holds", "state_bytes"),
@@ -75,15 +88,18 @@ class _Collector(Collector):
             totals, labels = {}, {"question": question} if len(self._statuses) > 1 else {}
             with suppress(Busy):  # a stalled loop is when the other metrics matter most
                 totals = state_totals(status)
-            for name, text, source, label in CATALOGUE:
+            for name, text, source, own in CATALOGUE:
                 value = totals.get(source) if isinstance(source, str) else source(status)
                 if value is None:
                     continue
                 name = f"streamrasch_{name}"
                 kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
                 family = families.setdefault(name, kind(name, text))
-                for key, number in value.items() if label else [(None, value)]:
-                    family.add_sample(name, labels | ({label: str(key)} if label else {}), float(number))
+                for key, number in value.items() if own else [((), value)]:
+                    values = map(str, key if isinstance(key, tuple) else [key])
+                    family.add_sample(
+                        name, labels | dict(zip(own.split(","), values, strict=False)), float(number)
+                    )
         yield from families.values()
 
 

@@ -236,7 +236,7 @@ def test_metrics(site):
         for s in f.samples
     }
     assert (got["lag_records", "0"], got["rejects_total", "bad_id"], got["ratings",]) == (3, 2, 2000)
-    assert {metric.name for metric in metrics.CATALOGUE} <= {key[0] for key in got}
+    assert {metric.name for metric in metrics.CATALOGUE} - {key[0] for key in got} == {"mean"}  # needs --by
 
 
 def test_the_docs_and_alerts_name_only_the_catalogues_metrics():

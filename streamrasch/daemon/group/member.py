@@ -14,13 +14,13 @@ from streamrasch.daemon.checkpoint import Restored, restore
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.group.folder import Homes, PartitionFolder, check_settings
 from streamrasch.daemon.group.strays import Strays, ensure_strays, resume_relay
-from streamrasch.daemon.group.sync import CountSync, SharedView
+from streamrasch.daemon.group.sync import CountSync, SharedView, sums_messages
 from streamrasch.daemon.intake import Taken
 from streamrasch.daemon.offsets import ShardOffsets, resume
 from streamrasch.daemon.outputs import Count, Superseded, UnsavedOutput, read_back
 from streamrasch.daemon.shard import Shard
 from streamrasch.daemon.topics import TopicPosition, describe_ratings, ensure_outputs, stop_if_forbidden
-from streamrasch.engine import Engine
+from streamrasch.engine import Engine, Sums
 from streamrasch.job import new_engine
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import DeliveryFailed, Membership, Sink, Source, Topic, Unavailable
@@ -101,6 +101,9 @@ class PartitionShard(Shard):
         self._sync.take_in()  # first, or the state would seem to lack bans that only the shared topic has
         return super().poll()
 
+    def _share_sums(self, sums: Sums) -> None:
+        self._publisher.send(self._settings.shared, *sums_messages(self.partition, sums, self._settings))
+
     def _work(self) -> float:
         wait_s = super()._work()
         self._strays.tell_watermark_if_due(self._scheduler.quiet)
@@ -179,7 +182,7 @@ class Member(Assignment[PartitionShard]):
         self._first_engine = None
         check_settings(settings, topic.partitions)
         self._homes = Homes(self._folder, topic.partitions)
-        self._status.leases.shards_of = self._homes.of
+        self._status.leases.shards_of, self._status.estimates.n_shards = self._homes.of, topic.partitions
         ensure_strays(context, topic.partitions)
         ensure_outputs(cluster, settings, topic.partitions)
 

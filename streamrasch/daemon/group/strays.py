@@ -7,8 +7,6 @@ It counts once. The sender's checkpoint waits until the broker has its bundles, 
 home saves with its state how far it has taken each partition's strays, and skips those.
 """
 
-from contextlib import suppress
-
 import numpy as np
 
 from streamrasch.core.errors import Rejected, StreamraschError
@@ -24,8 +22,9 @@ from streamrasch.kafka.retention import KEEP_EVERYTHING
 from streamrasch.messages.codec import encode_events
 from streamrasch.messages.decoder import Decoder
 
-# With one record more, a bundle still fits the 256 KiB that a topic must take.
-BUNDLE_BYTES, LARGE_VALUE_BYTES = 128 << 10, 64 << 10
+# With one record more, a bundle still fits the 256 KiB that a topic must take. The largest event is a
+# description whose every character JSON must escape, at about 180 KiB.
+BUNDLE_BYTES, LARGE_VALUE_BYTES = 64 << 10, 64 << 10
 TRADES_PER_WATERMARK = 5  # while records come, since each watermark costs a transaction
 _BASE_BYTES, _BASE_STEP = 8, 2**44  # a step is beyond any offset
 
@@ -90,8 +89,8 @@ class Strays:
         homes[(homes == NO_HOME) | (records.rows[:, BAD_HEADER] != 0)] = self._partition
         is_large = (homes != self._partition) & (records.rows[:, VALUE_SIZE] > LARGE_VALUE_BYTES)
         if is_large.any():
-            records = self._slimmed(records, np.flatnonzero(is_large))
-            homes[records.rows[:, VALUE_SIZE] > LARGE_VALUE_BYTES] = self._partition
+            records, unsound = self._slimmed(records, np.flatnonzero(is_large))
+            homes[unsound] = self._partition
         base = self.relay.base.to_bytes(_BASE_BYTES, "little")
         for home in np.unique(homes[homes != self._partition]).tolist():
             strays = records.take(homes == home)
@@ -100,17 +99,19 @@ class Strays:
             self.relay.sent[home] = self.relay.base + int(strays.offset[-1]) + 1
         return records.take(homes == self._partition)
 
-    def _slimmed(self, records: Records, large: np.ndarray) -> Records:
-        """These lose the fields that no event has. One that makes no event stays large, and is rejected here."""
-        slim = list(records)
+    def _slimmed(self, records: Records, large: np.ndarray) -> tuple[Records, list[int]]:
+        """These lose the fields that no event has. Also returns those that make no event, to be rejected here."""
+        slim, unsound = list(records), []
         for at in large.tolist():
-            with suppress(Rejected):
+            try:
                 event = self._decoder.decode_one(slim[at], MAX_TS)
                 _, (value,) = encode_events(Events.of([event]), self._settings.scale, self._settings.format)
                 slim[at] = slim[at]._replace(value=value)
+            except Rejected:
+                unsound.append(at)
         slimmed = Records.of(slim)
         slimmed.rows[:, BAD_HEADER] = records.rows[:, BAD_HEADER]
-        return slimmed
+        return slimmed, unsound
 
     def receive(self, bundles: Records, position: int) -> Records:
         """Takes what was read of this partition of the group's topic, and returns the strays that are new."""

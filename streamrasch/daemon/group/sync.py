@@ -1,25 +1,28 @@
 """How a group learns one model: its shards trade workers' counts, gold, trials and bans through a topic of their own.
 
-That also has each partition's watermark and checkpoint's name. It has one partition, so every member sees one order.
-Each record replaces the last with its key, so a repeat is harmless and compaction loses nothing. `SharedView._take`
-knows the keys.
+That also has each partition's watermark, sums and checkpoint's name. It has one partition, so every member sees
+one order. Each record replaces the last with its key, so a repeat is harmless and compaction loses nothing.
+`SharedView._take` knows the keys.
 """
 
 import logging
+import zlib
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from streamrasch.core.errors import Rejected
+from streamrasch.core.errors import InputError, Rejected
 from streamrasch.core.events import NO_TS, Event, Events, Op
 from streamrasch.core.timestamps import parse_time
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.publisher import Publisher
 from streamrasch.daemon.scheduler import Mode, Scheduler
 from streamrasch.daemon.topics import ensure_topic
-from streamrasch.engine import CROWD, Engine
+from streamrasch.engine import CROWD, Engine, Sums
 from streamrasch.messages.codec import encode_time
+from streamrasch.settings import Settings
 from streamrasch.storage.migrations import upgraded_row
 
 log = logging.getLogger(__name__)
@@ -27,6 +30,7 @@ log = logging.getLogger(__name__)
 SMALL_CHANGES_EVERY_S = 2.0  # while records come; on a quiet topic they are sent at once
 TAKE_IN_AT_ONCE = 2_500  # workers
 REST_S_PER_WORKER = 0.0005  # the rest after sending counts grows with their number, which bounds the CPU time
+_PIECE_BYTES = 128 << 10  # sums may be larger than a record
 _COUNT = np.dtype("<f4")
 
 
@@ -52,6 +56,19 @@ def ban_messages(bans: Events) -> tuple[list[bytes], list[bytes]]:
     return keys, [b"1"] * len(keys)
 
 
+def sums_messages(partition: int, sums: Sums, settings: Settings) -> tuple[list[bytes], list[bytes]]:
+    """In pieces, and then a record that counts them. They share a transaction."""
+    data = zlib.compress(_estimated_by(settings) + sums.to_bytes(), 1)
+    pieces = [data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES)]
+    keys = [*(f"piece:{partition}:{n}" for n in range(len(pieces))), f"sums:{partition}"]
+    return [key.encode() for key in keys], [*pieces, str(len(pieces)).encode()]
+
+
+def _estimated_by(settings: Settings) -> bytes:
+    """Sums that were made under other settings cannot be added to this member's."""
+    return repr((sorted(settings.groupings), settings.window_ms)).encode()
+
+
 def _in_key(ms: int) -> str:
     return str(encode_time(ms)).replace(":", "")
 
@@ -71,6 +88,9 @@ class SharedView:
         self.bans: list[Event] = []
         self.watermarks: dict[int, Watermark] = {}
         self.checkpoints: dict[int, str] = {}
+        self._pieces: dict[str, bytes] = {}
+        self._new_sums: dict[int, bytes] = {}  # by partition
+        self._settings, self._estimates = context.settings, context.status.estimates
         self._changed: dict[int, set[str]] = {}  # workers, by the partition that counted them
 
     def read(self, timeout_s: float = 0) -> bool:
@@ -80,7 +100,18 @@ class SharedView:
                 self._take((record.key or b"").decode(), record.value or b"")
             except (ValueError, OverflowError, Rejected):
                 log.warning("skipped offset %d of %s, which no member wrote", record.offset, self._topic)
+        while self._new_sums:
+            self._take_sums(*self._new_sums.popitem())
         return bool(records)
+
+    def _take_sums(self, partition: int, packed: bytes) -> None:
+        """Compaction may have taken the pieces of old sums, and then newer ones follow."""
+        sums = {p: kept for p, kept in self._estimates.sums.items() if p != partition}
+        with suppress(zlib.error, InputError):
+            data, head = zlib.decompress(packed), _estimated_by(self._settings)
+            if data.startswith(head) and partition < self._estimates.n_shards:
+                sums[partition] = Sums.from_bytes(data.removeprefix(head), self._settings.scale.size)
+        self._estimates.sums = sums
 
     def read_to_end(self, context: Context) -> None:
         """It waits for open transactions too, since the last owner's last commit may lie behind one."""
@@ -140,6 +171,11 @@ class SharedView:
         elif kind == "read":
             offset, sent_ts, *sent = np.frombuffer(value, "<i8").tolist()
             self.watermarks[int(rest)] = Watermark(offset, sent_ts, sent)
+        elif kind == "piece" and self._settings.groupings:
+            self._pieces[rest] = value
+        elif kind == "sums" and self._settings.groupings:
+            names = (f"{rest}:{n}" for n in range(min(int(value), len(self._pieces))))
+            self._new_sums[int(rest)] = b"".join(self._pieces.pop(name, b"") for name in names)
         elif kind == "checkpoint":
             self.checkpoints[int(rest)] = value.decode()
 
