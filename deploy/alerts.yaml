@@ -96,8 +96,11 @@ groups:
             + (streamrasch:baseline_mean{bound="mean"} - ignoring (bound) streamrasch:baseline_mean{bound="low"}) ^ 2
           )
 
+      # A window that has passed cannot get better, so its alert ends after a day.
       - alert: StreamraschBelowBaseline
-        expr: streamrasch:diff_high < 0
+        expr: >
+          streamrasch:diff_high < 0
+          unless on (job, question, by, group) streamrasch:diff_high{by=~"(.+,)?window(,.+)?"} offset 1d < 0
         for: 30s
         labels: {severity: warning}
         annotations:

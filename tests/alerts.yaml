@@ -73,6 +73,25 @@ tests:
             exp_annotations: {summary: "With version v3, the mean level is below its baseline's beyond chance."}
           - exp_labels: {severity: warning, question: tone, by: region, group: us}
             exp_annotations: {summary: "With region us, the mean level is below its baseline's beyond chance."}
+  - name: a bad window is reported for a day, and a bad release for as long as it is there
+    interval: 1m
+    input_series:
+      - {series: 'streamrasch_mean{by="",group="all",bound="mean"}', values: 3.0x1500}
+      - {series: 'streamrasch_mean{by="",group="all",bound="low"}', values: 2.9x1500}
+      - {series: 'streamrasch_mean{by="",group="all",bound="high"}', values: 3.1x1500}
+      - {series: 'streamrasch_mean{by="window",group="2024-05-01T00:00Z",bound="mean"}', values: 2.0x1500}
+      - {series: 'streamrasch_mean{by="window",group="2024-05-01T00:00Z",bound="low"}', values: 1.9x1500}
+      - {series: 'streamrasch_mean{by="window",group="2024-05-01T00:00Z",bound="high"}', values: 2.1x1500}
+      - {series: 'streamrasch_mean{by="version",group="v3",bound="mean"}', values: 2.0x1500}
+      - {series: 'streamrasch_mean{by="version",group="v3",bound="low"}', values: 1.9x1500}
+      - {series: 'streamrasch_mean{by="version",group="v3",bound="high"}', values: 2.1x1500}
+    promql_expr_test:
+      - expr: count by (by) (ALERTS{alertname="StreamraschBelowBaseline"})
+        eval_time: 23h
+        exp_samples: [{labels: '{by="window"}', value: 1}, {labels: '{by="version"}', value: 1}]
+      - expr: count by (by) (ALERTS{alertname="StreamraschBelowBaseline"})
+        eval_time: 25h
+        exp_samples: [{labels: '{by="version"}', value: 1}]
   - name: a worker changes, which is no fault of the set-up
     interval: 1m
     input_series:

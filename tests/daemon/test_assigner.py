@@ -159,6 +159,20 @@ def test_leases_go_with_their_partitions_when_a_member_joins(site_with):
     assert sorted(handed_out) == sorted(f"r{n}" for n in range(400))
 
 
+@pytest.mark.slow
+def test_a_member_that_stands_by_does_not_say_that_there_is_no_work(site_with):
+    site = site_with(1)
+    site.send(REGISTERED)
+    with ExitStack() as stack:
+        job = site.broker.settings(), site.state, site.topic
+        statuses = [stack.enter_context(running(*job, group=site.topic)).status for _ in range(2)]
+        wait_for(lambda: all(s.has_caught_up and s.idle for s in statuses) and any(s.lag for s in statuses))
+        standby, owner = sorted(statuses, key=lambda status: len(status.lag))
+        assert len(Assigner(owner, 600).assign(3, "w")) == 3
+        with pytest.raises(Busy, match="another member"):
+            Assigner(standby, 600).assign(3, "w")
+
+
 def test_export_gives_the_votes_that_count(site_with):
     site, ratings = site_with(2), crowd(20)
     undo = [
