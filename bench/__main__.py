@@ -9,6 +9,7 @@ ALL = [
     "accuracy",
     "readout",
     "experts",
+    "predictions",
     "library",
     "label",
     "kafka_speed",

@@ -245,3 +245,44 @@ def test_a_task_off_the_scale_has_no_label(levels):
     assert model.labels_.isna().tolist() == [False, True, True]
     assert str(model.labels_["a"]) == str(levels[0])
     assert model.priors_.tolist() == pytest.approx(model.probas_.loc["a"].tolist())
+
+
+PRED_PROBS = pd.DataFrame(
+    0.05 + 0.75 * np.eye(5)[np.array(list(TRUTH.values())) - 1], list(TRUTH), range(1, 6)
+)
+
+
+def test_pred_probs_lower_the_error_however_their_columns_are_given():
+    thin, truth = FRAME.groupby("task").head(2), pd.Series(TRUTH)
+    alone, model = Aggregator().fit(thin), Aggregator().fit(thin, pred_probs=PRED_PROBS)
+    assert alone.prediction_weight_ is None and model.prediction_weight_ > 0.8
+    assert (model.labels_ != truth).mean() < (alone.labels_ != truth).mean() / 2
+    as_in_a_file = PRED_PROBS.add_prefix("p_").rename_axis("task")
+    for same in (PRED_PROBS.iloc[:, ::-1], as_in_a_file, pl.from_pandas(as_in_a_file.reset_index())):
+        assert Aggregator().fit_predict_proba(thin, pred_probs=same).equals(model.probas_)
+
+
+def test_a_task_with_a_prediction_and_gold_waits_for_its_rating():
+    first = next(iter(TRUTH))
+    model = Aggregator().fit(FRAME[FRAME["task"] != first], pd.Series({first: 2}), pred_probs=PRED_PROBS)
+    assert first not in model.labels_
+    assert model.partial_fit(FRAME[FRAME["task"] == first]).probas_.loc[first, 2] == 1
+
+
+@pytest.mark.parametrize(
+    ("pred_probs", "message"),
+    [
+        (PRED_PROBS.to_numpy(), "DataFrame indexed by task, not ndarray"),
+        (PRED_PROBS.iloc[:, 1:], "one column for each of the levels"),
+        (pd.concat([PRED_PROBS, PRED_PROBS]), "a task of its own"),
+        (PRED_PROBS - 0.1, "for the task .* not negative"),
+        (PRED_PROBS.replace(0.05, np.nan), "finite"),
+        (PRED_PROBS.astype(object).replace(0.05, "low"), "not .low."),
+    ],
+)
+def test_bad_pred_probs_are_refused_and_change_nothing(pred_probs, message):
+    model = Aggregator().fit(FRAME[:100])
+    before = model.probas_
+    with pytest.raises(InputError, match=message):
+        model.partial_fit(FRAME[100:], pred_probs=pred_probs)
+    assert model.settle().probas_.equals(before)

@@ -28,8 +28,8 @@ from streamrasch.model.base import (
 )
 from streamrasch.model.stretches import LEAST_GAIN, change_points
 
-MOST_VERSIONS = 16
 NO_TRUTH = 255
+_MOST_VERSIONS = 16
 _MOST_TRIALS, _MOST_CELLS = 2_000, 20_000  # a cell is a trial times a level
 
 _STEEPEST = 50  # the most that a log probability falls from the likeliest level to the next
@@ -40,10 +40,8 @@ _GAIN_BY_CHANCE = 2.0  # in log-likelihood; a useless classifier gains less, 49 
 # A tilt is in log odds for each standard deviation of the levels. Crowds are often off by this much.
 _USUAL_TILT = 0.8
 _SPREAD_FOR_GOLD = 0.5  # how far gold is expected to move the weight and the tilt, as a fraction of them
-_SHARPENING = (
-    2.5  # a power of the crowd's probabilities, since a good crowd is right more often than it claims
-)
-_ALL_LEAKED = 0.5  # a `_leak` of this much earns no weight; even the truth itself comes to a tenth of it
+# The weight falls to nothing between these values of `_leak`. The truth itself seldom passes the first.
+_HARMLESS_LEAK, _WHOLE_LEAK = 0.25, 0.75
 
 # The parameters: the weight, how much of the job's mix of levels to divide out, and the tilt.
 _WEIGHT, _MIX, _TILT = range(3)
@@ -129,10 +127,12 @@ def with_predictions(crowd: Posteriors, factor: np.ndarray) -> Posteriors:
     product = upholding(rows_to_one(crowd.probs * factor).T, crowd.votes.T, is_known=True).T
     probs = np.where(np.ptp(factor, axis=1, keepdims=True) > 0, product, crowd.probs)
     # More votes can remove the same part of the doubt as they could before.
-    doubt, doubt_before = (
-        np.maximum(1 - some.max(axis=1), LEAST_PROBABILITY) for some in (probs, crowd.probs)
-    )
-    return crowd._replace(probs=probs, value_of_information=crowd.value_of_information * doubt / doubt_before)
+    doubt_left = _doubt(probs) / _doubt(crowd.probs)
+    return crowd._replace(probs=probs, value_of_information=crowd.value_of_information * doubt_left)
+
+
+def _doubt(probs: np.ndarray) -> np.ndarray:
+    return np.maximum(1 - probs.max(axis=1), LEAST_PROBABILITY)
 
 
 def _log(predictions: np.ndarray) -> np.ndarray:
@@ -172,7 +172,7 @@ class _Likelihood(NamedTuple):
     def maximised(
         self, start: np.ndarray, mean: np.ndarray, precision: np.ndarray, low: np.ndarray, high: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        """The most probable parameters within bounds, and their gain, by scoring (Berndt et al., 1974)."""
+        """The most probable parameters within bounds, and their gain, by Fisher scoring."""
 
         def gain_of(params: np.ndarray) -> float:
             return self.gains(params).sum() - precision @ (params - mean) ** 2 / 2
@@ -183,9 +183,8 @@ class _Likelihood(NamedTuple):
             scores = self.scores(params)
             slope = scores.sum(axis=0) - precision * (params - mean)
             is_free = np.where(slope > 0, params < high, params > low)
-            step = np.linalg.solve(
-                (scores * is_free).T @ (scores * is_free) + np.diag(precision), slope * is_free
-            )
+            scores *= is_free
+            step = np.linalg.solve(scores.T @ scores + np.diag(precision), slope * is_free)
             while slope @ step > _SMALL_GAIN and (new := gain_of(np.clip(params + step, low, high))) <= gain:
                 step /= 2
             if slope @ step <= _SMALL_GAIN:
@@ -204,7 +203,7 @@ def fit_versions(trials: np.ndarray) -> np.ndarray:
     inputs = np.dstack([_log(trials["prediction"]), np.tile(by_level, (len(trials), 1, 1))])
     votes = _Likelihood(inputs, trials["prior"], trials["crowd"])
     gains = np.column_stack([votes.gains(params) for params in _GRID])
-    edges = [0, *change_points(gains, lambda sums: sums.max(axis=1), LEAST_GAIN, MOST_VERSIONS), len(trials)]
+    edges = [0, *change_points(gains, lambda sums: sums.max(axis=1), LEAST_GAIN, _MOST_VERSIONS), len(trials)]
 
     versions = np.zeros(len(edges) - 1, version_type(len(levels)))
     for version, run in zip(versions, itertools.starmap(slice, itertools.pairwise(edges)), strict=True):
@@ -217,13 +216,13 @@ def fit_versions(trials: np.ndarray) -> np.ndarray:
 
 
 def _fit(trials: np.ndarray, inputs: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """One version's parameters."""
+    """One version's parameters: from the votes, and then from gold."""
     votes, zeros = _Likelihood(inputs, trials["prior"], trials["crowd"]), np.zeros(len(start))
     params, gain = votes.maximised(start, zeros, _PRECISION, _LOWEST, _HIGHEST)
     gain -= votes.maximised(zeros, zeros, _PRECISION, _LOWEST, np.array([0, *_HIGHEST[_MIX:]]))[1]
     # James and Stein's shrinkage, so that what chance could have given earns nothing.
     params = params * (1 - _GAIN_BY_CHANCE / max(gain, _GAIN_BY_CHANCE))
-    params *= max(1 - _leak(trials) / _ALL_LEAKED, 0)
+    params *= np.interp(_leak(trials), [_HARMLESS_LEAK, _WHOLE_LEAK], [1, 0])
 
     # The tilt brings the classifier's levels into line with the crowd's, but it may be the crowd that is off.
     # So a usual gap is left as it is, and a wider one is split.
@@ -235,10 +234,8 @@ def _fit(trials: np.ndarray, inputs: np.ndarray, start: np.ndarray) -> np.ndarra
         return params
     # Gold scales the whole factor, and moves the tilt.
     ways = np.column_stack([params, np.eye(len(params))[_TILT] * gap])
-    crowd = trials["crowd"][has_gold]
-    gold = _Likelihood(
-        inputs[has_gold] @ ways, crowd, crowd * np.eye(crowd.shape[1])[trials["truth"][has_gold]]
-    )
+    crowd, truth = trials["crowd"][has_gold], trials["truth"][has_gold]
+    gold = _Likelihood(inputs[has_gold] @ ways, crowd, crowd * np.eye(crowd.shape[1])[truth])
     as_it_is, precision = np.array([1.0, 0.0]), np.full(2, _SPREAD_FOR_GOLD**-2)
     return ways @ gold.maximised(as_it_is, as_it_is, precision, np.array([0, -np.inf]), np.full(2, np.inf))[0]
 
@@ -251,5 +248,5 @@ def _leak(trials: np.ndarray) -> float:
     """
     support = np.log(trials["crowd"] / trials["prior"])
     own = support[np.arange(len(trials)), (trials["prediction"] / trials["prior"]).argmax(axis=1)].mean()
-    of_truth = np.sum(softmax(_SHARPENING * np.log(trials["crowd"])) * support, axis=1).mean()
+    of_truth = np.sum(trials["crowd"] * support, axis=1).mean()
     return max(own - of_truth, 0) / max(support.max(axis=1).mean() - of_truth, LEAST_PROBABILITY)

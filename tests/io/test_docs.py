@@ -2,13 +2,16 @@
 
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import log_loss
 
+from streamrasch import Labeler
 from tests.io import samples
 from tests.io.samples import VOTES, crowd, table
 from tests.support import ROOT
@@ -58,6 +61,29 @@ def notebook():
 
 def test_notebook(notebook):
     assert notebook["model"].probas_.shape == (2, 3)
+
+
+def test_the_classifier_in_the_loop_gives_better_labels_for_the_same_ratings(notebook):
+    random = np.random.default_rng(0)
+    features = pd.DataFrame(random.normal(size=(500, 10)), index=np.arange(500).astype(str))
+    truth = pd.qcut(features.iloc[:, :4].sum(axis=1) + random.normal(0, 0.5, 500), 5, labels=False)
+    answers = (truth.to_numpy()[:, None] + random.normal(size=(500, 20))).round().clip(0, 4).astype(int)
+
+    def error(**changes):
+        labeler, asked = Labeler(range(5)), Counter()
+
+        def rate(item):
+            asked[item] += 1
+            worker = (int(item) + 3 * asked[item]) % 20
+            return worker, answers[int(item), worker]
+
+        with patch.dict(notebook, changes):
+            notebook["label_in_rounds"](labeler, features, rate, 4, 250)
+        assert asked.total() == 1000
+        labels = pd.DataFrame(labeler.labels()).set_index("item")["label"]
+        return (labels[truth.index] != truth).mean()
+
+    assert error() < error(retrain=lambda *_: None) - 0.05
 
 
 def test_soft_labels_give_a_lower_log_loss_than_majority_labels(notebook):
