@@ -1,6 +1,7 @@
 """What a classifier's predictions buy, beside cleanlab: `python -m bench.predictions [--data DIR] [PART...]`."""
 
 import argparse
+import contextlib
 import functools
 from pathlib import Path
 
@@ -113,7 +114,8 @@ def queue():
     figure, rows = Figure(figsize=(7, 3.6), layout="constrained"), []
     axes = figure.subplots()
     for name, (colour, curve) in methods.items():
-        errors = np.mean([curve(data) for data in orders], axis=0)
+        with contextlib.redirect_stdout(None):  # cleanlab lists the workers who share no items
+            errors = np.mean([curve(data) for data in orders], axis=0)
         axes.plot(bought, 100 * errors, "o-", color=colour, label=name, markersize=4)
         rows.append([name, *(text("error", x) for x in errors)])
     with_all = np.mean([error(data, fit(data)) for data in orders])

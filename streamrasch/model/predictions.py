@@ -37,8 +37,8 @@ _STEEPEST = 50  # the most that a log probability falls from the likeliest level
 # out a level as firmly as many votes do.
 _ALL_WRONG = 0.1
 _GAIN_BY_CHANCE = 2.0  # in log-likelihood; a useless classifier gains less, 49 times in 50
-# A tilt is in log odds for each standard deviation of the levels. Crowds are often off by this much.
-_USUAL_TILT = 0.8
+# A tilt is in log odds for each standard deviation of the levels. Crowds are often off by the first of these.
+_USUAL_TILT, _WIDE_TILT = 0.8, 1.3
 _SPREAD_FOR_GOLD = 0.5  # how far gold is expected to move the weight and the tilt, as a fraction of them
 # The weight falls to nothing between these values of `_leak`. The truth itself seldom passes the first.
 _HARMLESS_LEAK, _WHOLE_LEAK = 0.25, 0.75
@@ -224,10 +224,10 @@ def _fit(trials: np.ndarray, inputs: np.ndarray, start: np.ndarray) -> np.ndarra
     params = params * (1 - _GAIN_BY_CHANCE / max(gain, _GAIN_BY_CHANCE))
     params *= np.interp(_leak(trials), [_HARMLESS_LEAK, _WHOLE_LEAK], [1, 0])
 
-    # The tilt brings the classifier's levels into line with the crowd's, but it may be the crowd that is off.
-    # So a usual gap is left as it is, and a wider one is split.
+    # The tilt brings the classifier's levels into line with the crowd's, but it may be the crowd that is off. So a
+    # usual gap is left as it is. Of a wide one the classifier bears half, or more beside a reliable crowd.
     gap = params[_TILT]
-    params[_TILT] = np.sign(gap) * np.clip(abs(gap) - _USUAL_TILT, 0, abs(gap) / 2)
+    params[_TILT] *= np.interp(abs(gap), [_USUAL_TILT, _WIDE_TILT], [0, max(_reliability(trials), 0.5)])
 
     has_gold = trials["truth"] != NO_TRUTH
     if not (has_gold.any() and params[_WEIGHT]):
@@ -238,6 +238,13 @@ def _fit(trials: np.ndarray, inputs: np.ndarray, start: np.ndarray) -> np.ndarra
     gold = _Likelihood(inputs[has_gold] @ ways, crowd, crowd * np.eye(crowd.shape[1])[truth])
     as_it_is, precision = np.array([1.0, 0.0]), np.full(2, _SPREAD_FOR_GOLD**-2)
     return ways @ gold.maximised(as_it_is, as_it_is, precision, np.array([0, -np.inf]), np.full(2, np.inf))[0]
+
+
+def _reliability(trials: np.ndarray) -> float:
+    """The part of the variance of the items' levels that their votes explain."""
+    levels = np.arange(trials["crowd"].shape[1])
+    before, after = (np.mean(x @ levels**2 - (x @ levels) ** 2) for x in (trials["prior"], trials["crowd"]))
+    return 1 - after / before
 
 
 def _leak(trials: np.ndarray) -> float:

@@ -148,6 +148,15 @@ def test_predictions_finish_items_and_steer_the_expert():
     assert set(stats.review([engine], 50, "picked")["item"]) == set(doubtful)
 
 
+def test_the_queue_asks_first_where_the_prediction_disputes_the_vote():
+    engine, ids = given("fair"), [str(N), str(N + 1)]
+    engine.apply(predicting(np.tile([0.01, 0.04, 0.9, 0.04, 0.01], (N + 2, 1)), EVERY[:2] + N))
+    engine.apply(Events.of([Event(Op.RATE, ids[0], "0", 2), Event(Op.RATE, ids[1], "0", 0)]))
+    engine.item_feed.pop_all()
+    worth = dict(engine.queue(N + 2, None, np.zeros(0, np.uint64)))
+    assert worth[ids[1]] > 5 * worth.get(ids[0], 0)
+
+
 def test_the_weight_holds_when_the_predictions_decided_how_many_votes_to_buy():
     data, weights = crowd(5), []
     probs = simulated(data, "overconfident")

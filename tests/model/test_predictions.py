@@ -58,6 +58,11 @@ def test_any_classifier_is_safe(kind, most):
     assert change_in_error(kind) <= most
 
 
+def test_a_shifted_classifier_does_not_drag_a_reliable_crowd():
+    data, engine = job("web", 99, 0)
+    assert (scores(data, engine, simulated(data, "shifted")) - scores(data, engine))[ERROR] <= 0.01
+
+
 def test_a_fair_classifier_gains_nearly_what_the_plain_product_does():
     assert change_in_error("fair") <= change_in_error("plain product") + 0.015
 

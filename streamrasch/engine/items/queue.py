@@ -18,7 +18,7 @@ from streamrasch.engine.kernels.arrays import POOL
 from streamrasch.engine.kernels.votes import list_votes
 from streamrasch.engine.state.ids import hash_ids
 from streamrasch.engine.state.state import State
-from streamrasch.model.base import NO_GOLD, Evidence
+from streamrasch.model.base import NO_GOLD, rows_to_one
 
 # A cell is an item times an answer times a state. So many are looked into in all, and in one turn.
 _CANDIDATE_CELLS, _CELLS_IN_A_TURN = 400_000, 50_000
@@ -115,8 +115,12 @@ def _worth(state: State, rows: np.ndarray, slot: int) -> np.ndarray:
     after = []
     for answer, loglik in enumerate(table):
         one_more = now.votes + (np.arange(now.votes.shape[1]) == answer)
-        after.append(model.estimand(posterior(state, Evidence(now.loglik + loglik, one_more, now.tilt))))
-    outcomes = np.stack(after, axis=1)
+        after.append(posterior(state, now._replace(loglik=now.loglik + loglik, votes=one_more)))
+    if now.factor is not None:  # by Bayes' rule, an answer that suits the prediction is likelier
+        chances = rows_to_one(
+            chances / np.column_stack([np.sum(x.probs / now.factor, axis=1) for x in after])
+        )
+    outcomes = np.stack([model.estimand(believed) for believed in after], axis=1)
     mean = np.einsum("ia,iak->ik", chances, outcomes)
     return np.einsum("ia,iak->i", chances, (outcomes - mean[:, None]) ** 2)
 
