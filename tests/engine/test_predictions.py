@@ -168,6 +168,13 @@ def test_the_weight_holds_when_the_predictions_decided_how_many_votes_to_buy():
     assert weights[1] == pytest.approx(weights[0], rel=0.25)
 
 
+def test_predictions_narrow_the_interval_of_the_mean():
+    engine = fit(crowd(), gold=np.random.default_rng(0).permutation(N)[:100], sample=Sample.RANDOM)
+    without, table = (stats.estimate([some]).table for some in (engine, given("fair", engine=engine)))
+    assert table["high"] - table["low"] < 0.95 * (without["high"] - without["low"])
+    assert table["low"] < crowd().truth.mean() < table["high"]
+
+
 def test_only_random_gold_can_raise_the_weight_past_one():
     timid = simulated(crowd(), "fair") ** 0.3
     weights = {
