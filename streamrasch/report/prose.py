@@ -12,7 +12,7 @@ from streamrasch.stats import TAKEN_AS_RANDOM, UNFREEZE, levels
 Parts = Iterator[str | dict[str, str]]
 
 _ENOUGH_GOLD = 100  # random items, for an interval that is of use
-_NAMES_SHOWN, _GROUPS_SHOWN = 5, 10
+_PAIRS_SHOWN, _NAMES_SHOWN, _GROUPS_SHOWN = 3, 5, 10
 _ITEMS_TO_JUDGE_ALPHA = 20
 _FIRM_ALPHA, _TENTATIVE_ALPHA = 0.8, 0.667  # Krippendorff's own bounds
 _FAULTS = {
@@ -26,7 +26,7 @@ _FAULTS = {
 DOUBTED, SHIFTED = tuple(_FAULTS), ("harsh", "lenient")
 _SCALE_REMEDIES = {
     levels.OUT_OF_ORDER: "Put the levels in order, as the warning says, and make this report again. ",
-    levels.ALIKE: "Explain the levels that are not told apart, or merge them. More ratings will not part them. ",
+    levels.ALIKE: "Explain the levels that are not told apart, or merge them with `--bins`. More ratings will not help. ",
 }
 
 
@@ -67,15 +67,18 @@ def _scale(facts: Row) -> Parts:
     scale, names = facts["scale"], facts["levels"]
 
     def some(places: Sequence[int]) -> Parts:
-        return _listed([names[place] for place in places[:_GROUPS_SHOWN]], len(places))
+        return _listed([names[place] for place in places[:_NAMES_SHOWN]], len(places))
 
     def pairs(verdict: str, before: str, after: str) -> Parts:
         found = [step for step in scale["steps"] if step["verdict"] == verdict]
-        for at, step in enumerate(found[:_NAMES_SHOWN]):
-            yield ", or " if at else before
+        if not found:
+            return
+        is_many = len(found) > _PAIRS_SHOWN
+        yield before + f"{len(found):,} pairs of levels, such as " * is_many
+        for at, step in enumerate(found[: 1 if is_many else None]):
+            yield ", or " * bool(at)
             yield from some([step["lower"], step["upper"]])
-        if found:
-            yield ", or some others" * (len(found) > _NAMES_SHOWN) + after
+        yield after
 
     if facts["items"]["n_frozen"]:
         yield "This is judged on the items that are not frozen. "

@@ -7,6 +7,7 @@ a level would look low just because a lenient or careless worker is fond of it.
 
 from collections.abc import Sequence
 from itertools import pairwise
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ _LEAST_VOTES = (
 )
 _LEAST_PAIRS = 5  # the least weight of a comparison, in pairs of votes, for its error to be trusted
 _ALARM_Z, _CLEAR_Z, _LIKELY_Z = 3, 2.5, 2  # in standard errors
+_FALSE_ALARMS = 0.01  # for a whole scale, however many levels it has
 # In standard deviations of one rating. However poor the raters, a step this long is one that is worth having.
 _USEFUL_STEP = 0.15
 # Two levels are apart if the step, or the raters' agreement on which of the two it is, is surely above the first
@@ -193,10 +195,11 @@ class _Ranking:
         )
         slips = [min(self._rise_by_slips(lower, upper, scoring), 0) for scoring in (far, near)]
         falls = [-rise.z_above(slip) for rise, slip in zip(rises, slips, strict=True)]
+        alarm_z = max(_ALARM_Z, -NormalDist().inv_cdf(_FALSE_ALARMS / len(order)))
         # Unnamed raters who shun each other's levels differ in habit, which cannot be allowed for.
         is_habit = same.size < 0 and self._votes.is_pooled.mean() > 0.5
         gap = _Rise(abs(step.size) / self._usual, step.error / self._usual)
-        if order[first] == upper and max(falls) > _ALARM_Z and not is_habit:
+        if order[first] == upper and max(falls) > alarm_z and not is_habit:
             verdict = OUT_OF_ORDER
         elif max(gap.z_above(_STEP_BOUNDS[0]), same.z_above(_AGREEMENT_BOUNDS[0])) > _CLEAR_Z:
             is_rising = max(rise.z_above(0) for rise in rises) > _LIKELY_Z or len(order) == 2

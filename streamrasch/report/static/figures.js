@@ -54,7 +54,14 @@ export function intervalColumn({ ticks, place, format }, figuresOf) {
     const guides = ticks.map((x) => at(x === 0 ? "i.zero" : "i", x));
     return h(".interval", { "aria-hidden": "true" }, guides, at("hr", low, { to: place(high) }), at("u", mark), at("b", value));
   };
-  return { name: h(".interval.ticks", ticks.map((x) => h("span", { vars: { x: place(x) } }, format(x)))), kind: "plot", cell };
+  return {
+    // An element can stand in only one place, and a folded table has two heads.
+    get name() {
+      return h(".interval.ticks", ticks.map((x) => h("span", { vars: { x: place(x) } }, format(x))));
+    },
+    kind: "plot",
+    cell,
+  };
 }
 
 const shade = (k, levels) => ({ rank: k / (levels.length - 1) });

@@ -9,7 +9,7 @@ const Z = 1.96;
 
 // Where answers do not rise with the level, thresholds say nothing of harshness. One answer alone has a reliability of 0.
 const followsScale = ({ verdict, reliability }) => !["constant", "random", "reversed"].includes(verdict) && reliability !== 0;
-const isNamed = ({ verdict, is_cleared }) => is_cleared || verdict === "harsh" || verdict === "lenient";
+const isNamed = ({ verdict, is_cleared, changed_at }) => is_cleared || changed_at != null || verdict === "harsh" || verdict === "lenient";
 
 const workerName = { ...names("Worker", "worker"), cell: ({ worker, copies }) => [h("bdi", worker), copies && h("small", "repeats ", h("bdi", copies))] };
 
@@ -17,12 +17,15 @@ export function workerSection({ workers, has_levels }) {
   if (!workers?.n) return null;
   const { n, rows, verdicts } = workers;
   const hasGold = rows.some((row) => row.n_gold);
+  const hasChanges = rows.some((row) => row.changed_at != null);
+  const changeOf = ({ change, changed_at }) => (changed_at == null ? "–" : `${signed(change)} on ${new Date(changed_at).toISOString().split("T")[0]}`);
   const columns = [
     workerName,
     { name: "Verdict", cell: (row) => [badge(row.verdict), row.is_cleared && [" ", badge("cleared_by_gold")]] },
     numbers("Ratings", (row) => count(row.n_ratings)),
     numbers("Reliability", ({ reliability }) => divergingBar(reliability ?? 0, fixed(reliability))),
     numbers("Bias", (row) => signed(row.bias)),
+    hasChanges && numbers("Changed", changeOf),
     !has_levels && numbers("Infit", (row) => fixed(row.infit)),
     !has_levels && numbers("Outfit", (row) => fixed(row.outfit)),
     rows.some((row) => row.n_dont_know) && numbers("Skips", (row) => count(row.n_dont_know)),
@@ -37,6 +40,7 @@ export function workerSection({ workers, has_levels }) {
     note(
       h("b", "Reliability"), " is how closely a worker follows the others, from −1 to 1. It is not agreement with the truth: workers who share a mistake all score well. ",
       h("b", "Bias"), " is their mean answer less a typical worker's, in levels. ",
+      hasChanges && [h("b", "Changed"), " is how far their answers last moved, in levels, and on which day, in UTC. "],
       !has_levels && [h("b", "Infit"), " and ", h("b", "outfit"), " are 1 where answers vary as the model expects, and more where they are noisier. "],
       hasGold && [h("b", "Right on gold"), " is the one column that is measured against the truth. It counts all gold, so where some was picked, it includes the hardest items and understates the workers."],
     ),
