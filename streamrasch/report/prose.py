@@ -26,7 +26,7 @@ _FAULTS = {
 DOUBTED, SHIFTED = tuple(_FAULTS), ("harsh", "lenient")
 _SCALE_REMEDIES = {
     levels.OUT_OF_ORDER: "Put the levels in order, as the warning says, and make this report again. ",
-    levels.ALIKE: "Explain the levels that are not told apart, or merge them with `--bins`. More ratings will not help. ",
+    levels.ALIKE: "Explain the levels that are not told apart, or merge them, as `--bins` does for numbers. ",
 }
 
 
