@@ -9,6 +9,7 @@ ALL = [
     "accuracy",
     "readout",
     "experts",
+    "report",
     "predictions",
     "library",
     "label",
