@@ -19,7 +19,7 @@ one of its levels, and the result is `Events`, among which `descriptions` puts t
 from streamrasch.io.item_tables import read_item_table
 from streamrasch.io.options import ReadOptions
 from streamrasch.io.ratings import Ratings
-from streamrasch.io.read import read_events, read_questions
+from streamrasch.io.read import read_questions
 from streamrasch.io.summary import Summary
 from streamrasch.io.write import check_output, write_table
 
@@ -28,7 +28,6 @@ __all__ = [
     "ReadOptions",
     "Summary",
     "check_output",
-    "read_events",
     "read_item_table",
     "read_questions",
     "write_table",

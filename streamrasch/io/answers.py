@@ -6,6 +6,7 @@ import unicodedata
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import pairwise
 
 from streamrasch.core.errors import InputError, Rejected, quote
@@ -56,19 +57,12 @@ class Answers:
 
     "Don't know" has the code after the last level. With `bins`, a number is first cut into a level. While
     `scale` is None, only blanks and "don't know" can be coded, and `spellings` gives the rest.
-    `missing` and `pattern` are the flags of those names, and are applied first.
+    `--missing` and `--pattern` are applied first.
     """
 
-    def __init__(
-        self,
-        scale: Scale | None,
-        bins: str | None,
-        dont_know: tuple[str, ...],
-        missing: tuple[str, ...] = (),
-        pattern: str | None = None,
-    ) -> None:
-        self._bins, self._missing, self._has_pattern = bins, missing, bool(pattern)
-        self._rules = AnswerRules(missing, pattern) or None
+    def __init__(self, scale: Scale | None, options: ReadOptions) -> None:
+        self._options, bins, dont_know = options, options.bins, options.dont_know
+        self._rules = AnswerRules(options.missing, options.pattern)
         self.edges = parse_bins(bins) if bins else []
         if self.edges:
             scale = scale or Scale(range(len(self.edges) + 1), dont_know)
@@ -83,39 +77,34 @@ class Answers:
         self._dont_know_numbers = {number(word) for word in self._working_scale.dont_know}
         self.dont_know = self._working_scale.dont_know
 
-    @classmethod
-    def of(cls, scale: Scale | None, options: ReadOptions) -> "Answers":
-        return cls(scale, options.bins, options.dont_know, options.missing, options.pattern)
-
     def without_pattern(self) -> "Answers":
         """For cells that no judge wrote: headings, and gold."""
-        return Answers(self.scale, self._bins, self.dont_know, self._missing)
+        return Answers(self.scale, replace(self._options, pattern=None))
 
     def _answer_in(self, cell: str) -> str:
         """What `--pattern` and `--missing` leave of a cell. Raises `Rejected`."""
-        if self._rules is None:
-            return cell
-        if self._has_pattern:
+        if self._options.pattern or not self._rules:
             return self._rules.answer(cell)
         return self._rules.answer(cell) and self._rules.answer(clean_cell(cell)) and cell
 
-    def _spelling(self, cell: str) -> str:
+    def _spelling(self, cell: str) -> str | None:
+        """None if the pattern finds nothing in the cell."""
         try:
             return clean_cell(self._answer_in(cell))
         except Rejected:
-            return cell
+            return None
 
     def number(self, cell: str) -> float | None:
         """The number that the cell gives as its answer: 4 for `4`, `4/5` and `4 - Agree`."""
-        worded = Worded.of(spelling := self._spelling(cell))
+        worded = Worded.of(spelling := self._spelling(cell) or cell)
         return worded.number if worded else number(spelling)
 
     def is_worded(self, cell: str) -> bool:
-        return Worded.of(self._spelling(cell)) is not None
+        return Worded.of(self._spelling(cell) or cell) is not None
 
     def top(self, cell: str) -> float | None:
         """How high the cell shows its scale to reach: 4 for `4`, and 5 for `4/5`."""
-        worded = Worded.of(self._spelling(cell))
+        worded = Worded.of(self._spelling(cell) or cell)
         return None if self.can_code(cell) else (worded and worded.top) or self.number(cell)
 
     def code(self, cell: str) -> int:
@@ -136,9 +125,7 @@ class Answers:
         if _THOUSANDS.fullmatch(cell):
             raise Rejected("unknown_label", f"the comma in {quote(cell)} may mark thousands or decimals")
         if not self.edges:
-            raise Rejected(
-                "unknown_label", f"the label {quote(cell)} is not one of the levels {self._working_scale}"
-            )
+            return self._working_scale.code(cell)  # which rejects it
         if (value := number(cell)) is None:
             raise Rejected("unknown_label", f"the answer {quote(cell)} is not a number, as --bins needs")
         return bisect_right(self.edges, value)
@@ -167,7 +154,7 @@ class Answers:
         found: Counter[str] = Counter()
         for cell, n in counts.items():
             if not self.can_code(cell):
-                found[self._spelling(cell)] += n
+                found[self._spelling(cell) or cell] += n
         return found
 
     def distinct(self, cells: Iterable[str], gold: Iterable[str] = ()) -> Scale | None:
@@ -175,9 +162,7 @@ class Answers:
 
         A scale needs two levels, so made-up ones are added if there are fewer.
         """
-        cells = filter(
-            self._matches, cells
-        )  # A text in which the pattern finds nothing is no answer to pass on.
+        cells = filter(self._spelling, cells)  # A text in which the pattern finds nothing is no answer.
         found = self.spellings(Counter(cells)) + self.without_pattern().spellings(Counter(gold))
         spellings: dict[str | float, str] = {}
         for spelling in found:
@@ -185,13 +170,6 @@ class Answers:
             spellings.setdefault(spelling.casefold() if value is None else value, spelling)
         names = [*spellings.values(), *self._working_scale.names[len(spellings) :]]
         return Scale(names, self.dont_know) if len(names) <= MAX_LEVELS else None
-
-    def _matches(self, cell: str) -> bool:
-        try:
-            self._answer_in(cell)
-        except Rejected:
-            return False
-        return True
 
     def describe_bins(self) -> str:
         lowest, *others = self._working_scale.names

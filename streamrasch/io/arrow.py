@@ -64,9 +64,8 @@ def from_ids(ids: Ids) -> pa.Array:
         return from_texts(ids.texts())
     else:
         data = ids.data[np.repeat(ids.starts - offsets[:-1], sizes) + np.arange(offsets[-1])]
-    return pa.Array.from_buffers(
-        pa.large_string(), len(sizes), [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    )
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), len(sizes), buffers)
 
 
 def is_filled(texts: pa.Array) -> np.ndarray:
@@ -121,9 +120,8 @@ class CodedColumn:
     def concat(cls, parts: Sequence["CodedColumn"]) -> "CodedColumn":
         """The parts end to end, with each text only once."""
         codes: dict[str, int] = {}
-        recoded = [
-            np.array([codes.setdefault(t, len(codes)) for t in p.texts], np.int32)[p.index] for p in parts
-        ]
+        renumbered = (np.array([codes.setdefault(t, len(codes)) for t in p.texts], np.int32) for p in parts)
+        recoded = [own[part.index] for own, part in zip(renumbered, parts, strict=True)]
         return cls(list(codes), np.concatenate(recoded), all(part.lists_all_options for part in parts))
 
     def __getitem__(self, row: int) -> str:

@@ -1,6 +1,6 @@
 """Items' tags and texts, from a file's columns and from its `describe` events."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -24,19 +24,18 @@ class Describer:
     """
 
     def __init__(self, options: ReadOptions, scale: Scale | None = None) -> None:
-        self._tags, self._n_levels = list(options.tags), scale.size if scale else None
-        self.groups: dict[str, str] = {}
-        self._values: dict[str, dict[str, str]] = {name: {} for name in self._tags}  # each by item
+        self._n_levels = scale.size if scale else 0
+        self._tags = {name: dict[str, str]() for name in options.tags}  # each by item
         self._texts: dict[str, int] = {}  # the hash of each item's latest
-        self._faults, self._examples = Counter[str](), dict[str, str]()  # by reason
+        self._faults: dict[str, list[str]] = defaultdict(list)  # by reason
+        self.groups: dict[str, str] = {}
 
     def described(self, batch: Screened, keep: np.ndarray) -> Events:
         """The rows to keep, with a `describe` event before any row that tells something new of its item."""
-        own = dict(self._of_events(batch))
-        keep = keep & (batch.events.op != Op.DESCRIBE)
-        batch.file.summary.accept(batch.events.take(keep))
+        own, keep = dict(self._of_events(batch)), keep & (batch.events.op != Op.DESCRIBE)
+        batch.file.summary.accept(events := batch.events if keep.all() else batch.events.take(keep))
         if not (found := dict(self._of_columns(batch)) | own):
-            return batch.events if keep.all() else batch.events.take(keep)
+            return events
         batch.file.summary.counts["other events"] += len(own)
         place = np.zeros(len(keep), np.intp)
         place[list(found)] = 1 + np.arange(len(found))
@@ -48,61 +47,55 @@ class Describer:
         return replace(events, descriptions=descriptions.take(place[rows] * is_new))
 
     def warnings(self) -> Iterator[str]:
-        for reason, n in self._faults.items():
-            yield f"Warning: {n} description(s) are rejected, {reason}; their ratings count. {self._examples[reason]}"
+        for reason, found in self._faults.items():
+            yield f"Warning: {len(found)} description(s) are rejected, {reason}; their ratings count. {found[0]}"
 
     def _of_events(self, batch: Screened) -> Iterator[tuple[int, Description]]:
         for row in np.flatnonzero(batch.events.op == Op.DESCRIBE).tolist():
-            fields = batch.descriptions[batch.lines[row]]
+            fields = batch.written[batch.lines[row]]
             is_shared = batch.question and not (batch.file.layout.paths("question") and batch.question[row])
             try:
-                if (prediction := fields.get("prediction")) is not None:
-                    if is_shared:
-                        raise Rejected(
-                            "bad_prediction", "the prediction does not say which question it is for"
-                        )
-                    self._n_levels = self._n_levels or length_of(prediction)
-                yield row, parse_description(fields, self._n_levels or 0)
+                if (prediction := fields.get("prediction")) and is_shared:
+                    raise Rejected("bad_prediction", "the prediction does not say which question it is for")
+                description = parse_description(fields, self._n_levels or length_of(prediction))
+                self._n_levels = self._n_levels or len(description.prediction or ())
+                yield row, description
             except Rejected as fault:
                 batch.file.drop("rejected", fault.reason, batch.lines[row : row + 1], fault.detail)
                 batch.file.good -= 1
 
     def _of_columns(self, batch: Screened) -> Iterator[tuple[int, Description]]:
-        if not (columns := {name: cells for name, cells in batch.fields.items() if name.startswith("--")}):
+        if not (columns := {flag: cells for flag, cells in batch.fields.items() if flag.startswith("--")}):
             return
         items, is_forget = CodedColumn.of_ids(batch.events.item), batch.events.op == Op.FORGET
-        texts = [cells for name, cells in columns.items() if name.startswith("--text")]
         alike = combined(items.index, np.cumsum(is_forget), *(cells.index for cells in columns.values()))
         for row in np.unique(alike, return_index=True)[1].tolist():
-            if not (item := items[row]):
-                continue
             if is_forget[row]:  # It erases the description, so a later row must give it again.
-                self._texts.pop(item, None)
-                for known in self._values.values():
-                    known.pop(item, None)
-                continue
-            if "--by" in columns:
-                _is_new(self.groups, item, columns["--by"][row], "--by")
-            news = [
-                _is_new(self._values[n], item, columns[f"--tag {n}"][row], f"--tag {n}") for n in self._tags
-            ]
-            tags = {name: known.get(item) for name, known in self._values.items() if any(news)}
-            parts = tuple(filter(None, (cells[row] for cells in texts)))
-            if has_new_text := bool(parts) and self._texts.get(item) != hash(parts):
-                self._texts[item] = hash(parts)
-            description, faults = description_of(tags, parts if has_new_text else ())
-            for fault in faults:
-                self._faults[fault.reason] += 1
-                self._examples.setdefault(fault.reason, f"For the item {quote(item)}, {fault.detail}")
-            if description != Description():
-                yield row, description
+                self._texts.pop(items[row], None)
+                for known in self._tags.values():
+                    known.pop(items[row], None)
+            elif items[row] and any(new := self._news(items[row], {f: c[row] for f, c in columns.items()})):
+                yield row, new
+
+    def _news(self, item: str, cells: dict[str, str]) -> Description:
+        _note(self.groups, item, cells, "--by")
+        is_new = [_note(known, item, cells, f"--tag {name}") for name, known in self._tags.items()]
+        tags = {name: known.get(item) for name, known in self._tags.items() if any(is_new)}
+        texts = tuple(cell for flag, cell in cells.items() if cell and flag.startswith("--text"))
+        if has_new_text := bool(texts) and self._texts.get(item) != hash(texts):
+            self._texts[item] = hash(texts)
+        description, faults = description_of(tags, texts * has_new_text)
+        for fault in faults:
+            self._faults[fault.reason].append(f"For the item {quote(item)}, {fault.detail}")
+        return description
 
 
-def _is_new(known: dict[str, str], item: str, value: str, flag: str) -> bool:
-    """An item in two groups is most likely two items under one id, whose votes would be mixed."""
-    if value and known.get(item, value) != value:
+def _note(known: dict[str, str], item: str, cells: dict[str, str], flag: str) -> bool:
+    """Returns whether the value is new. An item in two groups is most likely two items under one id."""
+    is_new = item not in known
+    if (value := cells.get(flag)) and known.setdefault(item, value) != value:
         raise InputError(
             f"the item {quote(item)} has both {quote(known[item])} and {quote(value)} for {flag}. "
             "If those are two items, add that column to --item"
         )
-    return bool(value) and item not in known and bool(known.setdefault(item, value))
+    return is_new and item in known

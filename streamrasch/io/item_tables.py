@@ -1,6 +1,5 @@
 """Tables keyed by item: gold, truth, predictions, the items' groups, and the items to register."""
 
-import csv
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -11,12 +10,9 @@ from streamrasch.core.errors import InputError, quote
 from streamrasch.core.events import Op
 from streamrasch.core.scale import Scale
 from streamrasch.io.answers import Answers
-from streamrasch.io.formats.delimited import read_delimited, read_one_column
-from streamrasch.io.formats.table import RawTable
-from streamrasch.io.formats.text import Lines
 from streamrasch.io.layouts.layout import Layout
 from streamrasch.io.layouts.schema import Columns, numbers
-from streamrasch.io.names import INDEX, USUAL, find_usual, flag_parts, fold, has_column_for, is_named, listing
+from streamrasch.io.names import INDEX, USUAL, find_usual, flag_parts, fold, is_named, listing
 from streamrasch.io.options import ReadOptions
 from streamrasch.io.screen import InputFile, Screened, rows_of, scan
 from streamrasch.io.summary import Summary
@@ -44,9 +40,8 @@ class ItemTable:
 
     @property
     def questions(self) -> list[str]:
-        return list(
-            dict.fromkeys(name for one in self.batches if one.question for name in one.question.counts())
-        )
+        asked = filter(None, (batch.question for batch in self.batches))
+        return list(dict.fromkeys(name for cells in asked for name in cells.counts()))
 
     def by_item(self) -> dict[str, str]:
         """Each item's label, if it is filled. Raises `InputError` if two rows disagree."""
@@ -88,31 +83,19 @@ def read_item_table(
         scale: The labels' scale, if it is known. It helps to tell a header from a first row.
     """
     options = replace(options, pattern=None, wide=None, worker=None, slots=False, by=None)
-    options, summary = (
-        replace(options, tag=(), text=None) if columns else options,
-        Summary(is_item_table=True),
-    )
-    answers, read_text = Answers.of(scale, options), read_delimited if columns else _read_list
+    options = replace(options, tag=(), text=None) if columns else replace(options, is_list=True)
+    summary = Summary(is_item_table=True)
+    answers = Answers(scale, options)
     batches: list[Screened] = []
     for path in paths:
         file = InputFile(os.fspath(path), summary, Op.GOLD if LABEL in columns else Op.REGISTER)
-        batches += scan(file, options, answers, partial(_layouts, columns), read_text=read_text)
+        batches += scan(file, options, answers, partial(_layouts, columns))
         # A row with no item, such as the header of a saved pandas Series, says nothing that could be lost.
         if any(fate == "rejected" and why != "missing_field" for fate, why in summary.reasons):
             lines = ["some rows cannot be read. Leaving out their items would bias the rest, so correct them"]
             raise InputError("\n".join(lines + summary.notes + summary.details()))
         file.check()
     return ItemTable(batches, summary)
-
-
-def _read_list(lines: Lines, options: ReadOptions, answers: Answers) -> RawTable:
-    """The first line decides. Under a single heading or none, an id may hold spaces and separators."""
-    first = lines.peek().strip().partition("\n")[0]
-    is_one_cell = not re.search(r"[,;\t]", re.sub(r'"[^"]*"', "", first)) and not first.startswith("sep=")
-    if not is_one_cell:
-        return read_delimited(lines, options, answers)
-    cell = next(csv.reader([first]))[0].strip()
-    return read_one_column(lines, cell if has_column_for([cell], "item", options.item) else None)
 
 
 def _layouts(wanted: Sequence[str], columns: Columns, options: ReadOptions) -> list[Layout]:
@@ -122,9 +105,7 @@ def _layouts(wanted: Sequence[str], columns: Columns, options: ReadOptions) -> l
     def has(flag: str | None) -> bool:
         """A number in a flag counts the ratings' columns, and not these."""
         parts = flag_parts(names, flag) if flag and columns.table.has_header else []
-        return bool(parts) and all(
-            part in names or (not part.isdecimal() and columns.locate(part)) for part in parts
-        )
+        return bool(parts) and all(p in names or (not p.isdecimal() and columns.locate(p)) for p in parts)
 
     def applies(condition: str) -> bool:
         (test,) = Filter.parse([condition])
@@ -138,9 +119,8 @@ def _layouts(wanted: Sequence[str], columns: Columns, options: ReadOptions) -> l
     if question and QUESTION not in wanted:
         # One question is being read, and the file may serve others too. The flags tell which one it is.
         asked = {options.label, *(value for test in Filter.parse(options.where) for value in test.wanted)}
-        where += tuple(
-            f"{question}={name}" for name in columns.values_at(columns.locate(question)[0]) if name in asked
-        )
+        found = asked.intersection(columns.values_at(columns.locate(question)[0]))
+        where += tuple(f"{question}={name}" for name in found)
         question = None
     text = options.text if has(options.text) else None
     (base,) = Mapping(item=item, question=question, where=where, time="none", text=text).bind(columns)
@@ -168,10 +148,9 @@ def _layout(wanted: Sequence[str], columns: Columns, slot: Binding) -> Layout:
         description = f"no header, and the first item is {quote(columns.first.column(0)[0].as_py())}"
         return Layout(columns, [replace(slot, item=(first,))], description=description)
 
-    headings = filter(None, map(_PROBABILITY.fullmatch, columns.names)) if PROBABILITIES in wanted else ()
-    fields = {match[1]: Path.of(match[0]) for match in headings}
-    if PROBABILITIES in wanted and not fields:
-        raise InputError(f"it needs a column for each level, headed as p_1 or p_low. {columns.listing()}")
+    fields = {}
+    if PROBABILITIES in wanted:
+        fields = {p[1]: Path.of(p[0]) for name in columns.names if (p := _PROBABILITY.match(name))}
     # A column named `sample` may hold the items, or something else again, so its cells decide what it is.
     sample = next(iter(columns.find_all(columns.names, [SAMPLE])), None)
     marks = set(map(fold, columns.sample(sample).texts)) if sample else set()
@@ -182,16 +161,11 @@ def _layout(wanted: Sequence[str], columns: Columns, slot: Binding) -> Layout:
     item = item or ([Path.of(free[0])] if fields and len(free) == 1 else [])  # such as a data frame's index
     label = [slot.label]
     if LABEL in wanted:
-        label = (
-            label
-            if slot.label is not NO_PATH
-            else [Path.of(n) for n in columns.find_all(free, USUAL["gold"])]
-        )
+        if slot.label is NO_PATH:
+            label = list(map(Path.of, columns.find_all(free, USUAL["gold"])))
         # With just two columns, the names do not matter. One may be an index, as in a saved pandas Series.
         own = [name for name in free if not is_named(name, INDEX)]
-        pair = [
-            Path.of(name) for name in (own if len(own) == 2 else columns.names * (len(columns.names) == 2))
-        ]
+        pair = list(map(Path.of, own if len(own) == 2 else columns.names * (len(columns.names) == 2)))
         item = item or [path for path in pair if path not in label][:1]
         label = label or [path for path in pair if path not in item][:1]
     if not item or (len(item) > 1 and not slot.item) or len(label) != 1:
@@ -204,11 +178,7 @@ def _layout(wanted: Sequence[str], columns: Columns, slot: Binding) -> Layout:
             table.notes.append(f"the sample {quote(odd)} is not random or picked, so that gold is unmarked")
     slot = replace(slot, item=tuple(item), label=label[0])
     layout = Layout(columns, [slot], fields={name: (path,) for name, path in fields.items()})
-    roles = {
-        role: layout.describe(role) for role in ("item", LABEL, QUESTION) if role != LABEL or role in wanted
-    }
-    roles[PROBABILITIES if PROBABILITIES in wanted else SAMPLE] = listing(
-        [path.text for path in fields.values()]
-    )
+    roles = {role: layout.describe(role) for role in ("item", *{LABEL} & set(wanted), QUESTION)}
+    roles["other columns"] = listing([path.text for path in fields.values()])
     layout.description = ", ".join(f"{role} = {text}" for role, text in roles.items() if text)
     return layout

@@ -26,12 +26,9 @@ def linked(batches: list[Screened], summary: Summary) -> Iterator[Screened]:
     every = [one for own in by_batch for one in own]
     tasks = {(one.id, one.own_id): one.item for one in every if one.id and one.own_id}
     by_own_id = {own_id: item for (_, own_id), item in tasks.items()}
-    numbers = {
-        (a.id, item): a.worker for a in every if a.id and a.worker.isdecimal() for item in (a.item, a.own_id)
-    }
-    workers = {
-        a.worker: numbers[a.id, a.item] for a in every if "@" in a.worker and (a.id, a.item) in numbers
-    }
+    by_number = [a for a in every if a.id and a.worker.isdecimal()]
+    numbers = {(a.id, item): a.worker for a in by_number for item in (a.item, a.own_id)}
+    workers = {a.worker: n for a in every if "@" in a.worker and (n := numbers.get((a.id, a.item)))}
     workers |= {name: a.worker for a in every if a.email for name in (a.email, f"{a.email}, {a.worker}")}
     if not workers and any("@" in a.worker for a in every) and any(a.worker.isdecimal() for a in every):
         summary.notes.append(
@@ -39,9 +36,7 @@ def linked(batches: list[Screened], summary: Summary) -> Iterator[Screened]:
             "Export both files in one format, or pick the column with --worker"
         )
     pairs = list(zip(batches, by_batch, strict=True))
-    hiding = {
-        batch.file.path for batch, own in pairs if any((a.id, a.item) in tasks and not a.own_id for a in own)
-    }
+    hiding = {b.file.path for b, own in pairs if any((a.id, a.item) in tasks and not a.own_id for a in own)}
     for batch, own in pairs:
         events = batch.events
         if own:

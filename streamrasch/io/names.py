@@ -153,7 +153,5 @@ def display_name(path: str) -> str:
 
 def listing(names: Sequence[str], most: int = 40, longest: int = _MAX_UNQUOTED_CHARS) -> str:
     """The names joined for a message. Odd or long ones are quoted, and only the first `most` are shown."""
-    shown = [
-        name if name.isprintable() and 0 < len(name) <= longest else quote(name) for name in names[:most]
-    ]
+    shown = [one if one.isprintable() and 0 < len(one) <= longest else quote(one) for one in names[:most]]
     return ", ".join(shown) + (f" and {len(names) - most} more" if len(names) > most else "")

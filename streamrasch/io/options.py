@@ -21,6 +21,7 @@ class ReadOptions(Mapping):
     dont_know: tuple[str, ...] = ()
     # This has no flag. `send` sets it, because it only passes answers on and so need not know their order.
     unordered: bool = False
+    is_list: bool = False  # Nor has this. It is for a list of items, which may be just one id a line.
     # A tag, column or path whose value is kept for each item, in `Ratings.groups`.
     by: str | None = None
 

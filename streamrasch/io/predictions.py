@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamrasch.core.descriptions import PREDICTION, Description, Descriptions, are_predictions
-from streamrasch.core.errors import InputError, quote
+from streamrasch.core.errors import InputError
 from streamrasch.core.events import Events
 from streamrasch.core.ids import Ids
 from streamrasch.core.scale import Scale
@@ -32,7 +32,7 @@ def predictions_for(table: ItemTable, scales: Mapping[str, Scale | None]) -> dic
         )
     if "" in scales and len(asked) > 1:
         raise InputError(
-            f"{path}: it has the questions {listing(asked)}, and the job has one; keep only its rows"
+            f"{path}: the job has one question, so keep the rows of just one of {listing(asked)}"
         )
     by_question = {"": table.batches} if "" in scales else table.by_question(list(scales))
     found = {name: [_events(batch, scales[name]) for batch in own] for name, own in by_question.items()}
@@ -45,18 +45,13 @@ def _events(batch: Screened, scale: Scale | None) -> Events:
     file = batch.file
     # `label` leaves a column empty for a question that lacks its level.
     columns = {name: cells for name, cells in batch.fields.items() if not all(map(is_blank, cells.counts()))}
-    if not columns:
+    if batch.fields and not columns:
         file.drop("blank", "", batch.lines)
         return Events.of([])
-    try:
-        cells = [columns[name] for name in _in_order(list(columns), scale)]
-    except InputError as error:
-        raise InputError(f"{file.path}: {error}") from None
+    cells = [columns[name] for name in _in_order(list(columns), scale, file.path)]
     values = np.stack([np.array(list(map(_probability, own.texts)), float)[own.index] for own in cells], 1)
-    is_good, is_empty = are_predictions(values), np.zeros(len(values), bool)
-    is_empty[~is_good] = [
-        all(is_blank(own[row]) for own in cells) for row in np.flatnonzero(~is_good).tolist()
-    ]
+    is_good, is_empty = are_predictions(values), np.isnan(values).all(axis=1)
+    is_empty[is_empty] = np.all([own.take(is_empty).compact().where(is_blank) for own in cells], axis=0)
     file.drop("blank", "", batch.lines[is_empty])
     if len(bad := np.flatnonzero(~is_good & ~is_empty)):
         detail = f"{listing([own[bad[0]] for own in cells])} must be numbers, none negative and not all 0"
@@ -65,28 +60,22 @@ def _events(batch: Screened, scale: Scale | None) -> Events:
         file.check()
     descriptions = Descriptions.of([Description()]).take(np.zeros(len(values), np.intp))
     descriptions.given[:, PREDICTION] = True
-    events = Events.describing(
-        Ids.of(list(map(unguarded, batch.events.item.texts()))), descriptions._replace(prediction=values)
-    )
+    items = Ids.of(list(map(unguarded, batch.events.item.texts())))
+    events = Events.describing(items, descriptions._replace(prediction=values))
     file.summary.accept(events := events.take(is_good))
     return events
 
 
-def _in_order(names: list[str], scale: Scale | None) -> list[str]:
+def _in_order(names: list[str], scale: Scale | None, path: str) -> list[str]:
     """The columns for the levels, lowest first. `names` are their headings without `p_`."""
-    if scale is None:
-        if len(names) < 2 or None in map(number, names):
-            raise InputError(f"the order of its levels ({listing(names)}) is not known; give --levels")
+    if scale is None and len(names) > 1 and None not in map(number, names):
         return sorted(names, key=lambda name: number(name) or 0)
-    for name in (name for name in names if name not in scale):
-        raise InputError(f"the column {quote(f'p_{name}')} is for none of the levels {scale}; give --levels")
-    ordered = sorted((name for name in names if scale.code(name) < scale.size), key=scale.code)
-    if list(map(scale.code, ordered)) != list(range(scale.size)):
-        wanted = listing([f"p_{name}" for name in scale.names])
-        raise InputError(
-            f"it needs one column for each level ({wanted}), and has those of {listing(ordered)}"
-        )
-    return ordered
+    if scale and sorted(scale.code(n) if n in scale else -1 for n in names) == list(range(scale.size)):
+        return sorted(names, key=scale.code)
+    raise InputError(
+        f"{path}: it needs a column p_<level> for each of the levels ({scale or 'not known'}), and for no other. "
+        f"It has those for {listing(names) or 'none'}. --levels gives the scale, lowest first"
+    )
 
 
 def _probability(cell: str) -> float:

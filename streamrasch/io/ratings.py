@@ -25,9 +25,7 @@ from streamrasch.io.validate.warnings import WorkerCounts, missing_codes
 from streamrasch.io.write import unguarded
 
 _UNKNOWN = -2  # the code of an answer that is not on the scale
-_MEND_THE_GOLD = (
-    "Leaving out a true label would bias the rest, so correct it, or give the scale with --levels"
-)
+_MEND_THE_GOLD = "Leaving out a true label would bias the rest, so correct it, or give the scale as --levels"
 
 
 class Ratings:
@@ -51,19 +49,18 @@ class Ratings:
         summary: Summary,
         question: str = "",
     ) -> None:
-        self.summary, self.is_unnamed = summary, False
+        self.summary, self.is_unnamed, self.has_gold = summary, False, bool(gold)
         self._batches, self._gold, self.options, self._question = batches, gold, options, question
         self._workers = WorkerCounts()
-        self._answers = Answers.of(scale, options)
+        self._answers = Answers(scale, options)
         self.given_scale = self._answers.scale
         if self._answers.scale is None:
             self._batches = list(batches)
             self.scale, self._notes = self._infer_scale(self._batches)
-            self._answers = Answers.of(self.scale, options)
+            self._answers = Answers(self.scale, options)
         else:
             self.scale = self._answers.scale
             self._notes = [f"Levels: {self._answers.describe_bins() if options.bins else self.scale}"]
-        self.summary.dont_know_code = self.scale.size
         # A scale that only passes answers on says nothing of how many levels there are.
         self._describer = Describer(options, self.given_scale if options.unordered else self.scale)
         self.groups = self._describer.groups
@@ -71,21 +68,14 @@ class Ratings:
     def __iter__(self) -> Iterator[Events]:
         self.summary.dont_know_code = self.scale.size
         for batch in _drain(self._batches) if isinstance(self._batches, list) else self._batches:
-            if batch.question is not None and not self._question:
-                raise InputError("the files hold several questions, and only one can be read here")
             self.is_unnamed |= batch.file.is_unnamed
             events = self._code(batch, self._answers)
             # Check before yielding, because `send` cannot take back what it has sent.
             batch.file.check(self._about(chain(self._workers.warnings(), self._own_levels())))
             if len(events):
                 yield events
-        self.summary.notes += self._about(
-            chain(self._notes, self._workers.warnings(), self._describer.warnings())
-        )
-
-    @property
-    def has_gold(self) -> bool:
-        return bool(self._gold)
+        warnings = chain(self._workers.warnings(), self._describer.warnings())
+        self.summary.notes += self._about(chain(self._notes, warnings))
 
     def gold(self) -> tuple[Events, Summary]:
         """The gold file's events, and its own summary."""
@@ -95,7 +85,7 @@ class Ratings:
         file, answers = batches[0].file, self._answers.without_pattern()
         if answers.edges:
             # With `--bins`, the gold may be numbers to cut like the answers, or it may already be levels.
-            as_levels = Answers(self.scale, None, (), self.options.missing)
+            as_levels = Answers(self.scale, ReadOptions(missing=self.options.missing))
             if all(as_levels.can_code(cell) for batch in batches for cell in batch.answer.counts()):
                 answers = as_levels
             how = "as levels" if answers is as_levels else "as raw numbers, cut by --bins"
@@ -106,9 +96,8 @@ class Ratings:
             raise InputError("\n".join([f"some true labels cannot be read. {_MEND_THE_GOLD}", *lines]))
         items = events.item.texts()
         if conflicts := len(set(zip(items, events.answer.tolist(), strict=True))) - len(set(items)):
-            file.summary.notes.append(
-                f"  Warning: {conflicts} row(s) give an item another label; its last one counts"
-            )
+            warning = f"  Warning: {conflicts} row(s) give an item another label; its last one counts"
+            file.summary.notes.append(warning)
         return events
 
     def _about(self, notes: Iterable[str]) -> Iterator[str]:
@@ -132,22 +121,18 @@ class Ratings:
             events, layout = [batch.events for batch in batches], batches[0].file.layout
             check_one_scale(events, [batch.answer for batch in batches], answers, layout)
         try:
-            scale, notes = infer_scale(batches, self._gold, answers)
-            # Only the daemon's scale can tell whether `4/5` is its level 4, so that goes on as it is.
-            if not (unordered and any(map(answers.is_worded, cells))):
-                return scale, notes
-            inferred: tuple[Scale, list[str]] | InputError = scale, notes
+            inferred: tuple[Scale, list[str]] | InputError = infer_scale(batches, self._gold, answers)
         except InputError as error:
             inferred = error
+        # Only the daemon's scale can tell whether `4/5` is its level 4, so that goes on as it is.
+        if not (isinstance(inferred, InputError) or (unordered and any(map(answers.is_worded, cells)))):
+            return inferred
         gold = [cell for batch in self._gold for cell in batch.answer.counts()]
         # Only the daemon knows the scale, but gold in both numbers and words is unlikely to be all on it.
         plain = answers.without_pattern()
-        is_word = {cell: plain.number(cell) is None for cell in gold if not plain.can_code(cell)}
-        if (
-            unordered
-            and not all(is_word.values())
-            and (odd := [c for c in is_word if is_word[c] and c not in cells])
-        ):
+        levels = [cell for cell in gold if not plain.can_code(cell)]
+        words = [cell for cell in levels if plain.number(cell) is None]
+        if unordered and len(words) < len(levels) and (odd := sorted(set(words) - set(cells))):
             raise InputError(f"the gold has {listing(odd)} among numbers. {_MEND_THE_GOLD}")
         if unordered and (found := answers.distinct(cells, gold)):
             names = [name for name in found.names if not name.startswith(PLACEHOLDER)]
@@ -179,21 +164,18 @@ class Ratings:
         unknown = answer == _UNKNOWN
         # In an event file, gold with no label takes the gold back.
         blank = (answer == NO_ANSWER) & ((events.op == Op.RATE) | is_gold_file)
+        for row in np.flatnonzero(unknown & (events.op == Op.GOLD) & (not is_gold_file))[:1]:
+            place = f"{display_name(file.path)} {file.unit} {batch.lines[row]}"
+            raise InputError(f"{place}: {faults[cells.index[row]]}. {_MEND_THE_GOLD}")
         if unknown.any():
             file.drop("rejected", "unknown_label", batch.lines[unknown], faults[cells.index[unknown][0]])
-            if not is_gold_file and (is_gold := unknown & (events.op == Op.GOLD)).any():
-                raise InputError(
-                    f"{display_name(file.path)} {file.unit} {batch.lines[is_gold][0]}: "
-                    f"{faults[cells.index[is_gold][0]]}. {_MEND_THE_GOLD}"
-                )
         file.drop("blank", "", batch.lines[blank])
         if not (is_gold_file or file.is_unnamed):
             answered = ~blank if blank.any() else slice(None)
             self._workers.add(events.worker.take(answered), unknown[answered])
-        file.good -= int((unknown | blank).sum())
-        return self._describer.described(
-            replace(batch, events=replace(events, answer=answer)), ~(unknown | blank)
-        )
+        keep = ~(unknown | blank)
+        file.good -= int((~keep).sum())
+        return self._describer.described(replace(batch, events=replace(events, answer=answer)), keep)
 
 
 def infer_scale(batches: list[Screened], gold: list[Screened], answers: Answers) -> tuple[Scale, list[str]]:
@@ -214,13 +196,8 @@ def infer_scale(batches: list[Screened], gold: list[Screened], answers: Answers)
         spelled.update(plain.spellings({c: 1 for c in batch.answer.counts() if plain.number(c) in beside}))
     scale = Scale.inferred(spelled, answers.dont_know)
     answered = Counter({value: n for value, n in answered.items() if value in scale.values})
-    notes = [f"Levels: {scale}, the range of the answers (--levels sets them)"]
-    if 2 * len(answered) < scale.size:
-        notes.append(
-            "Warning: most of those levels are never used. Is a code such as 99 among the answers? "
-            "--missing leaves one out"
-        )
-    return scale, notes + list(missing_codes(answered))
+    note = f"Levels: {scale}, the range of the answers (--levels sets them)"
+    return scale, [note, *missing_codes(answered)]
 
 
 def _drain(batches: list[Screened]) -> Iterator[Screened]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from streamrasch.core.errors import InputError, quote
@@ -26,26 +27,6 @@ from streamrasch.records import MAX_QUESTIONS
 Path = str | os.PathLike[str]
 
 
-def read_events(
-    paths: Iterable[Path],
-    scale: Scale | None = None,
-    options: ReadOptions | None = None,
-    gold: Iterable[Path] = (),
-) -> Ratings:
-    """Read ratings and other events from files of any supported format and layout.
-
-    Args:
-        paths: The files, which count as one. "-" is standard input.
-        scale: The levels of the answers. With None, they are inferred from the files.
-        options: What the files do not show by themselves, such as unusual column names.
-        gold: A file of known true labels, if any. `Ratings.gold` gives its events.
-    """
-    paths, gold, options, summary = list(paths), list(gold), options or ReadOptions(), Summary()
-    _check_paths(paths, gold)
-    known = _gold_beside(gold, scale, options).batches
-    return Ratings(_scan_all(paths, scale, options, summary), known, scale, options, summary)
-
-
 def read_questions(
     paths: Iterable[Path],
     scale: Scale | None,
@@ -53,17 +34,21 @@ def read_questions(
     gold: Iterable[Path] = (),
     own_scales: Mapping[str, Scale] | None = None,
 ) -> dict[str, Ratings]:
-    """Like `read_events`, for files that may hold several questions. If they hold one, its name is "".
+    """Read ratings and other events from files of any format and layout. A lone question is named "".
 
-    `own_scales` has the scales of those questions that do not share `scale`. All questions share one summary,
-    and have to be iterated one after the other. With no `paths`, the questions are those that the gold has labels for.
+    All questions share one summary, and have to be iterated one after the other.
+
+    Args:
+        paths: The files, which count as one. "-" is standard input. With none, the questions are the gold's.
+        scale: The levels of the answers. With None, they are inferred from the files.
+        gold: Files of known true labels. `Ratings.gold` gives their events.
+        own_scales: The scales of those questions that do not share `scale`.
     """
     paths, gold, own_scales, summary = list(paths), list(gold), own_scales or {}, Summary()
     _check_paths(paths, gold)
     if not paths:
-        return _questions_of(
-            read_item_table(gold, options, (LABEL, SAMPLE, QUESTION), scale), scale, options, own_scales
-        )
+        table = read_item_table(gold, options, (LABEL, SAMPLE, QUESTION), scale)
+        return _questions_of(table, scale, options, own_scales)
     only = (options.label or "").rpartition(".")[2]
     scale = own_scales.get(only, scale) if not options.question else scale
     batches = _scan_all(paths, scale, options, summary)
@@ -75,11 +60,13 @@ def read_questions(
         summary.notes.append(
             f"Warning: the config file has levels for {unused}, but there is no such question. They are {found}"
         )
+    # `--sheet` is meant for the ratings' workbook.
+    read_gold = partial(read_item_table, gold, replace(options, sheet=None), scale=scale)
     if first.question is None:
-        return {"": Ratings(batches, _gold_beside(gold, scale, options).batches, scale, options, summary)}
+        return {"": Ratings(batches, read_gold((LABEL, SAMPLE)).batches, scale, options, summary)}
     if not by_question:
         raise InputError(f"no rating is left, so there is no question\n{summary}")
-    gold_by_question = _gold_beside(gold, scale, options, QUESTION).by_question(list(by_question))
+    gold_by_question = read_gold((LABEL, SAMPLE, QUESTION)).by_question(list(by_question))
     questions = {}
     for name, own in by_question.items():
         known, own_scale = gold_by_question[name], own_scales.get(name, scale)
@@ -117,17 +104,15 @@ def _check_paths(paths: list[Path], gold: list[Path]) -> None:
 def _scan_all(
     paths: list[Path], scale: Scale | None, options: ReadOptions, summary: Summary
 ) -> Iterator[Screened]:
-    answers, texts = Answers.of(scale, options), [os.fspath(path) for path in paths]
-    validator = Validator(is_order_given=(options.time or "").lower() == "none")
-    files = (
-        InputFile(path, summary, name=name) for path, name in zip(texts, _short_names(texts), strict=True)
-    )
+    answers, texts = Answers(scale, options), [os.fspath(path) for path in paths]
+    validator = Validator()
+    files = [InputFile(path, summary, name=name) for path, name in _short_names(texts)]
     batches = chain.from_iterable(scan(file, options, answers, _layouts, validator) for file in files)
     for batch in batches:
         # A later file may be the one that links Label Studio's names, so from there on all is read at once.
         is_linked = len(texts) > 1 and "annotationid" in batch.fields
         yield from linked([batch, *batches], summary) if is_linked else [batch]
-    summary.notes += dict.fromkeys(validator.finish())
+    validator.finish()
 
 
 def _layouts(columns: Columns, options: ReadOptions) -> list[Layout]:
@@ -150,19 +135,14 @@ def _layouts(columns: Columns, options: ReadOptions) -> list[Layout]:
     )
 
 
-def _short_names(paths: Sequence[str]) -> list[str]:
-    """Each file's name without its ending or, where that confuses two files, with what tells them apart."""
+def _short_names(paths: Sequence[str]) -> Iterable[tuple[str, str]]:
+    """Each path with its file's bare name or, where that confuses two files, with what tells them apart."""
     real = [os.path.abspath(path) if path != "-" else "stdin" for path in paths]
-    folder = os.path.commonpath([os.path.dirname(path) or os.getcwd() for path in real]) if real else ""
+    folder = os.path.commonpath([os.path.dirname(path) or os.getcwd() for path in real])
     whole = [path.removeprefix(folder).lstrip(os.sep).replace(os.sep, "/") for path in real]
     bare = [os.path.splitext(name.removesuffix(".gz"))[0] for name in whole]
     spellings = ([name.rpartition("/")[2] for name in bare], bare, whole)
-    return next(names for names in spellings if len(set(names)) == len(set(whole)))
-
-
-def _gold_beside(paths: list[Path], scale: Scale | None, options: ReadOptions, *columns: str) -> ItemTable:
-    """Gold that comes with ratings, whose workbook `--sheet` is meant for."""
-    return read_item_table(paths, replace(options, sheet=None), (LABEL, SAMPLE, *columns), scale)
+    return zip(paths, next(names for names in spellings if len(set(names)) == len(set(whole))), strict=True)
 
 
 def _by_question(batches: Iterable[Screened]) -> dict[str, list[Screened]]:
@@ -186,7 +166,7 @@ def _shared_if_too_few(
     own: list[Screened], everyone: Iterable[list[Screened]], options: ReadOptions
 ) -> Scale | None:
     """The scale of all questions together, for one whose answers are all alike. Any other infers its own."""
-    answers = Answers.of(None, options)
+    answers = Answers(None, options)
     cells = {cell for batch in own for cell in batch.answer.counts()}
     if not options.unordered and sum(not answers.can_code(cell) for cell in cells) < 2:
         with suppress(InputError):

@@ -14,8 +14,7 @@ from streamrasch.core.events import NO_TS, Events, Op, have_field, sample_or_unm
 from streamrasch.core.ids import MAX_ID_BYTES, Ids
 from streamrasch.io.answers import Answers
 from streamrasch.io.arrow import CodedColumn, text_scalar
-from streamrasch.io.formats.delimited import read_delimited
-from streamrasch.io.formats.detect import TextReader, open_table
+from streamrasch.io.formats.detect import open_table
 from streamrasch.io.layouts.layout import Cells, Layout
 from streamrasch.io.layouts.schema import Columns
 from streamrasch.io.names import SUMMARIES, display_name, fold, is_named, listing
@@ -78,15 +77,13 @@ class Screened:
     lines: np.ndarray
     question: CodedColumn | None
     fields: Mapping[str, CodedColumn]  # those of `Layout.kept`
-    descriptions: Mapping[int, dict[str, Any]]  # as `Block` has them
+    written: Mapping[int, dict[str, Any]]  # as `Block` has them
 
     def take(self, rows: np.ndarray) -> "Screened":
         question = self.question and self.question.take(rows)
         fields = {name: column.take(rows) for name, column in self.fields.items()}
-        answer = self.answer.take(rows).compact()
-        return Screened(
-            self.file, self.events.take(rows), answer, self.lines[rows], question, fields, self.descriptions
-        )
+        events, answer = self.events.take(rows), self.answer.take(rows).compact()
+        return Screened(self.file, events, answer, self.lines[rows], question, fields, self.written)
 
 
 def rows_of(question: str, batches: list[Screened]) -> list[Screened]:
@@ -107,29 +104,20 @@ def scan(
     answers: Answers,
     choose_layouts: Callable[[Columns, ReadOptions], list[Layout]],
     validator: Validator | None = None,
-    read_text: TextReader = read_delimited,
 ) -> Iterator[Screened]:
     """Open a file, choose its layouts from its first block, and screen each of its blocks."""
     name, notes = display_name(file.path), file.summary.notes
-    with (
-        open_table(file.path, options, answers, read_text) as (table, fraction_read),
-        progress(f"Reading {name}") as show,
-    ):
+    with open_table(file.path, options, answers) as (table, done), progress(f"Reading {name}") as show:
         file.summary.files.append(name)
         blocks = (block for block in table.blocks if len(block.lines))
         if (first := next(blocks, None)) is None:
-            below = (
-                f" below its header ({listing(table.names)})"
-                if table.has_header and not table.is_json
-                else ""
-            )
-            raise InputError(f"it is empty{below}")
+            raise InputError(f"it is empty: it has no row under the columns ({listing(table.names)})")
         columns = Columns(table, first, options, answers)
         try:
             layouts = choose_layouts(columns, options)
             check_columns(layouts[0])
         except InputError as error:
-            raise InputError(f"{error}{columns.path_listing() if validator else ''}") from None
+            raise InputError(f"{error}{columns.path_listing()}") from None
         file.layout, screens = layouts[0], [_Screen(file, layout, validator) for layout in layouts]
         raters = f", worker = {'none' if file.is_unnamed else listing([file.name])}"
         notes += [f"{name}: {one.description}{raters if one.slots[0].raters else ''}" for one in layouts]
@@ -139,13 +127,11 @@ def scan(
             for batch in (screen.rows(cells) for screen in screens for cells in screen.layout.cells(block)):
                 notes += [f"  {note}" for note in dict.fromkeys(table.notes)]
                 table.notes.clear()
-                show(fraction_read())
+                show(done())
                 yield batch
         for path, _ in () if any(screen.is_any_taken for screen in screens) else layouts[0].slots[0].filters:
-            values = (
-                f"The values of {quote(path.text)} include: {listing(columns.values_at(path), _VALUES_SHOWN)}"
-            )
-            notes.append(f"  Warning: --where leaves out every row. {values}")
+            values = f"{quote(path.text)} include: {listing(columns.values_at(path), _VALUES_SHOWN)}"
+            notes.append(f"  Warning: --where leaves out every row. The values of {values}")
 
 
 class _Screen:
@@ -175,14 +161,13 @@ class _Screen:
         ts = self._read_times(cells)
         self._validate(cells, ts, keep & cells.answer.where(bool) & (op == Op.RATE))
 
-        fields = {name: cells.coded(*paths) for name, paths in self.layout.kept(self.layout.slots[0]).items()}
+        fields = {name: cells.coded(*paths) for name, paths in self.layout.kept[0].items()}
         if marks := fields.get("sample"):
             sample = np.array([*map(sample_or_unmarked, marks.texts)], np.uint8)[marks.index]
         events = Events(op, item, worker, np.zeros(len(keep), np.int8), ts, since, sample)
         self._file.good += int(keep.sum())
-        batch = Screened(
-            self._file, events, cells.answer, self._lines, cells.question, fields, cells.block.descriptions
-        )
+        rest = cells.question, fields, cells.block.written
+        batch = Screened(self._file, events, cells.answer, self._lines, *rest)
         return batch if keep.all() else batch.take(keep)
 
     def _drop(self, which: np.ndarray, fate: str, reason: str = "", example: str = "") -> None:
@@ -192,10 +177,9 @@ class _Screen:
     def _drop_unwanted(self, cells: Cells, op: np.ndarray) -> None:
         layout, is_sheet = self.layout, not cells.columns.table.is_json
         # A line that is no record is a fault whatever the filter, but an unknown `op` may be another tool's.
-        for reason, (which, example) in _faults(cells).items():
-            self._drop(
-                which & ~cells.is_left_out if reason == "unknown_op" else which, "rejected", reason, example
-            )
+        for reason, (failed, example) in _faults(cells).items():
+            which = np.bincount(failed, minlength=len(op)) > 0
+            self._drop(which & ~(cells.is_left_out & (reason == "unknown_op")), "rejected", reason, example)
         self.is_any_taken |= not cells.is_left_out.all()
         self._drop(cells.is_left_out, "left out", "by --where")
         no_answer = ~cells.answer.where(bool)
@@ -215,14 +199,10 @@ class _Screen:
 
     def _checked(self, ids: Ids, role: str, is_needed: np.ndarray) -> Ids:
         """The ids, emptied where an event does not use them, as a ban does not an item."""
-        sizes, too_long = (
-            ids.stops - ids.starts,
-            f"is longer than {MAX_ID_BYTES} bytes; pick a shorter column",
-        )
+        sizes = ids.stops - ids.starts
+        too_long = f"the {role} is longer than {MAX_ID_BYTES} bytes; pick a shorter column with --{role}"
         self._drop(is_needed & (sizes == 0), "rejected", "missing_field", f"the {role} is missing")
-        self._drop(
-            is_needed & (sizes > MAX_ID_BYTES), "rejected", "bad_id", f"the {role} {too_long} with --{role}"
-        )
+        self._drop(is_needed & (sizes > MAX_ID_BYTES), "rejected", "bad_id", too_long)
         if not self._has_odd_ids and (warnings := list(odd_ids(ids))):
             self._has_odd_ids = True
             self._notes += warnings
@@ -257,18 +237,15 @@ class _Screen:
         return Ids.of(workers)
 
 
-def _faults(cells: Cells) -> dict[str, tuple[np.ndarray, str]]:
-    """For each reason why a row or the mapper failed, a mask of the ratings and the first one's message."""
-    found = {}
+def _faults(cells: Cells) -> dict[str, tuple[list[int], str]]:
+    """For each reason why a row or the mapper failed, the ratings and the first one's message."""
+    found: dict[str, tuple[list[int], str]] = {}
     if cells.block.faults or cells.faults is not None:
-        by_row = np.full(len(cells.block.lines), None, object)
-        by_row[list(cells.block.faults)] = list(cells.block.faults.values())
-        faults = by_row[cells.row]
-        faults = faults if cells.faults is None else np.where(faults.astype(bool), faults, cells.faults)
+        faults = np.full(len(cells.row), None) if cells.faults is None else cells.faults
+        for row, fault in cells.block.faults.items():
+            faults[slice(*np.searchsorted(cells.row, [row, row + 1]))] = fault
         for at in np.flatnonzero(faults).tolist():
-            if faults[at].reason not in found:
-                found[faults[at].reason] = np.zeros(len(faults), bool), faults[at].detail
-            found[faults[at].reason][0][at] = True
+            found.setdefault(faults[at].reason, ([], faults[at].detail))[0].append(at)
     return found
 
 
@@ -289,11 +266,8 @@ def _ends_in_totals(cells: Cells, layout: Layout) -> bool:
     # A pandas pivot table calls both its last row and its last column `All`.
     is_total = is_named(name, SUMMARIES) or fold(name) == fold(columns.names[-1]) == "all"
     workers = (columns.values(cells.block, path.root, last)[0] for path in layout.paths("worker"))
-    is_long = (
-        len(layout.slots) == 1
-        and not layout.across
-        and bool(layout.slots[0].raters or layout.paths("worker"))
-    )
+    has_workers = layout.slots[0].raters or layout.paths("worker")
+    is_long = len(layout.slots) == 1 and not layout.across and has_workers
     return is_total and not (is_long and all(workers))
 
 
@@ -304,7 +278,6 @@ def _repeats_header(cells: Cells) -> np.ndarray:
     repeats = np.full(len(cells.row), may_repeat)
     for at, title in enumerate(table.names):
         if title and repeats.any():
-            repeats &= CodedColumn.of(block.column(at)).where({title, f"\ufeff{title}"}.__contains__)[
-                cells.row
-            ]
+            is_title = CodedColumn.of(block.column(at)).where({title, f"\ufeff{title}"}.__contains__)
+            repeats &= is_title[cells.row]
     return repeats

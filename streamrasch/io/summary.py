@@ -6,7 +6,6 @@ What became of a row is its fate: "used", "blank", "rejected" and so on. A fate 
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,19 +16,13 @@ _PLACES_SHOWN = 5
 _PLACES_SEARCHED = 50 * _PLACES_SHOWN
 
 
-class Place(NamedTuple):
-    file: str
-    unit: str  # "line", "row" or "record"
-    number: int
-
-
 @dataclass
 class Reason:
     """The rows that were dropped for one reason: how many, one message, and where the first few are."""
 
     count: int = 0
     example: str = ""
-    places: list[Place] = field(default_factory=list)
+    places: list[tuple[str, str]] = field(default_factory=list)  # each a file, and a place such as `line 7`
 
 
 class Summary:
@@ -51,19 +44,14 @@ class Summary:
     def read(self) -> int:
         return self.counts.total()
 
-    def drop(
-        self, fate: str, reason: str, file: str, unit: str, lines: np.ndarray, example: str = ""
-    ) -> None:
+    def drop(self, fate: str, reason: str, file: str, unit: str, lines: np.ndarray, example: str) -> None:
         """Count rows that give no event. `lines` says where in the file they are."""
         if len(lines):
             self.counts[fate] += len(lines)
             entry = self.reasons.setdefault((fate, reason), Reason(example=example))
             entry.count += len(lines)
-            first = dict.fromkeys(lines[:_PLACES_SEARCHED].tolist())
-            # One more place is kept than is shown, so that `details` knows when to add "...".
-            entry.places += [Place(file, unit, line) for line in first][
-                : _PLACES_SHOWN + 1 - len(entry.places)
-            ]
+            entry.places += [(file, f"{unit} {n}") for n in dict.fromkeys(lines[:_PLACES_SEARCHED].tolist())]
+            del entry.places[_PLACES_SHOWN + 1 :]  # With one more than is shown, `details` adds "...".
 
     def accept(self, events: Events) -> None:
         """Count rows that became events."""
@@ -86,23 +74,15 @@ class Summary:
         is_rating = op == Op.RATE
         n_ratings, n_gold = int(is_rating.sum()), int((op == Op.GOLD).sum())
         n_unsure = int((is_rating & (answer == self.dont_know_code)).sum())
-        n_others = len(op) - n_ratings - n_gold
-        return {
-            "used": n_ratings - n_unsure,
-            "don't know": n_unsure,
-            "gold": n_gold,
-            "other events": n_others,
-        }
+        others = {"gold": n_gold, "other events": len(op) - n_ratings - n_gold}
+        return {"used": n_ratings - n_unsure, "don't know": n_unsure} | others
 
     def details(self) -> list[str]:
         """A line of text for each reason why rows were dropped."""
         lines = []
         for (fate, reason), entry in self.reasons.items():
-            places = ", ".join(
-                f"{file} {unit} {line}" if len(self.files) > 1 else f"{unit} {line}"
-                for file, unit, line in entry.places[:_PLACES_SHOWN]
-            )
-            places += ", ..." if len(entry.places) > _PLACES_SHOWN else ""
+            shown = [f"{file} {place}" if len(self.files) > 1 else place for file, place in entry.places]
+            places = ", ".join([*shown[:_PLACES_SHOWN], "..."][: len(shown)])
             example = f": {entry.example}" if entry.example else ""
             lines.append(f"  {entry.count} {fate}{f', {reason}' if reason else ''} ({places}){example}")
         return lines

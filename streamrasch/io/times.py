@@ -67,9 +67,8 @@ class TimeReader:
         ts = np.full(len(column), NO_TS, np.int64)
         if (filled := is_filled(column)).any():
             values = self._milliseconds(column.filter(from_numpy(filled)))
-            ts[filled] = np.where(
-                np.isnan(values), NO_TS, np.where((values >= 0) & (values <= MAX_TS), values, BAD_TS)
-            )
+            is_time = (values >= 0) & (values <= MAX_TS)
+            ts[filled] = np.select([np.isnan(values), is_time], [NO_TS, values], BAD_TS)
         return ts
 
     def _milliseconds(self, column: pa.Array) -> np.ndarray:
@@ -82,9 +81,8 @@ class TimeReader:
                 return to_numpy(pc.cast(column, kind), np.int64) // _NS_IN_MS
         # Parsing in Python is slow. So Arrow sets the minutes and seconds aside, which leaves Python with
         # one cell for each distinct hour.
-        cells = CodedColumn.of(
-            pc.replace_substring_regex(column, _PAST_THE_HOUR, ":00:00", max_replacements=1)
-        )
+        on_the_hour = pc.replace_substring_regex(column, _PAST_THE_HOUR, ":00:00", max_replacements=1)
+        cells = CodedColumn.of(on_the_hour)
         values = np.array([number(cell) for cell in cells.texts], np.float64)
         is_spelled = np.isnan(values)
         values = self._from_numbers(values)
@@ -114,9 +112,9 @@ class TimeReader:
 
     def _from_spelled(self, cells: list[str], day_first: bool) -> np.ndarray:
         values = np.full(len(cells), np.nan)
-        if filled := [at for at, cell in enumerate(cells) if not (is_blank(cell) or cell == "NaT")]:
-            times = (from_text(cells[at], day_first, self._dotted_day_first) for at in filled)
-            values[filled] = [BAD_TS if time is None else time for time in times]
+        filled = [at for at, cell in enumerate(cells) if not (is_blank(cell) or cell == "NaT")]
+        times = (from_text(cells[at], day_first, self._dotted_day_first) for at in filled)
+        values[filled] = [BAD_TS if time is None else time for time in times]
         return values
 
     def _guess_year_first(self, cells: list[str]) -> bool | None:
@@ -163,9 +161,7 @@ class TimeReader:
                 raise InputError(f"{doubt}: pass --dates day-first, --dates month-first or --time none")
             else:
                 if not (self._usually_month_first or self._has_assumed_month_first):
-                    self._notes.append(
-                        f"{doubt}; the rows' order is the same either way (--dates says which)"
-                    )
+                    self._notes.append(f"{doubt}; the rows' order is the same either way (see --dates)")
                 self._has_assumed_month_first = True
         return self._date_order == "day-first"
 
@@ -181,9 +177,8 @@ def _with_century(cell: str) -> str:
 
 def _ms_past_the_hour(column: pa.Array) -> np.ndarray:
     """The minutes and seconds that `_PAST_THE_HOUR` finds in each cell, or 0 where it finds none."""
-    minutes, seconds = (
-        pc.coalesce(part, text_scalar("0")) for part in pc.extract_regex(column, _PAST_THE_HOUR).flatten()
-    )
+    parts = pc.extract_regex(column, _PAST_THE_HOUR).flatten()
+    minutes, seconds = (pc.coalesce(part, text_scalar("0")) for part in parts)
     # Round to microseconds before cutting to milliseconds, because 1.001 is stored as 1.000999...
     microseconds = np.round(1e6 * to_numpy(pc.replace_substring(seconds, ",", "."), np.float64))
     return 60_000 * to_numpy(minutes, np.int64) + microseconds // 1000

@@ -2,17 +2,17 @@
 
 import gzip
 import io
-import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,7 +27,9 @@ Columns = Mapping[str, Any]  # each a list of text, with None for an empty cell,
 # still sum to 1 within about 1e-6.
 DECIMALS = 7
 _BLOCK_ROWS = 1 << 16
+_EMPTY = text_scalar("")
 _MAX_SHEET_ROWS = 1_048_575  # Excel's limit, less the header
+_GUARD = re.compile(r"^'(?=\s*[=+\-@])")
 _GZIP_LEVEL = 6  # the default of the gzip command, and much faster than Python's 9
 _FORMATS = {".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json", ".parquet": "parquet"}
 _FORMATS |= {".pq": "parquet", ".xlsx": "xlsx", ".csv": "csv", ".txt": "csv", "": "csv"}
@@ -41,9 +43,7 @@ def check_output(path: str | os.PathLike[str] | None) -> None:
     if target.is_dir():
         raise InputError(f"{path} is a folder; give a file's name")
     if _format(target) is None:
-        raise InputError(
-            f"{path}: end the name in .csv, .tsv, .jsonl, .json, .parquet or .xlsx to choose a format"
-        )
+        raise InputError(f"{path}: end the name in .csv, .tsv, .jsonl, .json, .parquet or .xlsx")
     if not target.resolve().parent.is_dir() and not target.exists():
         raise InputError(f"{path}: the folder {target.parent} does not exist")
 
@@ -101,27 +101,33 @@ def _write(table: Columns, form: str | None, file: Any, header: bool = True) -> 
     if form == "xlsx":
         file.write(_workbook(table))
         return
-    separator = "\t" if form == "tsv" else ","
-    # A row is each column's prefix followed by its cell, and then the ending.
-    if form in ("json", "jsonl"):
-        cells_of, ending = _json_cells, "},\n" if form == "json" else "}\n"
-        prefixes = [f"{', ' if at else '{'}{json.dumps(name)}: " for at, name in enumerate(table)]
-        file.write(b"[\n" if form == "json" else b"")
-    else:
-        cells_of, ending = _csv_cells, "\n"
-        prefixes = [separator if at else "" for at in range(len(table))]
-        if header:
-            file.write(f"{separator.join(_csv_cells(list(table)).to_pylist())}\n".encode())
     n_rows = len(next(iter(table.values()), ()))
-    # Turning numbers into text is most of the work. Arrow releases the GIL for it, so threads help.
-    with ThreadPoolExecutor(2) as pool:
-        for start in range(0, n_rows, _BLOCK_ROWS):
-            cells = pool.map(cells_of, [column[start : start + _BLOCK_ROWS] for column in table.values()])
-            parts = chain.from_iterable(zip(map(text_scalar, prefixes), cells, strict=True))
-            rows = to_ids(pc.binary_join_element_wise(*parts, text_scalar(ending), text_scalar("")))
-            last_comma = len(",\n") if form == "json" and start + _BLOCK_ROWS >= n_rows else 0
-            file.write(rows.data[: rows.stops[-1] - last_comma].data)
-    file.write(b"\n]\n" if form == "json" else b"")
+    starts = range(0, n_rows, _BLOCK_ROWS)
+    blocks = ([column[start : start + _BLOCK_ROWS] for column in table.values()] for start in starts)
+    if form == "jsonl":
+        file.writelines(_json_lines(table, block) for block in blocks)
+    elif form == "json":
+        lines = b"".join(_json_lines(table, block) for block in blocks).splitlines()
+        file.write(b"[\n" + b",\n".join(lines) + b"\n]\n")
+    else:
+        separator = text_scalar("\t" if form == "tsv" else ",")
+        # Turning numbers into text is most of the work. Arrow releases the GIL for it, so threads help.
+        with ThreadPoolExecutor(2) as pool:
+            for block in chain([[[name] for name in table]] * header, blocks):
+                rows = pc.binary_join_element_wise(*pool.map(_csv_cells, block), separator)
+                text = to_ids(pc.binary_join_element_wise(rows, text_scalar("\n"), _EMPTY))
+                file.write(text.data[: text.stops[-1]].data)
+
+
+def _json_lines(names: Iterable[str], columns: list[Any]) -> bytes:
+    rows = (dict(zip(names, row, strict=True)) for row in zip(*map(_values, columns), strict=True))
+    # Some readers take these characters for the end of a line.
+    lines = msgspec.json.Encoder().encode_lines(rows).decode()
+    return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", lines).encode()
+
+
+def _values(column: Any) -> list[Any]:
+    return list(column) if _is_text(column) else _rounded(column).tolist()
 
 
 def _workbook(table: Columns) -> bytes:
@@ -129,10 +135,8 @@ def _workbook(table: Columns) -> bytes:
     from xlsxwriter import Workbook
 
     if (n_rows := len(next(iter(table.values()), ()))) > _MAX_SHEET_ROWS:
-        raise InputError(
-            f"a sheet holds {_MAX_SHEET_ROWS} rows, and there are {n_rows}; write .csv or .parquet"
-        )
-    columns = [column if _is_text(column) else _rounded(column).tolist() for column in table.values()]
+        raise InputError(f"a sheet holds {_MAX_SHEET_ROWS} rows, not {n_rows}; write .csv or .parquet")
+    columns = map(_values, table.values())
     with Workbook(file := io.BytesIO(), {"constant_memory": True}) as book:
         sheet = book.add_worksheet()
         for number, row in enumerate(chain([table], zip(*columns, strict=True))):
@@ -156,9 +160,8 @@ def _texts(column: Any) -> pa.Array:
     if None not in column:
         return from_texts(column)
     is_given = from_numpy(np.array([cell is not None for cell in column]))
-    return pc.if_else(
-        is_given, from_texts([cell or "" for cell in column]), pa.nulls(1, pa.large_string())[0]
-    )
+    texts = from_texts([cell or "" for cell in column])
+    return pc.if_else(is_given, texts, pa.nulls(1, texts.type)[0])
 
 
 def _arrow(column: Any) -> pa.Array:
@@ -172,14 +175,10 @@ def _rounded(column: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(column), column.astype(np.float64).round(DECIMALS) + 0.0, np.nan)
 
 
-def _numbers(column: np.ndarray, missing: str) -> pa.Array:
-    return pc.coalesce(from_numpy(_rounded(column)).cast(pa.large_string()), text_scalar(missing))
-
-
 def _csv_cells(column: Any) -> pa.Array:
     if not _is_text(column):
-        return _numbers(column, "")
-    cells = pc.coalesce(_texts(column), text_scalar(""))
+        return pc.coalesce(from_numpy(_rounded(column)).cast(pa.large_string()), _EMPTY)
+    cells = pc.coalesce(_texts(column), _EMPTY)
     data = to_ids(cells).data.tobytes()
     if any(mark in data for mark in b"=+-@\t\r"):
         # A leading apostrophe keeps a spreadsheet from running the cell as a formula. Numbers need none.
@@ -187,28 +186,16 @@ def _csv_cells(column: Any) -> pa.Array:
             pc.match_substring_regex(cells, r"^(\s*[=+\-@]|[\t\r])"),
             pc.match_substring_regex(cells, r"^[+-]\d+(\.\d+)?$"),
         )
-        cells = pc.if_else(
-            is_formula, pc.binary_join_element_wise(text_scalar("'"), cells, text_scalar("")), cells
-        )
+        guarded = pc.binary_join_element_wise(text_scalar("'"), cells, _EMPTY)
+        cells = pc.if_else(is_formula, guarded, cells)
     # Semicolons and tabs are quoted too, because spreadsheets in some locales split on them.
     if any(mark in data for mark in b'",;\t\r\n'):
-        quoted = pc.binary_join_element_wise(
-            text_scalar('"'), pc.replace_substring(cells, '"', '""'), text_scalar('"'), text_scalar("")
-        )
+        quote = text_scalar('"')
+        quoted = pc.binary_join_element_wise(quote, pc.replace_substring(cells, '"', '""'), quote, _EMPTY)
         cells = pc.if_else(pc.match_substring_regex(cells, r'[",;\t\r\n]'), quoted, cells)
     return cells
 
 
 def unguarded(cell: str) -> str:
     """Without the apostrophe that `_csv_cells` put before it."""
-    return cell[1:] if cell.startswith("'") and re.match(r"'\s*[=+\-@]", cell) else cell
-
-
-def _json_cells(column: Any) -> pa.Array:
-    if not _is_text(column):
-        return _numbers(column, "null")
-    cells = _texts(column)
-    if pc.any(pc.match_substring_regex(cells, r'["\\\x00-\x1f\x{85}\x{2028}\x{2029}]')).as_py():
-        return from_texts([json.dumps(cell) for cell in column])
-    quoted = pc.binary_join_element_wise(text_scalar('"'), cells, text_scalar('"'), text_scalar(""))
-    return pc.coalesce(quoted, text_scalar("null"))
+    return _GUARD.sub("", cell)

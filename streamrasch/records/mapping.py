@@ -125,9 +125,7 @@ class Mapping:
         if len(texts) > MAX_TAGS:
             raise InputError(f"--tag names {len(texts)} tags, and the limit is {MAX_TAGS}")
         names = list(map(last_field, texts))
-        return {
-            name if names.count(name) == 1 else text: text for name, text in zip(names, texts, strict=True)
-        }
+        return {end if names.count(end) == 1 else text: text for end, text in zip(names, texts, strict=True)}
 
     @property
     def describing(self) -> list[str]:
@@ -270,20 +268,10 @@ class Mapping:
             bindings, rules = self.bind(_Fields(fields)), AnswerRules(self.missing, self.pattern)
             if bindings[0].raters == FILE_WORKER:
                 raise InputError(f"--worker {FILE_WORKER} serves only files")
-            of_items = (
-                replace(
-                    one,
-                    label=one.item[0],
-                    worker=(),
-                    raters=None,
-                    kept=(*one.tag, *one.prediction, *one.text),
-                )
-                for one in bindings
-            )
-            self._compiled[fields] = (
-                [Mapper(one, rules, not self.pattern) for one in bindings],
-                [Mapper(one, None, splits_text=False) for one in of_items],
-            )
+            of_items = (replace(one, label=one.item[0], worker=(), raters=None) for one in bindings)
+            kept = (replace(one, kept=one.tag + one.prediction + one.text) for one in of_items)
+            describing = [Mapper(one, None, splits_text=False) for one in kept]
+            self._compiled[fields] = [Mapper(one, rules, not self.pattern) for one in bindings], describing
         return self._compiled[fields]
 
 
@@ -293,8 +281,7 @@ class Mapper:
     Args:
         rules: Those of `--missing` and `--pattern`. A table gives None, and gets a `Row` even where the answer
             or an id is empty, since it judges those a column at a time, together with its plain rows.
-        splits_text: Whether text such as `1,2,1` may be a list. A pattern needs the text as it is written.
-        splits_decimals: Whether `4,0` is a list too where the raters have no names. One record cannot show it.
+        splits_text, splits_decimals: As for `Selection`. A pattern needs the text as it is written.
     """
 
     def __init__(

@@ -67,9 +67,7 @@ class AnswerRules:
         """The answer, or "" for none. Raises `Rejected` if the pattern is not in the text, or it is too long."""
         if self._pattern and not self._is_missing(text):
             if len(text) > MAX_PATTERN_CHARS:
-                raise Rejected(
-                    "too_large", f"--pattern searches no text of over {MAX_PATTERN_CHARS} characters"
-                )
+                raise Rejected("too_large", f"--pattern searches at most {MAX_PATTERN_CHARS} characters")
             if last := deque(self._pattern.finditer(text), maxlen=1):
                 # Of a pattern with alternatives, the first group that took part counts.
                 text = next((group for group in last[0].groups() if group is not None), last[0][0]).strip()

@@ -132,9 +132,7 @@ class Selection:
             for slot in {*range(self._ids.stop, len(row))} - self._whole if lists or self._unnamed else ():
                 if isinstance(other := once(opened, row[slot]), list) and len(other) == len(answers):
                     lists[slot] = other
-        elif (
-            self._splits_text and isinstance(answers, str) and (joined := once(self._joined, answers, scales))
-        ):
+        elif self._splits_text and type(answers) is str and (joined := once(self._joined, answers, scales)):
             separator, answers = joined
             lists = {
                 slot: ids
@@ -188,9 +186,7 @@ def follow(members: list[Any], steps: tuple[Step, ...]) -> list[Any]:
     """Where the steps lead from each member. A null member stays null, since it is a blank and no fault."""
     found = members
     for step in steps:
-        found = [
-            value.get(step, ABSENT) if type(value) is dict else _step_into(value, step) for value in found
-        ]
+        found = [one.get(step, ABSENT) if type(one) is dict else _step_into(one, step) for one in found]
     if None in members:
         return [None if member is None else value for member, value in zip(members, found, strict=True)]
     return found

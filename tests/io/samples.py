@@ -6,8 +6,15 @@ import json
 
 import numpy as np
 
+from streamrasch.io import ReadOptions, read_questions
+
 HEADER = ("item", "worker", "label")
 SCALE = ("--levels", "1..5")
+
+
+def read_events(paths, scale=None, options=None, gold=()):
+    """The files' only question."""
+    return read_questions(paths, scale, options or ReadOptions(), gold)[""]
 
 
 def table(rows, header=HEADER, **dialect):

@@ -246,12 +246,17 @@ def test_a_row_that_is_no_set_of_probabilities_is_rejected(label, cells):
 @pytest.mark.parametrize(
     ("ratings", "predictions", "flags", "cause"),
     [
-        (table(ROWS), "item,p_1,p_2\ni0,0.5,0.5\n", "", "one column for each level"),
-        (table(ROWS), "item,p_0,p_1,p_2,p_3,p_4\ni0,1,0,0,0,0\n", "", "'p_0' is for none of the levels 1..5"),
-        (table(ROWS), "item,low,high\ni0,0.5,0.5\n", "", "headed as p_1"),
+        (table(ROWS), "item,p_1,p_2\ni0,0.5,0.5\n", "", "It has those for 1, 2. --levels"),
+        (table(ROWS), "item,p_0,p_1,p_2,p_3,p_4\ni0,1,0,0,0,0\n", "", "the levels (1..5), and for no other"),
+        (table(ROWS), "item,low,high\ni0,0.5,0.5\n", "", "It has those for none"),
         (table(ROWS), table(P_ROWS, P_HEADER), "--model rasch", "takes no predictions"),
         (TWO_QUESTIONS, table(P_ROWS, P_HEADER), "--label tone,harm", "needs a question column"),
-        (table(ROWS), table([(*r, r[0]) for r in P_ROWS], (*P_HEADER, "question")), "", "the job has one"),
+        (
+            table(ROWS),
+            table([(*r, r[0]) for r in P_ROWS], (*P_HEADER, "question")),
+            "",
+            "the job has one question",
+        ),
     ],
     ids=range(6),
 )
@@ -269,7 +274,7 @@ def test_send_takes_predictions_alone(send):
     Path("numbers.csv").write_text("item,p_10,p_9\na,0.75,0.25\n")
     assert send("--predictions", "numbers.csv")[1]() == [{"item": "a", "prediction": [0.25, 0.75]}]
     Path("words.csv").write_text("question,item,p_high,p_low\ntone,a,0.75,0.25\n")
-    assert send("--predictions", "words.csv")[0].refused("is not known; give --levels")
+    assert send("--predictions", "words.csv")[0].refused("(not known)", "--levels")
     _, described = send("--predictions", "words.csv", "--levels", "low,high")
     assert described("ratings.tone") == [{"item": "a", "prediction": [0.25, 0.75]}]
     Path("job.toml").write_text('[questions.a]\nlevels = "9..10"\n[questions.b]\nlevels = "9..10"\n')

@@ -10,8 +10,7 @@ import pytest
 from streamrasch import Labeler
 from streamrasch.core.scale import Scale
 from streamrasch.engine import Engine
-from streamrasch.io import read_events
-from tests.io.samples import HEADER, SCALE, crowd, json_lines, table
+from tests.io.samples import HEADER, SCALE, crowd, json_lines, read_events, table
 from tests.support import read_rows
 
 

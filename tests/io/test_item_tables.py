@@ -7,8 +7,9 @@ import pytest
 from streamrasch.core.errors import InputError
 from streamrasch.core.events import Op
 from streamrasch.core.scale import Scale
-from streamrasch.io import ReadOptions, read_events, read_item_table
+from streamrasch.io import ReadOptions, read_item_table
 from streamrasch.kafka.memory import MemoryCluster
+from tests.io.samples import read_events
 
 IDS = ["my photo.jpg", "007", "a,b"]
 

@@ -16,9 +16,9 @@ import pytest
 
 from streamrasch.core.events import Sample
 from streamrasch.core.scale import Scale
-from streamrasch.io import read_events, write, write_table
+from streamrasch.io import write, write_table
 from streamrasch.io.formats import text
-from tests.io.samples import HEADER, SCALE, VOTES, crowd, crowd_with_a_copy, json_lines, table
+from tests.io.samples import HEADER, SCALE, VOTES, crowd, crowd_with_a_copy, json_lines, read_events, table
 from tests.support import ROOT, read_rows
 
 ROWS, TRUTH = crowd(20)
@@ -245,7 +245,7 @@ def test_dont_know_words_and_levels_beat_the_blanks(label):
         ([*VOTES, ("c", "w3", 1), ("c", "w4", 1)], "2 groups that share no items"),
         ([(n, worker, x) for n, (_, worker, x) in enumerate(ROWS)], "no item has two ratings"),
         ([("all", worker, x) for _, worker, x in ROWS[::3]], "Does --item need another column"),
-        ([*ROWS, ("i0", "w9", 99)], "a code such as 99"),
+        ([*ROWS, ("i0", "w9", 99)], "--missing 99"),
     ],
 )
 def test_warnings(label, rows, warning):

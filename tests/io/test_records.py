@@ -11,13 +11,13 @@ import pytest
 
 from streamrasch.core.errors import Rejected
 from streamrasch.core.scale import Scale
-from streamrasch.io import ReadOptions, read_events, read_questions
+from streamrasch.io import ReadOptions, read_questions
 from streamrasch.io.arrow import from_texts
 from streamrasch.io.layouts.layout import MAX_VOTES
 from streamrasch.io.times import TimeReader
 from streamrasch.records import Mapping, Row, Skipped
 from tests.io import samples
-from tests.io.samples import SCALE, VOTES, crowd, json_lines, table
+from tests.io.samples import SCALE, VOTES, crowd, json_lines, read_events, table
 from tests.support import read_rows
 
 BY_ITEM = {item: {w: x for i, w, x in VOTES if i == item} for item in "ab"}

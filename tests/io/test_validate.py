@@ -450,6 +450,14 @@ READ = {
         )
         for by in (0, 4)
     },
+    "experts and a crowd who score out of 100, and never tie": (
+        wide(
+            "item expert_1 expert_2 crowd_1 crowd_2",
+            lambda i, v: [i, *(4 * int(i[1:]) + k for k in range(4))],
+        ),
+        "--wide items",
+        (20, 4, 80),
+    ),
     "a grid of names, of whom one answers at random": (
         wide("item ann_lee ann_wu bob_lee bob_wu", lambda i, v: [i, *v, other(i)]),
         "--wide items",
@@ -512,12 +520,11 @@ def test_runs_are_found_where_only_the_last_judge_has_them(label, monkeypatch):
     assert label(table(once + again, ("item", "judge", "epoch", "score")), *SCALE).refused("but epoch does")
 
 
-def test_later_times_make_corrections_and_a_warning_names_the_rounds(label):
+def test_later_times_make_corrections(label):
     content = long("item judge round score ts", lambda i, w, x, run: (i, w, run, min(5, x + run), 1 + run), 2)
     result = label(content)
     assert result.counts["used"] == 60
-    assert "differ in round are taken for corrections" in result.err
-    assert "--worker judge,round" in result.err
+    assert "of the ratings replace" in result.err
     assert outcome(label(content, "--worker", "judge,round", *OUTPUTS)) == (20, 6, 120)
 
 

@@ -13,9 +13,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from streamrasch.core.scale import Scale
-from streamrasch.io import ReadOptions, read_events
+from streamrasch.io import ReadOptions
 from streamrasch.io.formats import text
-from tests.io.samples import HEADER, SCALE, crowd, json_lines, table
+from tests.io.samples import HEADER, SCALE, crowd, json_lines, read_events, table
 
 ROWS = crowd(15, 4)[0]
 CLEAN = table(ROWS)

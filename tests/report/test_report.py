@@ -230,7 +230,7 @@ def test_it_gives_every_warning_of_the_terminal(run, opened):
     said = [line for line in run("label", *flags, "--state", "state").err.splitlines() if "Warning" in line]
     for words in (
         "share no items",
-        "12 of the 12 rejected answers are from 'a0'",
+        "many answers of 'a0' (12 of",
         "letter case",
         "have no rating",
     ):

@@ -22,6 +22,7 @@ from streamrasch.io.arrow import from_numpy
 from streamrasch.io.formats.header import ROLES, SAMPLE_ROWS, Header, find_header
 from streamrasch.io.formats.table import Block, RawTable
 from streamrasch.io.formats.text import MAX_LINE_CHARS, Lines
+from streamrasch.io.names import has_column_for
 from streamrasch.io.options import ReadOptions
 
 MAX_COLUMNS = 100_000
@@ -42,6 +43,9 @@ def read_delimited(lines: Lines, options: ReadOptions, answers: Answers) -> RawT
     """Try each separator on the first rows, and read the file with the one that scores best."""
     csv.field_size_limit(MAX_LINE_CHARS)
     text = lines.block()
+    first = text.strip().partition("\n")[0]
+    if options.is_list and not re.search(r"[,;\t]|^sep=", re.sub(r'"[^"]*"', "", first)):
+        return _one_column(text, next(csv.reader([first]))[0].strip(), lines, options)
     declared = re.match(r'"?sep=(.)"?\n', text)  # a line that tells Excel the separator
     sep_lines = int(bool(declared))
     start = io.StringIO(text[: text.find("\n", _SAMPLE_CHARS) + 1 or None]).readlines()[sep_lines:]
@@ -74,12 +78,12 @@ def read_delimited(lines: Lines, options: ReadOptions, answers: Answers) -> RawT
     return RawTable(header.names, blocks, header.present, notes=notes, lines_above=above * header.present)
 
 
-def read_one_column(lines: Lines, heading: str | None) -> RawTable:
-    """Each line is one cell, which may be quoted. With a `heading`, the first line with text is that."""
-    text = lines.block()
-    above = text.count("\n", 0, len(text) - len(text.lstrip())) + 1 if heading else 0
-    body = "".join(text.split("\n", above)[above:])
-    return RawTable([heading or "1"], _blocks(body, above + 1, lines, _NO_SEPARATOR, 1), bool(heading))
+def _one_column(text: str, first: str, lines: Lines, options: ReadOptions) -> RawTable:
+    """Under a single heading or none, each line is one cell, which may hold spaces and separators."""
+    has_header = has_column_for([first], "item", options.item)
+    above = text.count("\n", 0, len(text) - len(text.lstrip())) + 1 if has_header else 0
+    blocks = _blocks("".join(text.split("\n", above)[above:]), above + 1, lines, _NO_SEPARATOR, 1)
+    return RawTable([first if has_header else "1"], blocks, has_header)
 
 
 def _score_separator(header: Header, sample: list[list[str]], separator: str) -> _Score:
@@ -97,9 +101,8 @@ def _blocks(text: str, first: int, lines: Lines, separator: str, width: int) -> 
     """The rows of `text`, which starts on line `first`, and then those of the rest of the file."""
     while True:
         if text.strip("\n"):
-            yield _parse_with_arrow(text, first, separator, width) or _parse_with_csv(
-                text, first, lines, separator, width
-            )
+            block = _parse_with_arrow(text, first, separator, width)
+            yield block or _parse_with_csv(text, first, lines, separator, width)
         first = lines.next_line
         if not (text := lines.block()):
             return
@@ -108,12 +111,9 @@ def _blocks(text: str, first: int, lines: Lines, separator: str, width: int) -> 
 def _parse_with_arrow(text: str, first: int, separator: str, width: int) -> Block | None:
     """The block, or None if Arrow might read it otherwise than `csv` would, or lose its line numbers."""
     data = text.rstrip("\n").encode()
-    if '"' in text:
-        last = data[data.rfind(b"\n") + 1 :].decode()
-        if f'{separator} "' in text or _ends_in_quotes(last, separator):
-            return None
+    last = data[data.rfind(b"\n") + 1 :].decode()
     # Columns may be lined up with runs of spaces, which Arrow would read as empty cells.
-    if separator == " ":
+    if separator == " " or ('"' in text and (f'{separator} "' in text or _ends_in_quotes(last, separator))):
         return None
     names = [str(at) for at in range(width)]
     try:

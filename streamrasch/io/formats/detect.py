@@ -30,13 +30,10 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .ods, and the old
 _MAGIC_BYTES = 4
 _TABLE_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls", ".ods")
 
-#: Reads text that is not JSON.
-TextReader = Callable[[Lines, ReadOptions, Answers], RawTable]
-
 
 @contextmanager
 def open_table(
-    path: str, options: ReadOptions, answers: Answers, read_text: TextReader = read_delimited
+    path: str, options: ReadOptions, answers: Answers
 ) -> Iterator[tuple[RawTable, Callable[[], float | None]]]:
     """Gives the table, and a function for the fraction of the file read so far (None if unknown).
 
@@ -50,7 +47,7 @@ def open_table(
                 file = stack.enter_context(open(path, "rb"))
             # Only a regular file has a size. `seekable` cannot tell, since on Windows a pipe claims to be.
             size = os.path.getsize(path) if path != "-" and os.path.isfile(path) else 0
-            table = _table(file, size, options, answers, read_text, stack)
+            table = _table(file, size, options, answers, stack)
             yield table, lambda: file.tell() / size if size else None
         return
     except InputError as error:
@@ -67,26 +64,18 @@ def open_table(
     raise InputError(f"{display_name(path)}: {cause}")
 
 
-def _table(
-    file: Any,
-    size: int,
-    options: ReadOptions,
-    answers: Answers,
-    read_text: TextReader,
-    stack: ExitStack,
-    in_zip: bool = False,
-) -> RawTable:
-    """Hand the file to the reader of its format. `size` is 0 unless it is a regular file."""
+def _table(file: Any, size: int | None, options: ReadOptions, answers: Answers, stack: ExitStack) -> RawTable:
+    """Hand the file to the reader of its format. `size` is 0 for a pipe, and None inside a zip file."""
     is_gzip = file.peek(_MAGIC_BYTES).startswith(_GZIP)
     stream: Any = gzip.GzipFile(fileobj=file) if is_gzip else file
     magic = stream.peek(_MAGIC_BYTES)[:_MAGIC_BYTES]
     if magic == _PARQUET or magic in _WORKBOOKS:
         if is_gzip or not size:  # These formats are read from the end, which needs a real file or memory.
-            stream = io.BytesIO(gunzip(stream) if is_gzip or in_zip else stream.read())
+            stream = io.BytesIO(gunzip(stream) if is_gzip or size is None else stream.read())
         if magic == _PARQUET:
             return read_parquet(stream)
-        if not in_zip and (member := _table_in_zip(stream)):
-            return _table(stack.enter_context(member), 0, options, answers, read_text, stack, in_zip=True)
+        if size is not None and (member := _table_in_zip(stream)):
+            return _table(stack.enter_context(member), None, options, answers, stack)
         stream.seek(0)
         return read_workbook(stream, options, answers)
     try:
@@ -97,7 +86,8 @@ def _table(
     lines = Lines(decoded)
     if not lines.peek().strip(" \t\n,;"):
         raise InputError("it is empty")
-    return read_json(lines, options) if looks_like_json(lines.peek()) else read_text(lines, options, answers)
+    is_json = looks_like_json(lines.peek())
+    return read_json(lines, options) if is_json else read_delimited(lines, options, answers)
 
 
 def _table_in_zip(stream: Any) -> Any:

@@ -68,9 +68,8 @@ def find_header(sample: Sequence[Sequence[str]], options: ReadOptions, answers: 
 
     def is_answer(cell: str) -> bool:
         # `1. How clear is it?` is a heading, and `1. Poor` an answer. Only the answer comes up again.
-        is_heading = (
-            (worded := Worded.of(cell)) and worded.caption and sum(row.count(cell) for row in rows) < 2
-        )
+        worded = Worded.of(cell)
+        is_heading = worded and worded.caption and sum(row.count(cell) for row in rows) < 2
         return not is_heading and plain.could_be_answer(cell)
 
     def is_data(at: int) -> bool:
@@ -97,9 +96,8 @@ def find_header(sample: Sequence[Sequence[str]], options: ReadOptions, answers: 
         count, present = 0, best != first_data
         # The flags say where the cells are, so only the answers' columns can show that the row heads them.
         if is_numbered and options.label:
-            present = not all(
-                _may_be_data(rows[best:], int(at) - 1, answers) for at in options.label.split(",")
-            )
+            numbers = map(int, options.label.split(","))
+            present = not all(_may_be_data(rows[best:], at - 1, answers) for at in numbers)
         elif is_numbered:
             present = not any(answers.could_be_answer(cell) for cell in rows[best] if cell)
     skipped = sum(map(bool, filled[:best]))
@@ -141,8 +139,5 @@ def _counts_up(row: list[str]) -> bool:
 
 def _has_row_names(names: list[str], rows: list[list[str]]) -> bool:
     """R's `write.table` starts each row with its number, and gives that column no cell in the header."""
-    return (
-        any(row[-1] for row in rows)
-        and all(len(row) == len(names) + 1 and row[0].isdecimal() for row in rows)
-        and len({row[0] for row in rows}) == len(rows)
-    )
+    are_numbered = all(len(row) == len(names) + 1 and row[0].isdecimal() for row in rows)
+    return are_numbered and any(row[-1] for row in rows) and len({row[0] for row in rows}) == len(rows)

@@ -161,15 +161,13 @@ def _json_lines(lines: Lines, paths: list[Path]) -> RawTable:
         names += [] if find_usual(names, "time") else ["ts"]
     types = {} if from_label_studio else _flat_types(sample)
 
+    def records(run: str, first: int) -> tuple[list[Any], list[int]]:
+        return label_studio.annotations(*_parse(run, first)) if from_label_studio else _parse(run, first)
+
     def blocks() -> Iterator[Block]:
         run, first = start, 1
         while run:
-            if not (block := _flat_block(run, first, names, types)):
-                parsed = _parse(run, first)
-                block = _block(
-                    *(label_studio.annotations(*parsed) if from_label_studio else parsed), names, bool(paths)
-                )
-            yield block
+            yield _flat_block(run, first, names, types) or _block(*records(run, first), names, bool(paths))
             first = lines.next_line
             run = lines.block()
 
@@ -264,16 +262,15 @@ def _block(values: list[Any], numbers: Sequence[int], names: list[str], is_forei
     for at, value in enumerate(values):
         if isinstance(value, Rejected):
             block.faults[at] = value
-        elif not isinstance(value, dict) or value.get("op") not in (None, "rate"):
-            if isinstance(value, dict):
-                if is_foreign and not _is_event(value):
-                    continue
-                if value["op"] == "describe":
-                    block.descriptions[numbers[at]] = value
-                # These are checked later: the label and the time in the same way as those of ratings.
-                value = value | {key: None for key in ("label", "ts", "prediction") if key in value}
-            try:
-                block.events[at] = parse_event(value, _ANY_SCALE)
-            except Rejected as fault:
-                block.faults[at] = fault
+            continue
+        if isinstance(value, dict):
+            if value.get("op") in (None, "rate") or (is_foreign and not _is_event(value)):
+                continue
+            block.written[numbers[at]] = value
+            # These are checked later: the label and the time in the same way as those of ratings.
+            value = value | dict.fromkeys(value.keys() & {"label", "ts", "prediction"})
+        try:
+            block.events[at] = parse_event(value, _ANY_SCALE)
+        except Rejected as fault:
+            block.faults[at] = fault
     return block

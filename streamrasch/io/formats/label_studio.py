@@ -51,7 +51,6 @@ def _record(task: dict[str, Any], annotation: dict[str, Any]) -> dict[str, Any]:
     answers: dict[str, list[str]] = {}
     for result in _dicts_in(annotation.get("result")):
         if "from_name" in result:
-            answers.setdefault(f"{RESULT_PREFIX}{result['from_name']}", []).append(
-                unwrap(result.get("value"))
-            )
+            name = f"{RESULT_PREFIX}{result['from_name']}"
+            answers.setdefault(name, []).append(unwrap(result.get("value")))
     return record | answers

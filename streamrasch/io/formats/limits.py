@@ -68,12 +68,10 @@ def read_sheets(content: bytes, titles: list[str] | None = None) -> dict[str, li
         finally:
             with suppress(psutil.NoSuchProcess):
                 child.kill()
-    if child.returncode:
+    # calamine has a limit of its own, which is far above ours.
+    if child.returncode or (isinstance(answer := pickle.loads(pickled), str) and "limit exceeded" in answer):
         raise InputError(_TOO_LARGE)
-    answer = pickle.loads(pickled)
     if isinstance(answer, str):
-        if "limit exceeded" in answer:  # calamine's own limit, which is far above ours
-            raise InputError(_TOO_LARGE)
         raise InputError(
             f"it is not a readable workbook ({answer}): it is cut off, locked, or an archive to unpack first"
         )

@@ -47,7 +47,7 @@ class Block:
             that columns which nobody asks for are never converted.
         faults: The rows that could not be read, by their position in the block.
         events: The rows that are events other than ratings, by their position. Only JSON holds such.
-        descriptions: The `describe` events as they are written, by their line. To check them takes the scale.
+        written: Those events as they are written, by their line, since to check a prediction takes the scale.
         start: How many rows came before this block.
         late_names: Keys of JSON Lines that have no column, because the first records lacked them.
         value_column: Serves `values`, in a format that has lists and maps or can convert just some rows.
@@ -58,7 +58,7 @@ class Block:
     column: Callable[[int], pa.Array]
     faults: dict[int, Rejected] = field(default_factory=dict)
     events: dict[int, Event] = field(default_factory=dict)
-    descriptions: dict[int, dict[str, Any]] = field(default_factory=dict)
+    written: dict[int, dict[str, Any]] = field(default_factory=dict)
     start: int = 0
     late_names: Sequence[str] = ()
     value_column: Callable[[int, np.ndarray], list[Any]] | None = None

@@ -101,7 +101,7 @@ def read_workbook(stream: BinaryIO, options: ReadOptions, answers: Answers) -> R
         Block.of_rows(rows[at : at + step], range(1, len(rows) + 1)[at : at + step], len(rows[0]))
         for at in range(header.start, len(rows), step)
     )
-    above = header.start if header.present else 0
+    above = header.start * header.present
     notes = [f"took the sheet {quote(best[0])} (--sheet picks another)"] if len(tables) > 1 else []
     notes += [f"skipped {header.skipped} row(s) above the table"] if header.skipped else []
     return RawTable(header.names, blocks, header.present, unit="row", notes=notes, lines_above=above)

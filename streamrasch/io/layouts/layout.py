@@ -45,6 +45,10 @@ class Cells:
     faults: np.ndarray | None = None  # each a `Rejected`, or None
     kept: dict[Path, np.ndarray] = field(default_factory=dict)  # what the mapper found at other paths
 
+    @property
+    def asked(self) -> CodedColumn:
+        return self.question or CodedColumn.repeat("", len(self.row))
+
     def text(self, path: Path) -> pa.Array:
         if path in self.kept:
             return text_cells(self.kept[path].tolist())
@@ -69,9 +73,8 @@ class Cells:
         answer, question = self.answer.take(which), self.question and self.question.take(which)
         faults = None if self.faults is None else self.faults[which]
         kept = {path: values[which] for path, values in self.kept.items()}
-        return Cells(
-            self.columns, self.block, *arrays, answer, question, self.is_left_out[which], faults, kept
-        )
+        rest = self.is_left_out[which], faults, kept
+        return Cells(self.columns, self.block, *arrays, answer, question, *rest)
 
 
 @dataclass
@@ -103,21 +106,21 @@ class Layout:
     def describe(self, role: str) -> str:
         return " + ".join(listing([path.text], longest=200) for path in self.paths(role))
 
-    def kept(self, slot: Binding) -> dict[str, tuple[Path, ...]]:
-        """`fields`, and what describes a slot's item. Those are named after their flags."""
+    @cached_property
+    def kept(self) -> list[dict[str, tuple[Path, ...]]]:
+        """For each slot, `fields` and what describes the item, which is named after its flag."""
         options = self.columns.options
-        kept = {f"--tag {name}": (path,) for name, path in zip(options.tags, slot.tag, strict=True)}
-        kept |= {f"--text {at}": (path,) for at, path in enumerate(slot.text)}
-        by = {"--by": tuple(self.columns.find("by", options.grouping))} if options.by else {}
-        return self.fields | kept | by
+        tags = zip(options.tags, self.slots[0].tag, strict=True)
+        shared = self.fields | {f"--tag {name}": (path,) for name, path in tags}
+        shared |= {"--by": tuple(self.columns.find("by", options.grouping))} if options.by else {}
+        return [shared | {f"--text {at}": (p,) for at, p in enumerate(slot.text)} for slot in self.slots]
 
     @cached_property
     def spare(self) -> list[Path]:
         """What has no role, and so may show that the reading is wrong: columns, and paths beside the answers'."""
         columns, label = self.columns, self.slots[0].label
-        taken = {
-            p.steps for role in ("item", "worker", "label", "time", "question") for p in self.paths(role)
-        }
+        roles = ("item", "worker", "label", "time", "question")
+        taken = {path.steps for role in roles for path in self.paths(role)}
         roots = {steps[0] for steps in taken} | columns.left_out().keys() | columns.describing
         taken |= {path.steps for path in (*self.paths("tag"), *self.paths("text"))}
         spare = [Path.of(name) for name in columns.names if not (name in roots or columns.preset.owns(name))]
@@ -152,7 +155,7 @@ class Layout:
 
     @cached_property
     def is_nested(self) -> bool:
-        paths = chain(*(slot.paths for slot in self.slots), *self.kept(self.slots[0]).values())
+        paths = chain(*(slot.paths for slot in self.slots), *self.kept[0].values())
         has_own_texts = self.slots[0].text != self.slots[-1].text
         return any(len(path.steps) > 1 for path in paths) or has_own_texts or self.holds_lists
 
@@ -202,9 +205,7 @@ class Layout:
             """Each distinct column is read once, however many slots it serves."""
             distinct: dict[tuple[Path, ...], int] = {}
             places = np.array([distinct.setdefault(getattr(one, role), len(distinct)) for one in self.slots])
-            parts = [
-                _joined([columns.texts(block, p.root) for p in paths or [NO_PATH]]) for paths in distinct
-            ]
+            parts = [_joined([columns.texts(block, p.root) for p in own or [NO_PATH]]) for own in distinct]
             # pandas writes the ids of a column with gaps as floats, and another's as integers.
             if len(parts) > 1:
                 parts = [pc.replace_substring_regex(pa.concat_arrays(parts), r"^(\d+)\.0$", r"\1")]
@@ -227,15 +228,10 @@ class Layout:
     def _from_records(self, block: Block) -> Iterator[Cells]:
         inner = [path for path in self.spare if len(path.steps) > 1 or path.root.endswith(".status")]
         # JSON Lines always has a column for the time, and to carry an empty one along would slow every row.
-        times = [
-            p
-            for p in self.slots[0].time
-            if any(self.columns.values(block, p.root, np.arange(len(block.lines))))
-        ]
-        slots = [
-            replace(slot, time=(), kept=(*times, *chain(*self.kept(slot).values()), *inner))
-            for slot in self.slots
-        ]
+        rows = np.arange(len(block.lines))
+        times = [path for path in self.slots[0].time if any(self.columns.values(block, path.root, rows))]
+        kept = ((*times, *chain(*own.values()), *inner) for own in self.kept)
+        slots = [replace(slot, time=(), kept=own) for slot, own in zip(self.slots, kept, strict=True)]
         mappers, scales = [self._mapper(slot) for slot in slots], self.columns.answers.scales
         # An event such as a ban has none of the fields that a filter looks at.
         unfiltered = [self._mapper(replace(slot, filters=())) for slot in slots if block.events]
@@ -283,9 +279,7 @@ def _gathered(columns: Columns, block: Block, places: tuple[Any, Any], found: li
     item = to_ids(from_texts([row.item for row in rows]))
     worker = to_ids(from_texts([row.worker for row in rows]))
     answer = CodedColumn.of(text_cells([row.answer for row in rows]))
-    question = (
-        CodedColumn.of(from_texts([row.question for row in rows])) if slot.name or slot.question else None
-    )
+    question = CodedColumn.of(from_texts([r.question for r in rows])) if slot.name or slot.question else None
     is_left_out = np.array([entry is Skipped.LEFT_OUT for entry in found])
     faults = np.fromiter((entry if type(entry) is Rejected else None for entry in found), object)
     kept = {path: np.fromiter((row.kept[at] for row in rows), object) for at, path in enumerate(slot.kept)}

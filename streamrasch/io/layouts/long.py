@@ -100,22 +100,18 @@ def _layout(columns: Columns, options: ReadOptions, slots: list[Binding]) -> Lay
         _check_one(columns, columns.usual(role), role)
     layout.slots = [replace(slot, item=(item,) if item else slot.item, time=time) for slot in slots]
     layout.guessed = guessed if options.label else [*guessed, "label"]
-    layout.fields = {
-        fold(name): (Path.of(name),) for name in columns.names if fold(name) in columns.preset.kept
-    }
+    layout.fields = {fold(n): (Path.of(n),) for n in columns.names if fold(n) in columns.preset.kept}
 
     if layout.paths("item") == layout.paths("worker"):
         raise InputError(f"the column {layout.describe('item')} cannot be both the item and the worker")
     if first.label in (*first.item, *first.worker, *time, *first.question):
-        raise InputError(
-            f"the column {layout.describe('label')} cannot be both the label and an id or the time"
-        )
+        raise InputError(f"the column {layout.describe('label')} cannot be both the label and an id or time")
     # `json_rows` adds a `ts` in case later lines have a time.
     has_time = time and (time[0].text != "ts" or columns.texts(columns.first, "ts")[0].as_py())
     roles = ["item", "worker", "label", *(["time"] if has_time else []), "question"]
     parts = [f"{role} = {layout.describe(role)}" for role in roles if layout.paths(role)]
     export = [f"{columns.preset.name} export"] if columns.preset.roles else []
-    layout.description = ", ".join(export + parts + ([f"{len(slots)} slots"] if options.slots else []))
+    layout.description = ", ".join(export + parts)
     return layout
 
 
@@ -128,9 +124,8 @@ def _time(columns: Columns, found: tuple[Path, ...]) -> tuple[Path, ...]:
         values = [value for cell in sample if (value := number(cell)) is not None]
         is_excel_days = all(map(could_be_excel_day, values)) and any(value % 1 for value in values)
         if found[0].root == name and values and max(values) < MIN_EPOCH_SECONDS and not is_excel_days:
-            columns.table.notes.append(
-                f"{quote(name)} looks like a duration and is not used (--time takes it)"
-            )
+            note = f"{quote(name)} looks like a duration and is not used (--time takes it)"
+            columns.table.notes.append(note)
             return ()
     return found
 

@@ -50,13 +50,12 @@ class Columns:
         }
         self.sample = cache(lambda name: self.cells(first, name))  # a column of the first block
         self.describing = {path.root for path in self._located(*options.describing) if len(path.steps) == 1}
+        self.describing -= {"item", "worker"}  # These names leave no doubt of their roles.
         ids = {path.root for path in self._located(options.item, options.worker, options.question)}
         self.free = [name for name in self.names if name not in ids | self.describing]
         # A text may still name its item, and a tag may still be the time, if no other column does.
-        self._fallback = {
-            "item": [p.root for p in self._located(options.text) if not p.steps[1:]],
-            "time": sorted(self.describing),
-        }
+        texts = [path.text for path in self._located(options.text) if path.text in self.describing]
+        self._fallback = {"item": texts, "time": sorted(self.describing)}
 
     def _located(self, *flags: str | None) -> list[Path]:
         parts = (part for flag in filter(None, flags) for part in flag_parts(self.table.names, flag))
@@ -79,7 +78,8 @@ class Columns:
 
     def usual(self, role: str) -> list[str]:
         """The free columns with the most telling name for a role. Several are a tie."""
-        return self.find_all(self.free, USUAL[role]) or find_first(self._fallback.get(role, []), USUAL[role])
+        patterns = USUAL[role]
+        return self.find_all(self.free, patterns) or find_first(self._fallback.get(role, []), patterns)
 
     def find_all(self, names: list[str], patterns: Sequence[str]) -> list[str]:
         headings = find_first(list(map(self.heading, names)), patterns)
@@ -162,11 +162,8 @@ class Columns:
         return self.derived[name](block) if name in self.derived else CodedColumn.of(self.texts(block, name))
 
     def texts(self, block: Block, name: str) -> pa.Array:
-        return (
-            self.derived[name](block).to_arrow()
-            if name in self.derived
-            else block.column(self._positions[name])
-        )
+        read = self.derived.get(name)
+        return read(block).to_arrow() if read else block.column(self._positions[name])
 
     def holds_ids(self, block: Block, name: str) -> bool:
         return name in self.derived or block.holds_ids(self._positions[name])
@@ -204,10 +201,8 @@ class Columns:
     def path_listing(self) -> str:
         """A line for an error that lists the table's paths, or "" if it has only plain columns."""
         paths = [path for name in self.names[:_COLUMNS_LISTED] for path in self.paths_in(name)]
-        advice = (
-            f"\n--item, --worker and --label take paths. Its paths are: {listing(paths, _PATHS_LISTED, 200)}"
-        )
-        return "" if set(paths) <= {*self.names, "*"} else advice
+        advice = "--item, --worker and --label take paths. Its paths are"
+        return "" if set(paths) <= {*self.names, "*"} else f"\n{advice}: {listing(paths, _PATHS_LISTED, 200)}"
 
 
 def numbers(values: np.ndarray) -> CodedColumn:

@@ -50,7 +50,8 @@ def wide_layout(columns: Columns, options: ReadOptions) -> Layout | None:
         return None
     check_size(columns.first, len(columns.names))
     counts = {name: _filled(columns.sample(name).counts()) for name in columns.names}
-    taken = others | {path.root for role in _OTHER if getattr(options, role) for path in getattr(base, role)}
+    taken = {path.root for role in _OTHER if getattr(options, role) for path in getattr(base, role)}
+    taken |= others | columns.describing
 
     headed = _orientation(columns, taken | {path.root for path in base.paths})
     down = (options.wide or "")[:-1] or ("item" if base.item else "worker" if base.worker else headed)
@@ -68,7 +69,7 @@ def wide_layout(columns: Columns, options: ReadOptions) -> Layout | None:
         free = {name: own for name, own in counts.items() if name not in taken}
         labels = _answer_columns(columns, free, is_survey, forced or bool(key))
     # Names that repeat are a sign of a long table, unless a filter or a question explains them.
-    may_repeat = others - columns.describing or is_survey or len(key) != 1
+    may_repeat = others or is_survey or len(key) != 1
     is_unique = may_repeat or max(counts[key[0].root].values(), default=0) == 1
     if not (forced or (is_unique and _look_like_answers(columns, [counts[path.root] for path in labels]))):
         return None
@@ -79,10 +80,8 @@ def wide_layout(columns: Columns, options: ReadOptions) -> Layout | None:
         )
 
     across = _OTHER[down]
-    roles: Any = {
-        down: key or (ROW_NUMBER,),
-        across: getattr(base, across) if getattr(options, across) else (),
-    }
+    roles: Any = {down: key or (ROW_NUMBER,)}
+    roles[across] = getattr(base, across) if getattr(options, across) else ()
     headings = [path.text if table.has_header else str(at) for at, path in enumerate(labels, 1)]
     layout = _layout(columns, replace(base, **roles), labels, across, headings)
     layout.description += f", columns = {len(labels)} {across}s"
@@ -95,8 +94,6 @@ def wide_layout(columns: Columns, options: ReadOptions) -> Layout | None:
         )
     if table.has_header and all(number(heading) is not None for heading in headings):
         table.notes.append("its first row is taken as the header, though it holds numbers")
-    if not set(headings) <= set(table.names) and not options.label:
-        table.notes.append(f"columns with one heading are numbered, as separate {across}s")
     return layout
 
 
@@ -126,25 +123,18 @@ def counts_layout(columns: Columns, options: ReadOptions) -> Layout:
 
 
 def _base(columns: Columns, options: ReadOptions) -> tuple[Binding, set[str]]:
-    """What all slots share, and the columns that its filters, its question and its descriptions have."""
+    """What all slots share, and the columns that its filters and `--question` have, which name no rows."""
     options = replace(options, label=None, time="none")
     (base,) = options.bind(columns)
-    others = {
-        path.root for path in (*base.question, *(path for path, _ in base.filters))
-    } | columns.describing
+    others = {path.root for path in (*base.question, *(path for path, _ in base.filters))}
     columns.free = [name for name in columns.free if name not in others]
     return options.bind(columns)[0], others
 
 
 def _layout(columns: Columns, base: Binding, labels: list[Path], across: str, headings: list[str]) -> Layout:
-    layout, options = (
-        Layout(columns, [replace(base, label=one) for one in labels], across, headings),
-        columns.options,
-    )
-    down = _OTHER.get(across, "item")
-    layout.guessed = [
-        role for role in ("item", "label") if role in (down, "label") and not getattr(options, role)
-    ]
+    layout = Layout(columns, [replace(base, label=one) for one in labels], across, headings)
+    options, down = columns.options, _OTHER.get(across, "item")
+    layout.guessed = [role for role in {down, "label"} - {"worker"} if not getattr(options, role)]
     rows = "numbered from 1" if layout.paths(down) == [ROW_NUMBER] else f"named by {layout.describe(down)}"
     layout.description = f"{'vote counts' if across == 'label' else 'wide table'}, rows = {down}s ({rows})"
     used = {path.root for path in (*base.paths, *labels)} | columns.describing
@@ -201,11 +191,9 @@ def _holds_row_ids(name: str, counts: Counts, answers: Answers) -> bool:
         return False
     if is_named(name, INDEX) or _is_text(counts, answers):
         return True
-    is_off_scale = len(counts) > _MAX_USUAL_LEVELS or (
-        answers.scale and not all(map(answers.can_code, counts))
-    )
+    is_off_scale = answers.scale and not all(map(answers.can_code, counts))
     counts_up = any(list(counts) == [str(n + at) for at in range(max(len(counts), 3))] for n in (0, 1))
-    return max(counts.values()) == 1 and bool(is_off_scale or counts_up)
+    return max(counts.values()) == 1 and bool(len(counts) > _MAX_USUAL_LEVELS or is_off_scale or counts_up)
 
 
 def _answer_columns(columns: Columns, counts: dict[str, Counts], is_survey: bool, sure: bool) -> list[Path]:
@@ -215,9 +203,8 @@ def _answer_columns(columns: Columns, counts: dict[str, Counts], is_survey: bool
         heading = columns.heading(name)
         is_padding = heading in ("", "ts") and not counts[name]  # `json_rows` adds a `ts` for later lines.
         is_index = name == columns.names[0] and is_named(heading, INDEX, *USUAL["time"])
-        return not (
-            is_padding or is_index or is_not_a_rater(heading) or (is_survey and columns.preset.owns(heading))
-        )
+        is_tools = is_survey and columns.preset.owns(heading)
+        return not (is_padding or is_index or is_tools or is_not_a_rater(heading))
 
     named_well = list(filter(is_named_well, counts))
     names = [name for name in named_well if not _is_text(counts[name], columns.answers)]

@@ -16,18 +16,18 @@ from streamrasch.io.names import BARE_ID, PERSON, QUALITY, as_flag, find_usual, 
 from streamrasch.io.validate.rows import BEYOND_CHANCE
 
 _MAX_COLUMNS = 1000  # A wider table is a crowd's, and its headings are not compared.
-_QUESTIONS_SHOWN = 10
+_QUESTIONS_SHOWN = _MAX_COARSE = 10
 _ROWS_CORRELATED = 5000
 _FEW_ROWS = 10  # Fewer say next to nothing of how columns correlate.
 _ALIKE = 0.8  # Raters of one question correlate across groups at least this much of what they do within them.
-_POOREST = (
-    0.1  # Poor raters still correlate this much of what the best do. Less is no answer to their question.
-)
+_POOREST = 0.1  # The poorest raters still correlate this much of what the best do.
 _NUMBERED_RATER = rf"(r|{PERSON})\d+|{PERSON}\w"
 _RIVALRY = 3  # Columns compete if their sum varies this many times less than that of unrelated ones would.
 # Where a heading may be cut in two: at a mark, beside a number, before a capital, or at its end.
 _JOINT = re.compile(r"[\W_]+|(?<=\d)(?=[^\W\d])|(?<=[^\W\d_])(?=\d)|(?<=[a-z])(?=[A-Z])|$")
 
+#: A heading's start, its end, and the whole of it.
+Cut = tuple[str, str, str]
 #: For each part of a heading, the headings that have it, by their other part.
 Groups = dict[str, dict[str, str]]
 
@@ -44,12 +44,11 @@ def check_columns(layout: Layout) -> None:
         raise InputError(f"{fault}. To read it as it is, pass {wide}{as_flag('label', names)}")
 
 
-def _cuts(names: list[str]) -> list[tuple[str, str, str]]:
-    """Each heading's start, its end and itself, for every way to cut it."""
+def _cuts(names: list[str]) -> list[Cut]:
     return [(n[: at.start()], n[at.end() :].rstrip(")]"), n) for n in names for at in _JOINT.finditer(n)]
 
 
-def _grouped(cuts: list[tuple[str, str, str]]) -> tuple[Groups, Groups]:
+def _grouped(cuts: list[Cut]) -> tuple[Groups, Groups]:
     """By the start, and by the end."""
     by_start, by_end = defaultdict[str, dict[str, str]](dict), defaultdict[str, dict[str, str]](dict)
     for start, end, name in cuts:
@@ -60,18 +59,16 @@ def _grouped(cuts: list[tuple[str, str, str]]) -> tuple[Groups, Groups]:
 def _paired(layout: Layout, names: list[str]) -> str:
     """Beside each column of answers may stand one that says whose they are, or about what."""
     columns = layout.columns
-    groups = [
-        g for way in _grouped(_cuts(columns.names[:_MAX_COLUMNS])) for g in way.items() if len(g[1]) > 1
-    ]
+    ways = _grouped(_cuts(columns.names[:_MAX_COLUMNS]))
+    groups = [(word, group) for way in ways for word, group in way.items() if len(group) > 1]
     for (word, own), (_, other) in permutations(groups, 2):
         ids, labels = ([group[slot] for slot in own if slot in other] for group in (own, other))
         if len(ids) < 2 or set(ids) & set(labels) or not set(labels[: len(names)]) <= set(names):
             continue
         roles = [role for role in ("worker", "item") if find_usual([word], role)]
         role = layout.across if is_named(word, BARE_ID) or not roles else roles[0]
-        if role and _are_ids(
-            layout, ids, labels, bool(roles) or is_named(word, PERSON, "name"), ids[0] in names
-        ):
+        is_named_so = bool(roles) or is_named(word, PERSON, "name")
+        if role and _are_ids(layout, ids, labels, is_named_so, is_taken=ids[0] in names):
             return (
                 f"its columns come in pairs of {role} and answer, such as {listing([ids[0], labels[0]])}. "
                 f"Pass {as_flag(role, ids)} {as_flag('label', labels)} --slots"
@@ -81,26 +78,21 @@ def _paired(layout: Layout, names: list[str]) -> str:
 
 def _are_ids(layout: Layout, ids: list[str], labels: list[str], is_named_so: bool, is_taken: bool) -> bool:
     """Ids differ within a row, as answers often do not, and recur from row to row, as comments do not."""
-    first, second, answer, other_answer = (
-        np.array(layout.columns.texts(layout.columns.first, name).to_pylist(), object)
-        for name in (*ids[:2], *labels[:2])
-    )
+    cells = (layout.columns.sample(name) for name in (*ids[:2], *labels[:2]))
+    first, second, *answers = (np.array(own.texts, object)[own.index] for own in cells)
     ones, others = Counter(first[first != ""]), Counter(second[second != ""])
     # In a long table, `rater` and `rater_name` beside `label` and `label_name` are one rating.
     if max(len(ones), len(others)) < 2 or not (layout.across or ones & others):
         return False  # Or each column has one worker, whom its heading names as well.
-    differ = not ((first == second) & (first != "")).any()
-    if is_named_so:
-        return differ or not is_taken
-    if not differ or 2 * len(both := ones + others) > both.total():
-        return False
+    differ, both = not ((first == second) & (first != "")).any(), ones + others
+    recur = 2 * len(both) <= both.total()
     if not is_taken:
-        return all(re.fullmatch(r"\S*[^\W\d]\S*", cell) for cell in both)
-    n_by_chance = sum(n * others[cell] for cell, n in ones.items()) / len(first)
-    return (n_by_chance >= BEYOND_CHANCE and (answer == other_answer).any()) or not both.keys() & {
-        *answer,
-        *other_answer,
-    }
+        return is_named_so or (differ and recur and all(re.fullmatch(r"\S*[^\W\d]\S*", one) for one in both))
+    are_alike, are_apart = (answers[0] == answers[1]).any(), both.keys().isdisjoint(np.concatenate(answers))
+    is_beyond_chance = sum(n * others[cell] for cell, n in ones.items()) >= BEYOND_CHANCE * len(first)
+    is_fine = min(len(ones), len(set(answers[0]))) > _MAX_COARSE  # Two scores out of 100 seldom tie either.
+    is_shown = recur and (are_apart or (is_beyond_chance and are_alike))
+    return differ and (is_shown or (is_named_so and not is_fine))
 
 
 def _questions(columns: Columns, names: list[str]) -> str:
@@ -109,9 +101,10 @@ def _questions(columns: Columns, names: list[str]) -> str:
     is_full = 2 * len(grid := _grid(names, n_shared=2)) >= len(names)
     ways = _grouped(grid := grid if is_full else _grid(names, n_shared=1))
     words = [word for way in ways for word in way]
-    if 2 * len(grid) < len(names) or all(is_named(word, rf"{PERSON}?\d*", _NUMBERED_RATER) for word in words):
+    are_people = all(is_named(word, rf"{PERSON}?\d*", _NUMBERED_RATER) for word in words)
+    if 2 * len(grid) < len(names) or min(map(len, ways)) < 2 or are_people:
         return ""  # It is no grid, or one of kinds of people, such as `expert_1` and `crowd_2`.
-    within, across, n_rows = _correlations(columns, ways)
+    within, across, n_rows = _correlations(columns, grid)
     are_raters = [all(is_named(word, _NUMBERED_RATER) for word in way) for way in ways]
     are_asked = [2 * sum(is_named(word, QUALITY) for word in way) >= len(way) > 1 for way in ways]
     at = min((0, 1), key=lambda at: (are_raters[at], not are_asked[at], "1" in ways[at], -within[at].mean()))
@@ -122,16 +115,9 @@ def _questions(columns: Columns, names: list[str]) -> str:
     is_beyond_chance = (np.arctanh(best) - np.arctanh(across.max())) * np.sqrt(max(n_rows - 3, 0)) > 2
     is_apart = is_beyond_chance and across.mean() < _ALIKE * expected
     # In a few rows nothing is beyond chance. There, plain words cross unless the columns plainly agree.
-    if (
-        n_rows < _FEW_ROWS
-        and is_full
-        and all("1" in way or not re.search(r"\d", "".join(way)) for way in ways)
-    ):
-        is_apart = across.mean() <= _ALIKE * best
+    is_plain = is_full and all("1" in way or not re.search(r"\d", "".join(way)) for way in ways)
+    is_apart |= is_plain and n_rows < _FEW_ROWS and across.mean() <= _ALIKE * best
     if not (any(are_raters) or any(are_asked) or is_apart):
-        columns.table.notes.append(
-            "its headings share words, but all columns are taken to answer one question"
-        )
         return ""
     questions = list(ways[at].values())[:_QUESTIONS_SHOWN]
     flags = ", or ".join(f"--wide items {as_flag('label', group.values())}" for group in questions)
@@ -142,27 +128,23 @@ def _questions(columns: Columns, names: list[str]) -> str:
     )
 
 
-def _grid(names: list[str], n_shared: int) -> list[tuple[str, str, str]]:
+def _grid(names: list[str], n_shared: int) -> list[Cut]:
     """A cut for each heading that has a word of a grid, in which two starts have `n_shared` ends in common."""
     by_start, by_end = _grouped(cuts := _cuts(names))
-    grid: dict[str, tuple[str, str, str]] = {}
+    grid: dict[str, Cut] = {}
     for start, end, name in cuts:
         others = by_end[end].keys() - {start} if len(by_start[start]) > 1 else ()
         if any(len(by_start[start].keys() & by_start[other]) >= n_shared for other in others):
             grid.setdefault(name, (start, end, name))
     starts, ends = _grouped(list(grid.values()))
     # A rater of only one question has just one of the grid's words.
-    edges = {
-        name: (start, end, name) for start, end, name in reversed(cuts) if start in starts or end in ends
-    }
+    edges = {cut[2]: cut for cut in reversed(cuts) if cut[0] in starts or cut[1] in ends}
     return [grid.get(name, edges[name]) for name in names if name in edges]
 
 
-def _correlations(
-    columns: Columns, ways: tuple[Groups, Groups]
-) -> tuple[list[np.ndarray], np.ndarray, float]:
+def _correlations(columns: Columns, grid: list[Cut]) -> tuple[list[np.ndarray], np.ndarray, float]:
     """The mean in each group of each way, each column's with those in none of its groups, and the rows behind one."""
-    names = [name for group in ways[0].values() for name in group.values()]
+    *ways, names = np.array(grid, object).T
     values = np.ma.masked_invalid([_levels(columns, name)[:_ROWS_CORRELATED] for name in names]).T
     scores = ((values - values.mean(0)) / values.std(0)).filled(0)
     is_filled = 1.0 - np.ma.getmaskarray(values)
@@ -171,14 +153,11 @@ def _correlations(
     def mean(pairs: Any) -> float:
         return np.clip(products[pairs].sum() / max(n_rows[pairs].sum(), 1), 0, 0.99)
 
-    at = {name: place for place, name in enumerate(names)}
-    blocks = [[np.ix_(*[[at[name] for name in own.values()]] * 2) for own in way.values()] for way in ways]
-    is_across = np.ones(products.shape, bool)
-    for block in blocks[0] + blocks[1]:
-        is_across[block] = False
-    within = [np.array(list(map(mean, own))) for own in blocks]
-    across = np.array([mean((at, others)) for at, others in enumerate(is_across) if others.any()] or [0.0])
-    return within, across, n_rows[is_across].sum() / max(is_across.sum(), 1)
+    groups = [[way == word for word in dict.fromkeys(way)] for way in ways]
+    within = [np.array([mean(np.ix_(group, group)) for group in own]) for own in groups]
+    is_across = (ways[0] != ways[0][:, None]) & (ways[1] != ways[1][:, None])
+    across = np.array([mean((at, is_across[at])) for at in np.flatnonzero(is_across.any(axis=1))])
+    return within, across, n_rows[is_across].mean()
 
 
 def _levels(columns: Columns, name: str) -> np.ndarray:
@@ -186,9 +165,8 @@ def _levels(columns: Columns, name: str) -> np.ndarray:
     answers, cells = columns.answers, columns.sample(name)
     places = {level.casefold(): at for scale in answers.scales for at, level in enumerate(scale.names)}
     numbers = np.array(list(map(answers.number, cells.texts)), float)
-    return np.where(np.isnan(numbers), [places.get(c.casefold(), np.nan) for c in cells.texts], numbers)[
-        cells.index
-    ]
+    words = [places.get(cell.casefold(), np.nan) for cell in cells.texts]
+    return np.where(np.isnan(numbers), words, numbers)[cells.index]
 
 
 def _counts(layout: Layout, names: list[str]) -> str:

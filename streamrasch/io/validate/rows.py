@@ -1,6 +1,6 @@
 """Checks that the ratings have the right items and workers, do not wrongly replace each other, and share a scale."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from math import ceil
@@ -13,16 +13,7 @@ from streamrasch.core.errors import InputError, Rejected, quote
 from streamrasch.core.events import Events, Op
 from streamrasch.core.ids import Ids
 from streamrasch.io.answers import Answers
-from streamrasch.io.arrow import (
-    CodedColumn,
-    combined,
-    encoded,
-    from_ids,
-    from_numpy,
-    from_texts,
-    n_distinct,
-    to_numpy,
-)
+from streamrasch.io.arrow import CodedColumn, combined, encoded, from_ids, from_numpy, n_distinct, to_numpy
 from streamrasch.io.layouts.layout import Cells, Layout
 from streamrasch.io.layouts.schema import ROW_NUMBER
 from streamrasch.io.names import BARE_ID, INDEX, PERSON, RUN, as_flag, is_named, listing, names_an_id
@@ -45,13 +36,9 @@ class Votes:
         self._parts, self.layout = parts, layout
         self.item, self.worker = _codes([p.item for p in parts]), _codes([p.worker for p in parts])
         self.answer = CodedColumn.concat([part.answer for part in parts])
-        self.question = CodedColumn.concat(
-            [p.question or CodedColumn.repeat("", len(p.row)) for p in parts]
-        ).index
+        self.question = CodedColumn.concat([part.asked for part in parts]).index
         if layout.slots[0].raters == NO_WORKER:  # A rating's place in its row stands in for its worker.
-            self.worker = np.concatenate(
-                [np.arange(len(p.row)) - np.searchsorted(p.row, p.row) for p in parts]
-            )
+            self.worker = np.concatenate([np.arange(len(p.row)) - p.row.searchsorted(p.row) for p in parts])
 
     @cached_property
     def meet(self) -> bool:
@@ -79,7 +66,7 @@ class _Repeats:
     """
 
     def __init__(self, layout: Layout) -> None:
-        self._layout, self._items = layout, from_texts([])
+        self._layout, self._items = layout, pa.nulls(0, pa.large_string())
         self._votes: list[list[pa.Array]] = []  # for each block: the item, worker, question, time and answer
         self._spare: dict[Path, list[pa.Array]] = {path: [] for path in layout.spare_fields}
 
@@ -90,8 +77,7 @@ class _Repeats:
         self._items = pa.concat_arrays([self._items, own[::step]])
         is_followed = to_numpy(pc.is_in(items, self._items), bool)
         cells = cells.take(is_followed)
-        question = cells.question or CodedColumn.repeat("", len(cells.row))
-        ids = from_ids(cells.item), from_ids(cells.worker), question.to_arrow()
+        ids = from_ids(cells.item), from_ids(cells.worker), cells.asked.to_arrow()
         self._votes.append([*ids, from_numpy(ts[is_followed]), cells.answer.to_arrow()])
         for path in list(self._spare):
             try:
@@ -99,23 +85,19 @@ class _Repeats:
             except (InputError, Rejected):  # It is too large to unpack.
                 del self._spare[path]
         if len(self._votes).bit_count() == 1:  # Stop early if possible, at a cost that stays linear.
-            list(self.check())
+            self.check()
 
-    def check(self) -> Iterator[str]:
+    def check(self) -> None:
         """Rows that replace each other are no corrections if other columns tell them apart, and no time does.
 
-        With times they are, as in a second round, and get a warning. But a judge's log times its runs too.
+        With times they are, as in a second round. But a judge's log times its runs too.
         """
         *ids, ts, answer = (encoded(pa.concat_arrays(parts)) for parts in zip(*self._votes, strict=True))
         key, layout = combined(*ids), self._layout
         if n_distinct(key) == len(key):
             return
         spare = {path.text: CodedColumn.of(pa.concat_arrays(parts)) for path, parts in self._spare.items()}
-        runs = {
-            name: cells
-            for name, cells in spare.items()
-            if is_named(name, RUN) and not layout.columns.options.time
-        }
+        runs = {n: spare[n] for n in spare if is_named(n, RUN) and not layout.columns.options.time}
         for why, names in (
             ("No time tells them apart, but {} does", _telling_apart(combined(key, ts), answer, spare)),
             ("Their times differ, but {} shows them to be runs", _telling_apart(key, answer, runs)),
@@ -127,18 +109,12 @@ class _Repeats:
                     f"{why.format(listing(names))}. Pass {_ways_apart(layout, names)}. {one} takes only some, "
                     "--worker none counts each row as a vote, and --time none takes later rows for corrections"
                 )
-        if names := _telling_apart(key, answer, spare):
-            yield (
-                f"Warning: rows that differ in {listing(names)} are taken for corrections, so only the latest "
-                f"counts. To count them all, pass {_ways_apart(layout, names)}"
-            )
 
 
 class Validator:
     """Checks the ratings of all files that have the same columns together."""
 
-    def __init__(self, is_order_given: bool) -> None:
-        self._is_order_given = is_order_given
+    def __init__(self) -> None:
         self._first: dict[tuple[str, ...], Cells] = {}
         self._repeats: dict[tuple[str, ...], _Repeats] = {}
 
@@ -149,21 +125,22 @@ class Validator:
         if starts_file and {"item", "worker"} & set(layout.guessed):
             first = self._first.setdefault(key, cells)
             _check_ids(Votes([cells] if cells is first else [first, cells], layout))
-        if layout.slots[0].raters != NO_WORKER and not self._is_order_given:
+        if layout.slots[0].raters != NO_WORKER and (layout.columns.options.time or "").lower() != "none":
             self._repeats.setdefault(key, _Repeats(layout)).add(cells, ts)
 
-    def finish(self) -> Iterator[str]:
-        """The last checks, which give warnings too."""
+    def finish(self) -> None:
         for repeats in self._repeats.values():
-            yield from repeats.check()
+            repeats.check()
 
 
 def _check_ids(votes: Votes) -> None:
     """A column that was chosen by its name must group the ratings as well as any other does."""
     rivals = sorted(votes.spare().items(), key=lambda rival: not names_an_id(rival[0]))
-    for role, find_fault in (("worker", _fault_of_worker), ("item", _fault_of_item)):
-        for name, rival in rivals if role in votes.layout.guessed else ():
-            if fault := find_fault(votes, name, rival):
+    of_item = "it puts different items together" if votes.meet else "it gives no item two workers"
+    of_worker = "it is the same in all rows of an item"
+    for role, is_better, fault in (("worker", _is_the_worker, of_worker), ("item", _is_the_item, of_item)):
+        for name, rival in rivals:
+            if role in votes.layout.guessed and is_better(votes, name, rival):
                 chosen = votes.layout.paths(role)[0].text
                 raise InputError(
                     f"{quote(chosen)} is taken for the {role}, but {fault}, unlike {quote(name)}. Pass "
@@ -171,12 +148,12 @@ def _check_ids(votes: Votes) -> None:
                 )
 
 
-def _fault_of_worker(votes: Votes, name: str, rival: CodedColumn) -> str:
-    is_better = is_named(name, f".*{PERSON}(id|name|email)?") and votes.varies_within_items(rival)
-    return "it is the same in all rows of an item" if is_better and not votes.meet else ""
+def _is_the_worker(votes: Votes, name: str, rival: CodedColumn) -> bool:
+    is_person = is_named(name, f".*{PERSON}(id|name|email)?")
+    return is_person and not votes.meet and votes.varies_within_items(rival)
 
 
-def _fault_of_item(votes: Votes, name: str, rival: CodedColumn) -> str:
+def _is_the_item(votes: Votes, name: str, rival: CodedColumn) -> bool:
     columns, chosen = votes.layout.columns, votes.layout.paths("item")[0]
     n_items, n_rivals, n = int(votes.item.max()) + 1, len(rival.texts), len(votes.item)
     is_id = names_an_id(name) or is_named(name, BARE_ID)
@@ -184,24 +161,21 @@ def _fault_of_item(votes: Votes, name: str, rival: CodedColumn) -> str:
     is_row_number = is_key and (chosen == ROW_NUMBER or is_named(chosen.text, BARE_ID, INDEX))
     n_both = n_distinct(votes.item, rival.index)
     if votes.meet and (n_rivals < n_items or n_both == n_items):
-        return ""
+        return False
     # A rival must itself be like an item: with several workers, and each only once, as a batch has not.
     n_votes = n_distinct(rival.index, votes.worker, votes.question)
     is_once_each = n_votes >= (1 - _FEW) * n_distinct(votes.item, rival.index, votes.worker, votes.question)
     if not is_once_each or n_distinct(rival.index, votes.worker) < (1 + _MANY) * n_rivals:
-        return ""
-    if n_both == n_items:
-        # Where few workers come twice, any column has each only once.
-        is_clear = is_id or (is_row_number and n_distinct(votes.worker) <= (1 - _MANY) * n)
-        return "it gives no item two workers" if is_clear else ""
+        return False
     is_alike = n_rivals < (1 + _MANY) * n_items
+    if n_both == n_items:  # It joins items. But where few workers come twice, any column has each only once.
+        return is_id or (is_row_number and n_distinct(votes.worker) <= (1 - _MANY) * n)
     if n_both > n_rivals:  # It cuts across the items, as real ids do where each file numbers its own rows.
-        return "it puts different items together" if is_row_number and is_alike else ""
+        return is_row_number and is_alike
     # It splits items. But one item may well be in two HITs, so only a text or lost votes show a fault.
     has_words = any(" " in cell for cell in columns.sample(chosen.root).texts[:_SAMPLED])
     is_prose = (is_key or is_alike) and (has_words or is_named(chosen.text, "text|prompt"))
-    loses_votes = n_distinct(votes.item, votes.worker, votes.question) < n_votes
-    return "it puts different items together" if is_prose or loses_votes else ""
+    return is_prose or n_distinct(votes.item, votes.worker, votes.question) < n_votes
 
 
 def _telling_apart(key: np.ndarray, answer: np.ndarray, spare: dict[str, CodedColumn]) -> list[str]:
@@ -212,15 +186,10 @@ def _telling_apart(key: np.ndarray, answer: np.ndarray, spare: dict[str, CodedCo
     n_repeats = n - n_distinct(key)
     # A column such as a row's number tells any rows apart, so it says something only if nearly all are repeats.
     most_texts = n if is_repeat.mean() > 1 - _FEW else n // 2
-    spare = {
-        name: c for name, c in spare.items() if len(c.texts) <= most_texts and c.where(bool)[is_repeat].all()
-    }
+    spare = {k: c for k, c in spare.items() if len(c.texts) <= most_texts and c.where(bool)[is_repeat].all()}
     names, n_left, n_by_chance = list[str](), n_repeats, float(n_repeats)
     while spare and len(names) < _MAX_TELLING and n_left > _FEW * n_repeats:
-        gains = {
-            name: (n_distinct(key, cells.index) + n_left - n) / len(cells.texts)
-            for name, cells in spare.items()
-        }
+        gains = {name: (n_distinct(key, c.index) + n_left - n) / len(c.texts) for name, c in spare.items()}
         names.append(max(gains, key=gains.__getitem__))
         key = combined(key, index := spare[names[-1]].index)
         n_left, n_by_chance = n - n_distinct(key), n_by_chance * ((np.bincount(index) / n) ** 2).sum()
@@ -295,12 +264,9 @@ def _without(layout: Layout, workers: list[str]) -> str:
 
 def count_replaced(batches: list[Events]) -> int:
     """How many ratings change a worker's answer on an item, for a command that has no engine to tell it."""
-    if not (ratings := [events.take(events.op == Op.RATE) for events in batches]):
-        return 0
-    pairs = _codes([r.item for r in ratings]) << 32 | _codes([r.worker for r in ratings])
-    order = np.argsort(pairs, kind="stable")
-    answers = np.concatenate([r.answer for r in ratings])[order]
-    return int(((np.diff(pairs[order]) == 0) & (np.diff(answers) != 0)).sum())
+    ratings = [events.take(events.op == Op.RATE) for events in [Events.of([]), *batches]]
+    pairs = combined(_codes([r.item for r in ratings]), _codes([r.worker for r in ratings]))
+    return n_distinct(pairs, np.concatenate([r.answer for r in ratings])) - n_distinct(pairs)
 
 
 def _codes(parts: Sequence[Ids]) -> np.ndarray:

@@ -19,10 +19,8 @@ _USUAL_CODES = {0, 7, 8, 9, 77, 88, 97, 98, 99, 100}  # for no answer, beside th
 _ENOUGH_TO_SHOW_A_GAP = 50  # With this many answers, an unused level is no longer chance.
 _MAX_USUAL_LEVELS = 12
 _SHOWN = 5
-_MANY_REJECTED, _TIMES_THE_OTHERS = (
-    10,
-    3,
-)  # of one worker's answers: how many, and how many times the others' rate
+_MANY_REJECTED = 10  # of one worker's answers
+_TIMES_THE_OTHERS = 3  # their rate of rejected answers
 _STATUS = "status|state|answer|action|decision|reviewstatus|annotationstatus"
 _UNFINISHED = "ignored?|skip|skipped|discarded|rejected|cancell?ed|draft"
 _ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d\d")  # as a spreadsheet writes a long number: 1.23457E+11
@@ -39,13 +37,11 @@ def about_reading(layout: Layout, votes: Cells) -> Iterator[str]:
                 f"Leave them out with --where {quote(f'{path.text}!={cell}')}"
             )
     if layout.across == "worker" and "label" in layout.guessed:
-        yield from (
-            _about_headings(layout, votes) if layout.columns.table.has_header else _about_blocks(layout)
-        )
+        yield from _about_headings(layout) if layout.columns.table.has_header else _about_blocks(layout)
 
 
-def _about_headings(layout: Layout, votes: Cells) -> Iterator[str]:
-    names, answers = layout.headings, layout.columns.answers
+def _about_headings(layout: Layout) -> Iterator[str]:
+    names = layout.headings
     stems = Counter(match[1] for name in names if (match := re.fullmatch(r"(\D*)\d.*", name)))
     odd = [name for name in names if not re.search(r"\d", name)]
     if odd and 2 * sum(n for n in stems.values() if n > 1) >= len(names):
@@ -53,11 +49,6 @@ def _about_headings(layout: Layout, votes: Cells) -> Iterator[str]:
             f"Warning: these columns are taken for workers, but are unlike the others: {listing(odd)}. "
             "--label lists those to take"
         )
-    are_levels = all(answers.could_be_answer(name) or is_named(name, "(count|votes|num).*") for name in names)
-    if are_levels and not all(
-        0 < (answers.number(cell) or 0) <= 2 * len(names) for cell in votes.answer.counts()
-    ):
-        yield "Warning: the columns are taken for workers. If their cells are vote counts, pass --wide counts"
 
 
 def _about_blocks(layout: Layout) -> Iterator[str]:
@@ -66,9 +57,8 @@ def _about_blocks(layout: Layout) -> Iterator[str]:
     But an empty row may as well be an item that nobody rated, and to take the blocks for rounds would lose votes.
     """
     columns, first = layout.columns, layout.columns.first
-    filled = first.lines[
-        np.any([is_filled(columns.texts(first, p.root)) for p in layout.paths("label")], axis=0)
-    ]
+    is_rated = np.any([is_filled(columns.texts(first, p.root)) for p in layout.paths("label")], axis=0)
+    filled = first.lines[is_rated]
     sizes = {len(run) for run in np.split(filled, np.flatnonzero(np.diff(filled) > 1) + 1)}
     if layout.paths("item") == [ROW_NUMBER] and len(sizes) == 1 and 1 < (size := sizes.pop()) < len(filled):
         yield (
@@ -97,9 +87,8 @@ def odd_ids(ids: Ids) -> Iterator[str]:
     if found := next(filter(_ROUNDED_ID.fullmatch, ids.take(slice(200)).texts()), None):
         yield f"Warning: a spreadsheet has rounded ids such as {found}, so some may have merged"
     if ids.data.max(initial=0) > 0x7F and (match := _INVISIBLE.search(ids.data.tobytes())):
-        for found in (
-            ids.take((ids.starts <= match.start()) & (match.start() < ids.stops)).take(slice(1)).texts()
-        ):
+        holding = ids.take((ids.starts <= match.start()) & (match.start() < ids.stops))
+        for found in holding.take(slice(1)).texts():
             yield (
                 f"Warning: the id {found[:60]!a} has an unusual space or a separate accent, "
                 "so it differs from an id that looks the same"
@@ -124,34 +113,24 @@ class WorkerCounts:
         names, counts = pa.concat_arrays(self._answered).flatten()
         workers = CodedColumn.of(names)
         totals = dict(zip(workers.texts, np.bincount(workers.index, to_numpy(counts, np.int64)), strict=True))
-        lost = [(w, n) for w, n in self._rejected.most_common() if w and 2 * n > totals[w] and n > 1]
-        if lost:
-            shown = ", ".join(f"{quote(w)} ({n} of {totals[w]:.0f})" for w, n in lost[:_SHOWN])
-            more = f" and {len(lost) - _SHOWN} more" if len(lost) > _SHOWN else ""
+        if lost := [f"{quote(w)} ({n} of {totals[w]:.0f})" for w, n in self._lopsided(totals) if w]:
             yield (
-                f"Warning: most answers of {shown}{more} are rejected. If they are written in another way, "
-                "--pattern finds the level in a text"
+                f"Warning: many answers of {listing(lost, _SHOWN, 200)} are rejected, so the rest of theirs may be "
+                "biased. If they are written in another way, --pattern finds the level in a text"
             )
-        else:
-            yield from self._lopsided(totals)
         first_spelling: dict[str, str] = {}
         twins = [(one, w) for w in totals if (one := first_spelling.setdefault(w.strip().casefold(), w)) != w]
         if twins:
-            more = f", as do {len(twins) - 1} more pair(s)" if len(twins) > 1 else ""
             yield (
                 f"Warning: the workers {quote(twins[0][0])} and {quote(twins[0][1])} differ only in letter case "
-                f"or spaces{more}, and count as two. Spell them alike, or pick a column of ids with --worker"
+                f"or spaces, and count as two. Spell all {len(twins)} such pair(s) alike, or pick ids with --worker"
             )
 
-    def _lopsided(self, totals: Mapping[str, float]) -> Iterator[str]:
-        """A judge seldom fails on items at random, so the answers that are left of theirs may be biased."""
+    def _lopsided(self, totals: Mapping[str, float]) -> Iterator[tuple[str, int]]:
+        """Those who lose most of their answers, or far more than the others. A judge seldom fails at random."""
         n_rejected, n_answers = self._rejected.total(), sum(totals.values())
-        for worker, n in self._rejected.most_common(1):
+        for worker, n in self._rejected.most_common():
             own = totals[worker]
             is_far_above = n * (n_answers - own) > _TIMES_THE_OTHERS * (n_rejected - n) * own
-            if n >= _MANY_REJECTED and 2 * n > n_rejected and is_far_above:
-                yield (
-                    f"Warning: {n} of the {n_rejected} rejected answers are from {quote(worker)}, who loses "
-                    f"{n / own:.0%} of theirs, so the rest of them may be biased. If they are written in another "
-                    "way, --pattern finds the level in a text"
-                )
+            if (n > 1 and 2 * n > own) or (n >= _MANY_REJECTED and 2 * n > n_rejected and is_far_above):
+                yield worker, n
