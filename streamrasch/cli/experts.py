@@ -32,26 +32,31 @@ class _Source:
 
     files: tuple[str, ...]
     gold: tuple[str, ...]
+    predictions: str | None
     settings: Settings
     read_options: ReadOptions
 
     def inputs(self, by: str | None = None) -> list[str | None]:
         """The files that it reads, which no output may overwrite."""
-        return [*self.files, *self.gold, None if self.files else by]
+        return [*self.files, *self.gold, self.predictions, None if self.files else by]
 
     def load(self, by: str | None = None) -> Job:
         """It is settled."""
         if self.files:
             read_options = replace(self.read_options, by=by)
-            return on_files.fit(
-                on_files.read_files(self.files, self.settings, read_options, self.gold), self.settings
-            )
+            questions = on_files.read_files(self.files, self.settings, read_options, self.gold)
+            job = on_files.fit(questions, self.settings, self.predictions)
+            if by and not (any(job.groups.values()) or _are_tags(job.engines(), by)):
+                raise InputError(f"no item has a tag or a value under {quote(by)}, which --by names")
+            return job
         job = Job.load(self.settings.folder)
         job.groups = dict.fromkeys(job, self._groups(job, by))
         for engine in job.engines():
             self._apply_flags(engine)
-        if self.gold:  # in memory only, since a daemon may be using the folder
-            scales = {name: engines[0].scale for name, engines in job.items()}
+        # Gold and predictions are added in memory only, since a daemon may be using the folder.
+        scales = {name: engines[0].scale for name, engines in job.items()}
+        on_files.add_predictions(job, on_files.predictions_of(self.predictions, scales, self.read_options))
+        if self.gold:
             on_files.add_gold(job, on_files.gold_for(scales, self.gold, self.read_options), of_state=True)
         on_files.settle(job)
         on_files.check(job, has_names=False)
@@ -72,8 +77,7 @@ class _Source:
 
     def by(self, job: Job, name: str, by: str | None) -> stats.By:
         """The groups of one question of a job that was loaded with this `by`."""
-        is_tag = by and not self.files and _are_tags(job[name], by)
-        return by if is_tag or not by else job.groups[name]
+        return by if not by or _are_tags(job[name], by) else job.groups[name]
 
     def _apply_flags(self, engine: Engine) -> None:
         """The state's own settings hold. A flag may change when an item is done, but not what was fitted."""
@@ -102,6 +106,7 @@ def _source(command: Callable[..., Any]) -> Callable[..., Any]:
         "--state", required=False, help="Read this state folder in place of files. Nothing is written there."
     )
     @on_files.gold_files
+    @options.predictions
     @options.levels
     @options.model
     @on_files.read_options
@@ -110,6 +115,7 @@ def _source(command: Callable[..., Any]) -> Callable[..., Any]:
     def with_source(
         files: tuple[str, ...],
         gold: tuple[str, ...],
+        predictions: str | None,
         settings: Settings,
         read_options: ReadOptions,
         **rest: Any,
@@ -117,7 +123,7 @@ def _source(command: Callable[..., Any]) -> Callable[..., Any]:
         # A daemon's config file names its state, and may be given with files for the sake of its other settings.
         if (files and _is_typed("state")) or not (files or settings.state):
             raise click.UsageError("give either files of ratings or --state DIR")
-        return command(source=_Source(files, gold, settings, read_options), **rest)
+        return command(source=_Source(files, gold, predictions, settings, read_options), **rest)
 
     return with_source
 
@@ -125,7 +131,7 @@ def _source(command: Callable[..., Any]) -> Callable[..., Any]:
 _by = click.option(
     "--by",
     metavar="COLUMN",
-    help="The column or path of each item's group, such as its system. With --state, a tag, or a file of item,group.",
+    help="The tag, column or path of each item's group. With --state, a tag, or a file of item,group.",
 )
 
 
@@ -262,5 +268,6 @@ def _origin(source: _Source, by: str | None) -> dict[str, list[str]]:
         "State": [] if source.files else [source.settings.folder.resolve()],
         "Ratings": source.files,
         "Gold": source.gold,
+        "Predictions": [source.predictions] if source.predictions else [],
     }
     return {role: [Path(path).name for path in own] for role, own in paths.items()} | {"Read with": flags}

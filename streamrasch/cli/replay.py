@@ -137,7 +137,7 @@ def _labels_in(path: Path) -> dict[str, dict[str, Basis]]:
 
 
 def _rows_of(path: Path, wanted: set[str]) -> Iterator[dict[str, str]]:
-    with open_table(str(path), ReadOptions(), Answers.of(None, ReadOptions())) as (table, _):
+    with open_table(str(path), ReadOptions(), Answers(None, ReadOptions())) as (table, _):
         columns = {name: at for at, name in enumerate(table.names) if name in wanted}
         for block in table.blocks:
             for cells in zip(*(block.column(at).to_pylist() for at in columns.values()), strict=True):

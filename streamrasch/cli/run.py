@@ -112,10 +112,12 @@ def questions_of(settings: Settings, gold: Path | None) -> dict[str, Settings]:
     if gold is None:
         return questions
     from streamrasch.cli.on_files import gold_for  # pyarrow is slow to load
-    from streamrasch.io import ReadOptions, read_events
+    from streamrasch.io import Ratings, ReadOptions, Summary, read_item_table
+    from streamrasch.io.item_tables import LABEL, SAMPLE
 
     if "" in questions:
-        found = {"": read_events([], settings.scale, gold=[gold])}
+        table = read_item_table([gold], ReadOptions(), (LABEL, SAMPLE), settings.scale)
+        found = {"": Ratings([], table.batches, settings.scale, ReadOptions(), Summary())}
     else:
         found = gold_for({name: own.scale for name, own in questions.items()}, [str(gold)], ReadOptions())
     for name, ratings in found.items():

@@ -187,6 +187,30 @@ def test_a_prediction_in_an_event_must_name_its_question(label):
     ]
 
 
+@pytest.mark.parametrize("source", ["r.jsonl --label votes.* --tag meta.model", "e.jsonl"])
+def test_by_takes_a_tag(run, source):
+    Path("r.jsonl").write_text(LAYOUTS["nested"][0])
+    describes = [{"op": "describe", "item": item, "tags": {"model": v}} for item, v in VERSION.items()]
+    Path("e.jsonl").write_text(json_lines([*describes, *(dict(zip(HEADER, r, strict=True)) for r in ROWS)]))
+    flags = (*source.split(), "--by", "model")
+    assert set(run("estimate", *flags).rows) == {"v0", "v1"}
+    assert {VERSION[item] for item in run("review", *flags, "--group", "v1").rows} == {"v1"}
+    assert run("report", *flags).status == 0 and "v1" in Path("report.html").read_text()
+    assert run("estimate", *source.split(), "--by", "nothing").refused("nothing")
+
+
+def test_predictions_reach_the_review_list_from_files_and_from_a_state(run):
+    rows, truth = crowd(200, 2, noise=1.0)
+    Path("r.csv").write_text(table(rows))
+    Path("p.csv").write_text(
+        table([(i, *(0.05 + (k == x) for k in range(1, 6))) for i, x in truth.items()], P_HEADER)
+    )
+    assert run("label", "r.csv", "--state", "state").status == 0
+    for source in (["r.csv"], ["--state", "state"]):
+        command = ("review", *source, "--sample", "picked")
+        assert run(*command, "--predictions", "p.csv").rows != run(*command).rows
+
+
 def frame():
     return pd.DataFrame(P_ROWS, columns=P_HEADER)
 

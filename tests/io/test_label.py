@@ -323,7 +323,7 @@ def test_missing_numbers_and_empty_tables(tmp_path):
     columns = {"id": ["a"], "x": np.array([np.nan]), "flag": np.array([True])}
     for name, expected in [
         ("a.tsv", "id\tx\tflag\na\t\ttrue\n"),
-        ("a.jsonl", '{"id": "a", "x": null, "flag": true}\n'),
+        ("a.jsonl", '{"id":"a","x":null,"flag":true}\n'),
     ]:
         write_table(columns, tmp_path / name)
         assert (tmp_path / name).read_text() == expected
