@@ -17,6 +17,7 @@ ALL = [
     "patches",
     "formats",
     "live",
+    "estimates",
     "soak",
     "page",
     "group",

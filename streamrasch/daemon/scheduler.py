@@ -152,7 +152,7 @@ class Scheduler:
         self._owed_s = max(self._owed_s - (now - began), 0)
         if task in PACED:
             part = max(turn.last_worked_s, turn.worked_s) / PACED[task]
-            turn.paused_until = began + (now - began) / min(max(part, MOST_IN_TRAFFIC), MOST_WHEN_PACED)
+            turn.paused_until = turn.began + turn.worked_s / min(max(part, MOST_IN_TRAFFIC), MOST_WHEN_PACED)
         else:
             self._traffic.pause_until = began + (now - began) / MOST_IN_TRAFFIC
 

@@ -1,6 +1,7 @@
 """Descriptions and live estimates in the daemon: on the in-process log, and a group's on Apache Kafka."""
 
 import json
+from dataclasses import replace
 
 import msgpack
 import pytest
@@ -10,7 +11,9 @@ from streamrasch import stats
 from streamrasch.cli.run import run
 from streamrasch.core.descriptions import MAX_TEXT_BYTES
 from streamrasch.core.ids import Ids
+from streamrasch.daemon.context import Context
 from streamrasch.daemon.group import sync
+from streamrasch.daemon.status import LiveEstimates, Status
 from streamrasch.job import load_engines
 from streamrasch.web.app import Console, create_app
 from tests.daemon import in_process
@@ -127,6 +130,22 @@ def test_frozen_items_stay_in_their_groups_and_lose_their_text(tmp_path):
         "window=2023-11-24T00:00:00Z": 1,
         **{f"version,window=v{n},2023-11-14T00:00:00Z": 20 for n in range(3)},
     }
+
+
+@pytest.mark.parametrize("by", [(), ("region",)])
+def test_a_member_with_other_groupings_takes_the_old_sums_back(tmp_path, by):
+    cluster, job = log_of(tagged(30) + crowd(30)), quick_job(tmp_path, by=("version",), group="g")
+
+    def partitions_summed():
+        status = Status(estimates=LiveEstimates(n_shards=3))
+        context = Context(job, cluster, status, None, None, lambda _: None)
+        sync.SharedView(context).read_to_end(context)
+        return sorted(status.estimates.sums)
+
+    run_until_idle(cluster, job, *RESTS)
+    assert partitions_summed() == [0, 1, 2]
+    run_until_idle(cluster, replace(job, by=by), *RESTS)
+    assert partitions_summed() == []
 
 
 def test_a_replay_publishes_estimates(tmp_path):

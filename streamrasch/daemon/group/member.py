@@ -65,6 +65,8 @@ class PartitionShard(Shard):
             context, self.partition, homes.n_partitions, self.engine, self._publisher, self._scheduler, view
         )
         self._counts: dict[str, Count] = {}
+        if view.n_pieces.get(self.partition) and not self._settings.groupings:
+            self._share_sums(None)
 
     def submit(self, records: Records, positions: dict[int, int], ends: dict[int, int]) -> None:
         own = records.take(records.partition == self.partition)
@@ -101,7 +103,7 @@ class PartitionShard(Shard):
         self._sync.take_in()  # first, or the state would seem to lack bans that only the shared topic has
         return super().poll()
 
-    def _share_sums(self, sums: Sums) -> None:
+    def _share_sums(self, sums: Sums | None) -> None:
         self._publisher.send(self._settings.shared, *sums_messages(self.partition, sums, self._settings))
 
     def _work(self) -> float:

@@ -6,7 +6,6 @@ one order. Each record replaces the last with its key, so a repeat is harmless a
 """
 
 import logging
-import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -56,9 +55,9 @@ def ban_messages(bans: Events) -> tuple[list[bytes], list[bytes]]:
     return keys, [b"1"] * len(keys)
 
 
-def sums_messages(partition: int, sums: Sums, settings: Settings) -> tuple[list[bytes], list[bytes]]:
-    """In pieces, and then a record that counts them. They share a transaction."""
-    data = zlib.compress(_estimated_by(settings) + sums.to_bytes(), 1)
+def sums_messages(partition: int, sums: Sums | None, settings: Settings) -> tuple[list[bytes], list[bytes]]:
+    """In pieces, and then a record that counts them. They share a transaction. None takes the last ones back."""
+    data = _estimated_by(settings) + sums.to_bytes() if sums else b""
     pieces = [data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES)]
     keys = [*(f"piece:{partition}:{n}" for n in range(len(pieces))), f"sums:{partition}"]
     return [key.encode() for key in keys], [*pieces, str(len(pieces)).encode()]
@@ -88,6 +87,7 @@ class SharedView:
         self.bans: list[Event] = []
         self.watermarks: dict[int, Watermark] = {}
         self.checkpoints: dict[int, str] = {}
+        self.n_pieces: dict[int, int] = {}  # of each partition's latest sums
         self._pieces: dict[str, bytes] = {}
         self._new_sums: dict[int, bytes] = {}  # by partition
         self._settings, self._estimates = context.settings, context.status.estimates
@@ -104,14 +104,16 @@ class SharedView:
             self._take_sums(*self._new_sums.popitem())
         return bool(records)
 
-    def _take_sums(self, partition: int, packed: bytes) -> None:
+    def _take_sums(self, partition: int, data: bytes) -> None:
         """Compaction may have taken the pieces of old sums, and then newer ones follow."""
         sums = {p: kept for p, kept in self._estimates.sums.items() if p != partition}
-        with suppress(zlib.error, InputError):
-            data, head = zlib.decompress(packed), _estimated_by(self._settings)
+        with suppress(InputError):
+            head = _estimated_by(self._settings)
             if data.startswith(head) and partition < self._estimates.n_shards:
                 sums[partition] = Sums.from_bytes(data.removeprefix(head), self._settings.scale.size)
         self._estimates.sums = sums
+        if partition not in sums:  # so the last estimates would only grow stale
+            self._estimates.published = {}
 
     def read_to_end(self, context: Context) -> None:
         """It waits for open transactions too, since the last owner's last commit may lie behind one."""
@@ -173,7 +175,8 @@ class SharedView:
             self.watermarks[int(rest)] = Watermark(offset, sent_ts, sent)
         elif kind == "piece" and self._settings.groupings:
             self._pieces[rest] = value
-        elif kind == "sums" and self._settings.groupings:
+        elif kind == "sums":
+            self.n_pieces[int(rest)] = int(value)
             names = (f"{rest}:{n}" for n in range(min(int(value), len(self._pieces))))
             self._new_sums[int(rest)] = b"".join(self._pieces.pop(name, b"") for name in names)
         elif kind == "checkpoint":

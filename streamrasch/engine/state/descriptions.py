@@ -62,7 +62,7 @@ class Descriptions(Part):
         return Ids(self._text, starts, starts + self.records["text_size"][rows])
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """New arrays that hold only what is in use, in an order that does not depend on what was dropped."""
+        """Only what is in use, in an order that does not depend on what was dropped. They never change."""
         records = self.records[: self.n_rows].view(np.uint8).copy().view(DESCRIPTION)
         text, offsets = _packed(self.texts(slice(self.n_rows)))
         records["text_start"] = offsets[:-1]
@@ -95,8 +95,10 @@ def _as_ids(hashes: np.ndarray) -> Ids:
 
 
 def _packed(texts: Ids) -> tuple[np.ndarray, np.ndarray]:
-    """Their bytes end to end, and the offsets between them."""
+    """Their bytes end to end, and the offsets between them. Most often they lie so already."""
     offsets = np.append(0, np.cumsum(texts.stops - texts.starts))
+    if ((texts.starts == offsets[:-1]) | (texts.starts == texts.stops)).all():
+        return texts.data[: offsets[-1]], offsets  # a view is safe, since a table only grows at its end
     data = np.empty(offsets[-1], np.uint8)
     copy_texts(*for_kernels(texts), data)
     return data, offsets
