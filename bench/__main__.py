@@ -9,6 +9,7 @@ ALL = [
     "accuracy",
     "readout",
     "experts",
+    "streams",
     "report",
     "predictions",
     "library",

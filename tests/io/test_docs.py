@@ -69,7 +69,7 @@ def test_the_classifier_in_the_loop_gives_better_labels_for_the_same_ratings(not
     truth = pd.qcut(features.iloc[:, :4].sum(axis=1) + random.normal(0, 0.5, 500), 5, labels=False)
     answers = (truth.to_numpy()[:, None] + random.normal(size=(500, 20))).round().clip(0, 4).astype(int)
 
-    def error(**changes):
+    def run(**changes):
         labeler, asked = Labeler(range(5)), Counter()
 
         def rate(item):
@@ -81,9 +81,10 @@ def test_the_classifier_in_the_loop_gives_better_labels_for_the_same_ratings(not
             notebook["label_in_rounds"](labeler, features, rate, 4, 250)
         assert asked.total() == 1000
         labels = pd.DataFrame(labeler.labels()).set_index("item")["label"]
-        return (labels[truth.index] != truth).mean()
+        return (labels[truth.index] != truth).mean(), labeler.prediction_weight
 
-    assert error() < error(retrain=lambda *_: None) - 0.05
+    (error, weight), (error_alone, _) = run(), run(retrain=lambda *_: None)
+    assert error < error_alone and weight > 0.9
 
 
 def test_soft_labels_give_a_lower_log_loss_than_majority_labels(notebook):
