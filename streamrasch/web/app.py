@@ -127,6 +127,7 @@ def create_app(
         with working:
             found = overview.describe(served.status, served.assigner.ran_dry)
         found |= {"can_write": bool(console.writers), "item_url": console.item_url}
+        found["groupings"] = [",".join(grouping) for grouping in served.status.groupings]
         return found | ({"question": served.name, "questions": list(questions)} if len(questions) > 1 else {})
 
     @app.get("/api/labels.csv")

@@ -1,20 +1,25 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.broker import until
 from tests.support import need_program
+from tests.web.site import rows_in
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 expect.set_options(timeout=20_000)
 
 
 @pytest.fixture(scope="package", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
-def browser(request):
+def browser(request, tmp_path_factory):
     """Debian's own builds. Playwright drives its Firefox by WebDriver BiDi, which the channel selects."""
     program = {"chromium": "chromium", "firefox": "firefox-esr"}[request.param]
     path = need_program(program, f"install {program} to test the page")
     options = {"args": [*QUIET, "--disable-sync"]} if program == "chromium" else {"channel": "moz-firefox"}
     with sync_playwright() as playwright:
-        yield playwright[request.param].launch(executable_path=path, **options)
+        downloads = tmp_path_factory.mktemp("downloads")
+        browser = playwright[request.param].launch(executable_path=path, downloads_path=downloads, **options)
+        browser.downloads = downloads
+        yield browser
 
 
 @pytest.fixture
@@ -39,6 +44,22 @@ def visit(browser):
         page.goto(site.url + fragment)
         return page
 
+    def download(page):
+        """The rows of the labels' file. It is looked for on disk, since Playwright misses Firefox's event."""
+        page.get_by_role("button", name="Download labels").click()
+
+        def saved():
+            page.wait_for_timeout(50)
+            files = list(browser.downloads.iterdir())
+            return (
+                len(files) == 1 and files[0].suffix in ("", ".csv") and files[0].stat().st_size and files[0]
+            )
+
+        text = (file := until(saved)).read_text()
+        file.unlink()
+        return rows_in(text)
+
+    open_page.download = download
     open_page.close = lambda: [context.close() for context in contexts]
     yield open_page
     open_page.close()

@@ -10,7 +10,7 @@ from streamrasch.core.errors import InputError
 from streamrasch.core.events import Event, Events, Op, Sample
 from streamrasch.core.ids import Ids
 from streamrasch.engine import Engine
-from streamrasch.web import access, actions, expert
+from streamrasch.web import access, actions
 from tests.daemon.support import FakeClock
 from tests.engine.crowds import digest
 from tests.web.site import SCALE, fitted, publish, serving
@@ -103,8 +103,7 @@ def test_a_job_that_its_workers_cannot_finish_says_so(new_job):
 
 
 @pytest.mark.parametrize(("partitions", "n_gold"), [(1, 0), (1, 45), (2, 60)])
-def test_the_experts_queue_is_that_of_a_review_of_all_items(partitions, n_gold, monkeypatch):
-    monkeypatch.setattr(expert, "_SHORTLIST", 0)
+def test_the_experts_queue_is_that_of_a_review_of_all_items(partitions, n_gold):
     engines = fitted(partitions=partitions, n_items=900)
     for item in stats.review(engines, n_gold, "random")["item"]:
         (home,) = (engine for engine in engines if engine.are_listed(Ids.of([item]))[0])

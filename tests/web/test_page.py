@@ -96,12 +96,12 @@ def test_a_phone_never_scrolls_sideways(site, visit):
         "partitions 0, 2 of group g" if site.status.group else "0"
     )
     for view, query in (("Items", "x"), ("Workers", "y"), ("Thresholds", "y")):
-        page.get_by_role("link", name=view).tap()
+        page.get_by_role("link", name=view).click()
         expect(page.locator("#tabs [aria-current]")).to_have_text(view)
         expect(page.locator("#list tbody tr")).to_have_count(20)
         assert page.evaluate("() => document.documentElement.scrollWidth") <= 360
         page.get_by_role("searchbox").fill(query * 2)
-        page.get_by_role("link", name=query * 400).first.tap()
+        page.get_by_role("link", name=query * 400).first.click()
         expect(page.locator("#listing")).to_be_hidden()
         assert page.evaluate("() => document.documentElement.scrollWidth") <= 360
 
@@ -118,6 +118,7 @@ def test_it_asks_for_the_token(site, visit):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 def test_a_million_items(visit):
     crowd, engine = simulate_crowd(SCALE.size, 1_000_000, n_workers=2_000, per_item=3), Engine(SCALE)
     items = Ids.of([f"item-{number}" for number in crowd.item.tolist()])

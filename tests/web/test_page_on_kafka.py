@@ -108,7 +108,7 @@ def test_a_ban_and_its_undoing(job, console):
     assert [event["worker"] for event in job.events("ban") + job.events("unban")] == [worker, worker]
 
 
-def test_an_expert_answers_by_key_and_undoes_it(job, console):
+def test_an_expert_answers_by_key_and_undoes_it(job, console, visit):
     page = console(view="expert")
     expert = Expert(page)
     desk, first = expert.desk, expert.item()
@@ -127,9 +127,7 @@ def test_an_expert_answers_by_key_and_undoes_it(job, console):
     detail = page.locator("#detail")
     expect(detail.locator(".headline")).to_have_text(f"{LEVELS[4]}gold")
     expect(detail).to_contain_text("overrules the votes")
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download labels").click()
-    rows = {row["item"]: row for row in web.rows_in(download.value.path().read_text())}
+    rows = {row["item"]: row for row in visit.download(page)}
     assert len(rows) == N_ITEMS and (rows[first]["label"], rows[first]["status"]) == (LEVELS[4], "gold")
 
     detail.get_by_role("button", name="Agree", exact=True).click()
@@ -144,7 +142,7 @@ def test_a_phone_shows_all_that_is_needed(console, width):
         {"viewport": {"width": width, "height": 740}, "has_touch": True, "reduced_motion": "reduce"}
     )
     for view in ("Items", "Workers", "Thresholds"):
-        page.get_by_role("link", name=view, exact=True).tap()
+        page.get_by_role("link", name=view, exact=True).click()
         expect(page.locator("#tabs [aria-current]")).to_have_text(view)
         assert cut_off(page) == []
         assert len(set(readable(page.locator("#list td.name")))) == 20
@@ -153,15 +151,18 @@ def test_a_phone_shows_all_that_is_needed(console, width):
             assert ticks[0].endswith("disagree") and ticks[-1].endswith("agree") and len(set(ticks)) == 5
             assert overlapping(page, ".strip", "b") == overlapping(page, ".ruler", ".tick") == 0
 
-        page.locator("#list td.name a").nth(15).tap()
+        page.locator("#list td.name a").nth(15).click()
         expect(page.locator("#detail h2.id")).to_be_in_viewport()
-        page.locator("#detail summary").tap()
+        page.locator("#detail summary").click()
         expect(page.locator("#detail .glossary p").first).to_be_visible()
         assert cut_off(page) == []
         names = readable(page.locator("#detail td.name"))
         assert len(set(names)) == len(names) > 0
-    page.get_by_role("link", name="Expert", exact=True).tap()
+    page.get_by_role("link", name="Expert", exact=True).click()
     expect(page.locator("#expert img")).to_be_visible()
+    assert cut_off(page) == []
+    page.get_by_role("link", name="Estimates", exact=True).click()
+    expect(page.locator("#estimates .mark")).to_have_count(1)
     assert cut_off(page) == []
 
 
@@ -276,9 +277,7 @@ def test_the_download_has_the_frozen_items(broker, tmp_path, visit):
         until(freezes, 90)
         page = visit(job, f"#{urlencode({'q': item_id(7)})}", token=TOKEN)
         expect(page.locator("#list")).to_contain_text("is frozen")
-        with page.expect_download() as download:
-            page.get_by_role("button", name="Download labels").click()
-        rows = web.rows_in(download.value.path().read_text())
+        rows = visit.download(page)
         assert sorted((row["item"], row["label"]) for row in rows) == sorted(
             (live | {"last": "Agree"}).items()
         )

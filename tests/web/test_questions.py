@@ -1,7 +1,6 @@
 """The routes and the page of a daemon that serves several questions."""
 
 import json
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -98,9 +97,7 @@ def test_the_page_switches_and_bans_in_one_question_or_in_all(site, visit):
     switch.select_option(ODD)
     expect(ratings).to_have_text("200")
     expect(switch).to_have_value(ODD)
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download labels").click()
-    assert Path(download.value.path()).read_text().count("\n") == 41
+    assert len(visit.download(page)) == 40
 
     page.get_by_label("Search workers").fill(WORKER)
     page.locator("#list").get_by_role("link", name=WORKER).click()

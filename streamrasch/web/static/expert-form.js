@@ -82,7 +82,7 @@ export function form(entry, log, draw, status) {
   const hasBegun = entry?.picks.length > 0;
   return [
     choiceOfItems(draw, status),
-    entry ? sheet(entry, status) : h("p.empty", "No item is waiting for an expert. One that was skipped, or that another expert holds, comes back in a while."),
+    entry ? sheet(entry, status) : h("p.empty", "No item is waiting for an expert. One that was skipped, or that another expert holds, comes back in a while. A frozen one takes no answer."),
     h(
       ".choices.commands",
       command("s", hasBegun ? "Skip the rest" : "Skip", { "data-command": "skip", disabled: !entry && "" }),

@@ -3,6 +3,7 @@
 import { download, listenForActions } from "./actions.js";
 import { Failure, get, setQuestion } from "./api.js";
 import { h, patch } from "./dom.js";
+import { listenToEstimates } from "./estimates.js";
 import { listenToExpert } from "./expert.js";
 import { listenForKeys } from "./focus.js";
 import { activity, overview, source } from "./overview.js";
@@ -140,6 +141,7 @@ $("unlock").addEventListener("submit", (event) => {
 listenForKeys();
 listenForPaging();
 listenForActions(redraw);
+listenToEstimates(redraw);
 listenToExpert();
 listenForSubjects();
 navigate();

@@ -1,6 +1,7 @@
 // Draws the view that the address asks for: the tabs, the list and the panel beside it.
 
 import { count, h, patch, sentence, words } from "./dom.js";
+import { estimatesView } from "./estimates.js";
 import { expertView } from "./expert.js";
 import { followRoute, keepingFocus } from "./focus.js";
 import { itemDetail } from "./item.js";
@@ -9,7 +10,7 @@ import { amend, closingHref, panel, route, trail } from "./route.js";
 import { workerDetail } from "./worker.js";
 import { thresholdsView, workersView } from "./workers.js";
 
-const VIEWS = [["", itemsView], ["workers", workersView], ["thresholds", thresholdsView]];
+const VIEWS = [["", itemsView], ["workers", workersView], ["thresholds", thresholdsView], ["estimates", estimatesView]];
 const $ = (id) => document.getElementById(id);
 
 function fill(select, options, value) {
