@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -120,10 +120,11 @@ def _write(table: Columns, form: str | None, file: Any, header: bool = True) -> 
 
 
 def _json_lines(names: Iterable[str], columns: list[Any]) -> bytes:
-    rows = (dict(zip(names, row, strict=True)) for row in zip(*map(_values, columns), strict=True))
-    # Some readers take these characters for the end of a line.
-    lines = msgspec.json.Encoder().encode_lines(rows).decode()
-    return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", lines).encode()
+    rows = map(zip, repeat(list(names)), zip(*map(_values, columns), strict=True))
+    lines = msgspec.json.Encoder().encode_lines(map(dict, rows))
+    for mark in "\x85\u2028\u2029":  # Some readers take these for the end of a line.
+        lines = lines.replace(mark.encode(), b"\\u%04x" % ord(mark))
+    return lines
 
 
 def _values(column: Any) -> list[Any]:

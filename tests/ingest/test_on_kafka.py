@@ -119,6 +119,32 @@ def test_two_questions_reach_their_groups_exactly_through_kills(
             assert not site.rejects()
 
 
+def test_one_config_file_describes_each_item_once(broker, tmp_path):
+    tool, topic, reply = broker.topic(), broker.topic(), "word " * 3000
+    config = tmp_path / "job.toml"
+    config.write_text(
+        f'bootstrap_servers = "{broker.servers}"\nfrom_topic = "{tool}"\ntopic = "{topic}"\n'
+        'tag = ["meta.version"]\ntext = "reply"\nprediction = "probs"\n'
+    )
+    facts = {"meta": {"version": "v3"}, "reply": reply, "probs": [0.25, 0.75]}
+    with (
+        closing(connect(broker.settings())) as cluster,
+        closing(patiently(cluster.source, topic)) as source,
+        subprocess.Popen([*COMMAND, "ingest", "--config", config]) as bridge,
+    ):
+        try:
+            source.assign({0: 0})
+            fill(broker, tool, [rating("a", "ann", 1) | facts], 1)
+            first = read(source, 2)
+            fill(broker, tool, [rating("a", "bob", 2) | facts], 1)
+            later = read(source, 2)
+        finally:
+            bridge.terminate()
+    said = {"op": "describe", "item": "a", "tags": {"version": "v3"}, "prediction": [0.25, 0.75]}
+    events = [msgpack.unpackb(record.value) for record in first + later]
+    assert events == [said | {"text": reply}, rating("a", "ann", "1"), said, rating("a", "bob", "2")]
+
+
 def test_a_topic_is_copied_keyed_by_item_with_the_times_that_order_it(broker):
     old, new = broker.topic(), broker.topic()
     events = [

@@ -497,6 +497,11 @@ def test_a_flag_is_obeyed(label, name, flags):
     assert label(MISREAD[name][0], *flags.split()).status == 0
 
 
+def test_one_rater_twice_in_a_row_does_not_hide_the_pairs(label):
+    rows = [(f"i{n}", 1 + n % 3, 1 + (n + (n > 0)) % 3, 1 + n % 5, 1 + n % 5) for n in range(30)]
+    assert label(table(rows, ("item", "judge_a", "judge_b", "a_score", "b_score"))).refused("--slots")
+
+
 def test_a_few_corrections_are_no_runs(label):
     rows = [(*row, n, 1 + n % 4) for n, row in enumerate([*ROWS, ("i0", "w0", 5), ("i1", "w2", 5)])]
     result = label(table(rows, ("item", "worker", "label", "annotation_id", "confidence")))

@@ -84,14 +84,14 @@ def _are_ids(layout: Layout, ids: list[str], labels: list[str], is_named_so: boo
     # In a long table, `rater` and `rater_name` beside `label` and `label_name` are one rating.
     if max(len(ones), len(others)) < 2 or not (layout.across or ones & others):
         return False  # Or each column has one worker, whom its heading names as well.
-    differ, both = not ((first == second) & (first != "")).any(), ones + others
+    both, n_by_chance = ones + others, sum(n * others[cell] for cell, n in ones.items()) / len(first)
+    differ = BEYOND_CHANCE * ((first == second) & (first != "")).sum() <= n_by_chance  # but for a slip
     recur = 2 * len(both) <= both.total()
     if not is_taken:
         return is_named_so or (differ and recur and all(re.fullmatch(r"\S*[^\W\d]\S*", one) for one in both))
     are_alike, are_apart = (answers[0] == answers[1]).any(), both.keys().isdisjoint(np.concatenate(answers))
-    is_beyond_chance = sum(n * others[cell] for cell, n in ones.items()) >= BEYOND_CHANCE * len(first)
     is_fine = min(len(ones), len(set(answers[0]))) > _MAX_COARSE  # Two scores out of 100 seldom tie either.
-    is_shown = recur and (are_apart or (is_beyond_chance and are_alike))
+    is_shown = recur and (are_apart or (n_by_chance >= BEYOND_CHANCE and are_alike))
     return differ and (is_shown or (is_named_so and not is_fine))
 
 
@@ -111,12 +111,12 @@ def _questions(columns: Columns, names: list[str]) -> str:
     # A poor rater correlates less with everyone. So if all answer one question, two groups correlate as the
     # geometric mean of what each does within itself.
     best = within[at].max()
-    expected = np.sqrt(within[at].clip(_POOREST * best)).mean() ** 2
+    expected = np.prod(within[at].clip(_POOREST * best) ** (1 / len(within[at])))
     is_beyond_chance = (np.arctanh(best) - np.arctanh(across.max())) * np.sqrt(max(n_rows - 3, 0)) > 2
     is_apart = is_beyond_chance and across.mean() < _ALIKE * expected
-    # In a few rows nothing is beyond chance. There, plain words cross unless the columns plainly agree.
+    # In a few rows nothing is beyond chance. There, plain words cross unless the columns seem to agree.
     is_plain = is_full and all("1" in way or not re.search(r"\d", "".join(way)) for way in ways)
-    is_apart |= is_plain and n_rows < _FEW_ROWS and across.mean() <= _ALIKE * best
+    is_apart |= is_plain and n_rows < _FEW_ROWS and across.mean() <= best / 2
     if not (any(are_raters) or any(are_asked) or is_apart):
         return ""
     questions = list(ways[at].values())[:_QUESTIONS_SHOWN]
