@@ -5,12 +5,15 @@ A check returns a sentence, or None if all is well. Its name is the warning's co
 
 import math
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 import numpy as np
 
+from streamrasch.core.errors import quote
 from streamrasch.core.events import Events, Op, Outcome
 from streamrasch.core.scale import Scale
-from streamrasch.engine import Engine, Groups
+from streamrasch.core.timestamps import MIN_EPOCH_SECONDS
+from streamrasch.engine import Change, Engine, Groups
 from streamrasch.stats.levels import ALIKE, LevelOrder, level_order
 
 _SIZES_SHOWN = _PAIRS_SHOWN = 5
@@ -19,6 +22,7 @@ _SIZES_SHOWN = _PAIRS_SHOWN = 5
 _MANY_REPLACED, _FEW_REPLACED = 0.1, 0.05
 _RECENT = 10_000  # A rating's weight falls by a factor of e over this many later ones.
 _MIN_CONFLICTS = 20
+_CHANGES_SHOWN, _CHANGE_IS_NEWS_S = 3, 86_400
 
 
 def of_fit(engines: Sequence[Engine], are_named: bool = False) -> list[str]:
@@ -29,7 +33,7 @@ def of_fit(engines: Sequence[Engine], are_named: bool = False) -> list[str]:
         found.append(unconnected_workers(first.worker_groups(), are_named))
     order = level_order(engines)
     found += [levels_out_of_order(order, first.scale), levels_alike(order, first.scale)]
-    return list(filter(None, [*found, gold_ignored(engines)]))
+    return list(filter(None, [*found, worker_changed(first.changed_workers()), gold_ignored(engines)]))
 
 
 def no_ratings(engines: Sequence[Engine]) -> str | None:
@@ -144,6 +148,57 @@ class RecentReplacements:
         elif self._n_conflicts >= _MIN_CONFLICTS:
             self.warning = replaced_votes(self._n_conflicts, self._n_ratings) or before
         return self.warning != before
+
+
+def worker_changed(changes: Sequence[Change]) -> str | None:
+    """It names the first few."""
+    if not changes:
+        return None
+    named = "; ".join(map(_change_in_words, changes[:_CHANGES_SHOWN]))
+    more = f"; {len(changes) - _CHANGES_SHOWN:,} more changed too" if len(changes) > _CHANGES_SHOWN else ""
+    return f"{named}{more}. Answers before and after a change are fitted apart"
+
+
+def _change_in_words(change: Change) -> str:
+    if abs(change.scatter) > 2 * abs(change.shift):
+        how = f"now {'stray further from' if change.scatter > 0 else 'keep closer to'} the others'"
+    else:
+        how = f"are now {abs(change.shift):.2f} of a level {'higher' if change.shift > 0 else 'lower'}"
+    if change.since >= MIN_EPOCH_SECONDS:
+        when = f" at {datetime.fromtimestamp(change.since // 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    else:  # it is a plain order, or there is none
+        when = f" at the time {change.since}" if change.since else ""
+    return f"the worker {quote(change.worker)} changed{when}, and their answers {how}"
+
+
+class RecentChanges:
+    """`worker_changed` on a stream. It holds for a day from when a change is found, however long ago that began."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.warning: str | None = None
+        # Each worker's latest change, by its number, and when it was found. A restart does not tell of old ones again.
+        self._found = {
+            change.worker: (change.number, -math.inf)
+            for change in engine.changed_workers()
+            if change.since < engine.latest_ts - 1000 * _CHANGE_IS_NEWS_S
+        }
+
+    def watch(self, now: float) -> bool:
+        """Returns whether `warning` tells of a new change."""
+        changes, found = self._engine.changed_workers(), {}
+        for change in changes:
+            number, at = self._found.get(change.worker, (0, now))
+            if change.number != number:  # a lower number means that the latest change was withdrawn
+                at = now if change.number > number else -math.inf
+            found[change.worker] = change.number, at
+        has_news = any(
+            at == now and (number, at) != self._found.get(who) for who, (number, at) in found.items()
+        )
+        self._found = found
+        recent = [change for change in changes if found[change.worker][1] > now - _CHANGE_IS_NEWS_S]
+        self.warning = worker_changed(sorted(recent, key=lambda change: -found[change.worker][1]))
+        return has_news
 
 
 def as_sentence(warning: str) -> str:

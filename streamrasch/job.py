@@ -113,7 +113,10 @@ class Job(dict[str, list[Engine]]):
             name: Engine.of(first.settings) if name in self.unnamed else first
             for name, (first, *_) in self.items()
         }
-        return stacked({name: tables.flat(e.worker_table(), e.scale) for name, e in speakers.items()})
+        table = stacked({name: tables.flat(e.worker_table(), e.scale) for name, e in speakers.items()})
+        # A list would be written as text, and floats with an exponent.
+        times = np.array([ts or 0 for ts in table["changed_at"]], np.int64)
+        return table | {"changed_at": np.ma.masked_equal(times, 0)}
 
     def vote_table(self) -> Table:
         return stacked({name: tables.concat([e.vote_table() for e in own]) for name, own in self.items()})

@@ -108,6 +108,7 @@ class Shard:
 
     def close(self) -> None:
         """What was not saved is lost, and the next shard reads it again."""
+        self._tasks.close()
         self._checkpointer.close()
         self._publisher.close()
         if self._number == 0:

@@ -65,11 +65,11 @@ class Notices:
         self.current: dict[str, str] = {}
         self._logged: set[str] = set()
 
-    def put(self, kind: str, text: str | None) -> None:
-        """Say what is now true of this kind of trouble. With no text, the trouble is over."""
+    def put(self, kind: str, text: str | None, is_news: bool = False) -> None:
+        """Say what is now true of this kind of trouble. With no text, the trouble is over. News is logged again."""
         others = {other: said for other, said in self.current.items() if other != kind}
         self.current = others | {kind: text} if text else others
-        if text and kind not in self._logged:
+        if text and (is_news or kind not in self._logged):
             self._logged.add(kind)
             log.warning("%s", text)
 

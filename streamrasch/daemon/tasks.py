@@ -28,6 +28,7 @@ class Tasks:
     ) -> None:
         self._context, self._status, self._clock = context, context.status, context.clock
         self._engine, self._publisher, self._scheduler = engine, publisher, scheduler
+        self._changes = checks.RecentChanges(engine)
         self._is_first, self._share_sums = is_first, share_sums
         self._groupings = context.settings.groupings
         self._estimated: dict[int, Sums] | None = None  # the sums that the last estimates were made from
@@ -95,6 +96,10 @@ class Tasks:
         is_new = live.sums is not self._estimated and len(live.sums) == live.n_shards
         return is_new or Task.ESTIMATE in self._running
 
+    def close(self) -> None:
+        if self._is_first:  # in a group, the partition's next owner takes the warning over
+            self._status.notices.put("worker_changed", None)
+
     def _is_behind(self, task: Task) -> bool:
         return task in self._running or self._began_at.get(task) != self._engine.revision
 
@@ -147,6 +152,8 @@ class Tasks:
         for table in self._locked(self._engine.worker_feed.due_reports(self._is_brief)):
             self._publisher.workers(table)
             yield
+        is_news = self._changes.watch(self._clock.now())
+        self._status.notices.put("worker_changed", self._changes.warning, is_news)
 
     def _sum(self) -> Iterator[None]:
         sums = yield from self._locked(self._engine.summing(self._groupings, self._is_brief))

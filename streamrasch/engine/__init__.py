@@ -14,6 +14,7 @@ from streamrasch.engine.state.snapshot import Snapshot
 from streamrasch.engine.state.sums import LISTED, Grouped, Sums, summed
 from streamrasch.engine.update.exchange import CROWD
 from streamrasch.engine.update.patterns import Groups
+from streamrasch.engine.workers.report import Change
 from streamrasch.engine.workers.verdicts import VERDICTS
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "STATUSES",
     "VERDICTS",
     "Catalog",
+    "Change",
     "Column",
     "Draw",
     "Engine",

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamrasch.core.descriptions import Description
 from streamrasch.core.errors import NotFound, Rejected, quote
-from streamrasch.core.events import MAX_TS, NO_TS, Event, Events, Op
+from streamrasch.core.events import MAX_TS, Event, Events, Op
 from streamrasch.core.ids import Ids
 from streamrasch.core.scale import Scale
 from streamrasch.core.slices import Slices, finished
@@ -28,21 +28,27 @@ from streamrasch.engine.items.labels import (
 )
 from streamrasch.engine.items.posterior import evidence_of, posterior
 from streamrasch.engine.items.queue import Candidate, Remaining, Turn, queue, remaining
-from streamrasch.engine.kernels.arrays import OUT
+from streamrasch.engine.kernels.arrays import CHANGE, OUT
 from streamrasch.engine.state.ids import IdTable, hash_ids
 from streamrasch.engine.state.parts import NO_SWEEP
 from streamrasch.engine.state.snapshot import Snapshot, snapshot_of, state_of
 from streamrasch.engine.state.state import IsBrief, State, never
 from streamrasch.engine.state.sums import Sums
 from streamrasch.engine.update.describe import set_window
-from streamrasch.engine.update.e_step import Timer, e_step, note_vote_order
+from streamrasch.engine.update.e_step import Timer, e_step, noting_vote_order
 from streamrasch.engine.update.exchange import Exchange
 from streamrasch.engine.update.freeze import freeze
 from streamrasch.engine.update.m_step import update_beliefs
 from streamrasch.engine.update.patterns import Groups, searching_for_groups
 from streamrasch.engine.update.settle import settling
 from streamrasch.engine.update.warm_start import warm_start
-from streamrasch.engine.workers.report import StatisticsCache, WorkerFeed, fresh_table
+from streamrasch.engine.workers.report import (
+    Change,
+    StatisticsCache,
+    WorkerFeed,
+    changed_workers,
+    fresh_table,
+)
 from streamrasch.engine.workers.severity import severities
 from streamrasch.engine.workers.votes import WorkerVotes
 from streamrasch.model.base import ANY_GOLD, FIRST_GOLD, Posteriors
@@ -127,10 +133,8 @@ class Engine:
 
     def apply_calls(self, events: Events, is_one_call: bool) -> None:
         """`apply`, for events that a program gave in one call, or in a call each. That gives them an order."""
-        first_vote = self._state.ledger.n_votes
-        self.apply(events)
-        if (events.ts == NO_TS).any():
-            note_vote_order(self._state, first_vote, is_one_call)
+        with noting_vote_order(self._state, events, is_one_call):
+            self.apply(events)
 
     def warm_start(self, earlier: Sequence["Engine"]) -> None:
         """Start a new engine with the workers of one earlier job, which has the same levels and model."""
@@ -451,6 +455,10 @@ class Engine:
     def worker_table(self) -> Table:
         return fresh_table(self._state, self.worker_rows(), self._statistics.window)
 
+    def changed_workers(self) -> list[Change]:
+        """The latest change of each worker who has had one in this job and is not banned, the latest first."""
+        return changed_workers(self._state)
+
     def worker_votes(self, worker: str) -> WorkerVotes:
         return WorkerVotes(self._state, self.worker_row(worker))
 
@@ -520,7 +528,7 @@ def warm_up() -> None:
     All models and scales use the same kernels, so one tiny job is enough.
     """
     engine = Engine(Scale("1..2"))
-    engine.apply(Events.of([Event(Op.RATE, str(n // 2), str(n % 2), 0, 1) for n in range(40)]))
+    engine.apply(Events.of([Event(Op.RATE, str(n // 2), str(n % 2), 0, 1) for n in range(80)]))
     engine.apply(Events.of([Event(Op.DESCRIBE, "0", description=Description(text="a"))]))
     next(engine.settling())
     engine.item_feed.pop_due()
@@ -528,4 +536,5 @@ def warm_up() -> None:
     engine.worker_groups()
     engine._state.votes_of_workers(engine.worker_rows(), 1)
     engine.worker_votes("0").rank()
+    engine.exchange.set_outside_changes("0", bytes(CHANGE.itemsize))
     engine.freeze(2)

@@ -30,10 +30,10 @@ def text_scalar(value: str) -> pa.Scalar:
 
 
 def from_numpy(values: np.ndarray) -> pa.Array:
-    """An Arrow array of the values, in which NaN becomes null."""
+    """An Arrow array of the values, in which NaN and a masked value become null."""
     if values.dtype == bool:
         return from_numpy(values.view(np.uint8)).cast(pa.bool_())
-    valid = pa.py_buffer(np.packbits(~np.isnan(values), bitorder="little"))
+    valid = pa.py_buffer(np.packbits(np.ma.filled(~np.isnan(values), False), bitorder="little"))
     data = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, data])
 

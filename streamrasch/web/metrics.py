@@ -73,6 +73,7 @@ CATALOGUE = (
     Metric("ratings_needed", "About how many more ratings the job needs", "ratings_needed"),
     Metric("mean", "Each group's estimated mean level, and its 95% interval", _means, "by,group,bound"),
     Metric("workers", "Workers known", "workers"),
+    Metric("worker_verdicts", "Workers with each verdict, as last published", "verdicts", "verdict"),
     Metric("ratings", "Votes in memory", "ratings"),
     Metric("state_bytes", "Memory that the state holds", "state_bytes"),
 )

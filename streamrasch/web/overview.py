@@ -22,6 +22,7 @@ _TOTALS = (
     "state_bytes",
     "prediction_weight",
     "statuses",
+    "verdicts",
     *Remaining._fields,
 )
 _ACCURACIES = weakref.WeakKeyDictionary[Engine, stats.LiveAccuracy]()  # each by its question's first engine
@@ -36,12 +37,15 @@ def state_totals(status: Status) -> Row:
         sizes = [engine.size() for engine in engines]
         remaining = [engine.remaining() for engine in engines]
         weights = [engine.prediction_weight for engine in engines]
+        # In a group, only the first partition publishes workers.
+        reporter = next((engine for key, engine in status.engines.by_partition.items() if not key), None)
         totals: Row = {
             "items": sum(engine.n_items for engine in engines),
             "workers": max((size.workers for size in sizes), default=0),
             "ratings": sum(engine.n_ratings for engine in engines),
             "pending": sum(engine.item_feed.n_pending for engine in engines),
             "state_bytes": sum(size.bytes for size in sizes),
+            "verdicts": reporter.worker_feed.verdict_counts() if reporter else None,
             "prediction_weight": next((round(weight, 3) for weight in weights if weight is not None), None),
         }
     counts = np.zeros(len(STATUSES), int)

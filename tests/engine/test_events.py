@@ -11,6 +11,7 @@ from streamrasch.core.events import Event, Events, Op, Outcome
 from streamrasch.engine import Engine
 from streamrasch.engine.kernels import e_step, responsibilities
 from streamrasch.engine.kernels.arrays import COUNTED
+from streamrasch.engine.kernels.votes import slots_of_votes
 from streamrasch.engine.update.m_step import CrowdOf
 from streamrasch.model import MODELS, worker_kernels
 from tests.engine.crowds import SCALE, column, counts_of, crowd, digest, fitted, rate, ratings, send
@@ -51,9 +52,10 @@ def surviving(events):
 
 def assert_counts_are_the_sum_of_shares(engine):
     state, fit = engine._state, engine._state.fit
-    votes = state.votes[state.votes["standing"] == COUNTED]
+    is_counted = state.votes["standing"] == COUNTED
+    votes = state.votes[is_counted]
     counts, totals = np.zeros_like(counts_of(engine)), np.zeros_like(fit.totals)
-    cells = state.workers["slot"][votes["worker_row"]], votes["answer"]
+    cells = slots_of_votes(state.store, np.flatnonzero(is_counted).astype(np.int32)), votes["answer"]
     np.add.at(counts, cells, fit.responsibilities[votes["item_row"]])
     np.add.at(totals, state.items["gold"], fit.responsibilities[: len(state.items)])
     assert (counts == counts_of(engine)).all()

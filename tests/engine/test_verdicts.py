@@ -111,6 +111,16 @@ def test_harder_items_make_nobody_declined():
     assert "declined" not in fitted(events).worker_table()["verdict"]
 
 
+def test_a_constant_worker_is_constant_although_the_items_move_away_from_their_answer():
+    random = np.random.default_rng(0)
+    items, workers = np.divmod(np.arange(298 * 5), 5)
+    truth = np.where(np.arange(298) < 200, random.integers(3, size=298), random.integers(2, 5, size=298))
+    answers = np.where(workers == 0, 0, noisy(random, truth[items], 0.5))
+    engine = fitted(ratings(items, workers, answers, np.arange(len(items))))
+    assert column(engine.worker_table(), "verdict")["w0"] == "constant"
+    assert not engine.changed_workers()
+
+
 def test_thin_evidence_gives_no_verdict():
     random = np.random.default_rng(0)
     engine = fitted(ratings(np.arange(8000) // 5, np.arange(8000) % 2000, random.integers(5, size=8000)))

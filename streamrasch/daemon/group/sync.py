@@ -1,4 +1,4 @@
-"""How a group learns one model: its shards trade workers' counts, gold, trials and bans through a topic of their own.
+"""How a group learns one model: its shards trade counts, changes, gold, trials and bans through their own topic.
 
 That also has each partition's watermark, sums and checkpoint's name. It has one partition, so every member sees
 one order. Each record replaces the last with its key, so a repeat is harmless and compaction loses nothing.
@@ -84,6 +84,7 @@ class SharedView:
         self.counts: dict[str, dict[int, bytes]] = {}  # by worker, then partition
         self._gold: dict[int, bytes] = {}  # by partition
         self.trials: dict[int, bytes] = {}  # of the predictions, by partition
+        self.changes: dict[str, bytes] = {}  # by worker
         self.bans: list[Event] = []
         self.watermarks: dict[int, Watermark] = {}
         self.checkpoints: dict[int, str] = {}
@@ -166,6 +167,8 @@ class SharedView:
             self._gold[int(rest)] = value
         elif kind == "trials":
             self.trials[int(rest)] = value
+        elif kind == "changes":
+            self.changes[rest] = value
         elif kind in ("ban", "unban"):
             *times, worker = rest.split(":", 2)
             ts, since = (NO_TS if time == str(NO_TS) else parse_time(time) for time in times)
@@ -202,7 +205,9 @@ class CountSync:
         self._settings, self._status, self._clock = context.settings, context.status, context.clock
         self._partition, self._n_partitions, self._view = partition, n_partitions, view
         self._engine, self._publisher, self._scheduler = engine, publisher, scheduler
-        engine.exchange.divide_among(n_partitions)
+        self._watches_workers = partition == 0  # as it is the one that reports on them
+        engine.exchange.divide_among(n_partitions, is_told_changes=not self._watches_workers)
+        self._changes = dict(view.changes) if self._watches_workers else {}  # as last sent, or taken in
         self._bans_applied = 0
         self._taken_in: dict[str, dict[int, bytes]] = {"gold": {}, "trials": {}}
 
@@ -256,6 +261,7 @@ class CountSync:
         if bans := self._view.bans[self._bans_applied :]:
             self._apply_bans(Events.of(bans))
             self._bans_applied += len(bans)
+        self._take_in_changes()
         exchange, trials = self._engine.exchange, self._view.trials
         self._take_in_records("gold", self._view.gold_outside(self._partition), exchange.set_outside_cases)
         trials = {sender: told for sender, told in trials.items() if sender != self._partition}
@@ -268,6 +274,26 @@ class CountSync:
         # A shard that takes a partition over goes through all the old bans, and some have been lifted since.
         in_force = np.array([self._engine.is_banned(worker) for worker in bans.worker.texts()])
         self._status.leases.end_answered(bans.take(in_force))
+
+    def _take_in_changes(self) -> None:
+        if self._watches_workers or self._view.changes == self._changes:
+            return
+        for worker, changes in sorted(self._view.changes.items() - self._changes.items()):
+            with self._status.engines.lock:
+                if not self._engine.exchange.set_outside_changes(worker, changes):
+                    log.warning(
+                        "skipped changes:%s of %s, which no member wrote", worker, self._settings.shared
+                    )
+        self._changes = dict(self._view.changes)
+
+    def _send_changes(self) -> None:
+        """They go before the counts, which are those of each worker's present era."""
+        with self._status.engines.lock:
+            changes = dict.fromkeys(self._changes, b"") | self._engine.exchange.own_changes()
+        if news := dict(sorted(changes.items() - self._changes.items())):
+            keys = [f"changes:{worker}".encode() for worker in news]
+            self._publisher.send(self._settings.shared, keys, list(news.values()))
+        self._changes = changes
 
     def _take_in_records(
         self, kind: str, told: dict[int, bytes] | None, take: Callable[[dict[int, bytes]], list[int]]
@@ -300,6 +326,8 @@ class CountSync:
         is_occupied = self._scheduler.holds_changes or self._is_in_a_round
         if self._sent_revision == engine.revision or is_occupied or now < self._send_at:
             return
+        if self._watches_workers:
+            self._send_changes()
         small_too = self._scheduler.quiet or now >= self._send_small_at
         # The first time it sends everything, since the last owner may have sent counts that this state lacks.
         with self._status.engines.lock:

@@ -16,6 +16,7 @@ import numpy as np
 from streamrasch.core.slices import Slices
 from streamrasch.engine.kernels.arrays import OUT
 from streamrasch.engine.kernels.scatter import add_rows
+from streamrasch.engine.kernels.votes import slots_of_votes
 from streamrasch.engine.state.state import State
 from streamrasch.engine.state.sums import rater_type
 
@@ -96,29 +97,41 @@ def _gathering(state: State, rows: np.ndarray) -> Slices[tuple[_Votes, np.ndarra
         state.ledger.n_items + 1, -1, np.int32
     )  # the last is for erased votes, which have no item
     place[rows] = np.arange(len(rows))
-    parts = []
+    parts, later_keys = [], []
     for start in range(0, n_votes, _VOTES_AT_ONCE):
         some = state.votes[start : min(start + _VOTES_AT_ONCE, n_votes)]
         item = place[some["item_row"]]
         kept = np.flatnonzero((some["standing"] != OUT) & (item >= 0))
-        parts.append(
-            (item[kept], some["worker_row"][kept].astype(np.int64), some["answer"][kept].astype(np.int32))
-        )
+        keys = _eras(state, start + kept) * n_workers + some["worker_row"][kept]
+        parts.append((item[kept], keys, some["answer"][kept].astype(np.int32)))
+        later_keys.append(np.unique(keys[keys >= n_workers]))
         yield
     item, keys, answer = map(np.concatenate, zip(*parts, strict=True))
     yield
 
     frozen = state.frozen_sums.raters if state.frozen_sums else np.zeros(0, rater_type(state.scale.size))
     frozen_keys = frozen["era"].astype(np.int64) * n_workers + frozen["worker"]
-    is_used = np.zeros(max(keys.max(initial=0), frozen_keys.max(initial=0)) + 1, bool)
+    # The keys of later eras lie far apart, so they are numbered on from the last worker.
+    later = np.union1d(np.concatenate(later_keys), frozen_keys[frozen_keys >= n_workers])
+    for some in (keys, frozen_keys):
+        some[some >= n_workers] = n_workers + np.searchsorted(later, some[some >= n_workers])
+    is_used = np.zeros(n_workers + len(later), bool)
     is_used[keys] = is_used[frozen_keys] = True
-    is_used[np.flatnonzero(is_used) % n_workers] = True  # the origin goes by every worker's first era
+    is_used[later % n_workers] = True  # the origin goes by every worker's first era
     number = (np.cumsum(is_used) - 1).astype(np.int32)
     raters = np.zeros(np.count_nonzero(is_used), frozen.dtype)
     raters[number[frozen_keys]] = frozen
-    raters["era"], raters["worker"] = np.divmod(np.flatnonzero(is_used), n_workers)
+    raters["era"], raters["worker"] = np.divmod(
+        np.append(np.flatnonzero(is_used[:n_workers]), later), n_workers
+    )
     yield
     return _Votes(item, number[keys], answer), raters
+
+
+def _eras(state: State, rows: np.ndarray) -> np.ndarray:
+    """The number of each vote's era, which is 0 for its worker's first."""
+    slots, fit = slots_of_votes(state.store, rows.astype(np.int32)), state.fit
+    return np.where(fit.previous[slots] > 0, fit.changes["number"][slots], 0).astype(np.int64)
 
 
 def _origin(raters: np.ndarray, biases: np.ndarray, load: np.ndarray) -> np.ndarray:

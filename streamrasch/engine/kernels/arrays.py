@@ -74,7 +74,7 @@ WORKER = np.dtype(
         ("n_votes", "<i8"),  # their votes in force, with "don't know"
         ("touched_at", "<i8"),  # the last of `Schedule.passes` that listed them
         ("newest_vote", "<i4"),
-        ("slot", "<i4"),  # their row of `tables`, `counts` and `params`
+        ("slot", "<i4"),  # their present era's row of `tables`, `counts` and `params`
         ("unfitted", "<f4"),  # the change in their counts since they were last fitted, in votes
         ("unshared", "<f4"),  # the same, since other shards were last told
         ("changes", "<u4"),  # to their votes, ever
@@ -86,9 +86,23 @@ WORKER = np.dtype(
         ("n_skipped", "<i4"),  # votes that say "don't know"
         ("n_gold", "<i4"),  # votes on gold items, but for skips of those that have a level
         ("n_gold_right", "<i4"),
+        ("reviewed", "<u4"),  # their `changes` when watch.py last looked at them
+        ("has_eras", "?"),  # so their older votes have other slots
     ]
 )
 POOL = 0  # the slot that newcomers have in common, so that a worker with one vote costs only a few bytes
+
+# How an era of a worker began. A vote is in the latest era that began no later than its `ts` and its row.
+CHANGE = np.dtype(
+    [
+        ("since", "<i8"),
+        ("row", "<i4"),  # 0, unless only the library's calls tell the votes' order
+        ("number", "<i4"),  # a worker's changes count from 1
+        ("shift", "<f4"),  # how far their mean gap to the others' answers rose, in levels
+        ("scatter", "<f4"),  # the same, for the size of that gap
+    ]
+)
+SPARE = -1  # `Fit.previous` of a slot whose era is gone
 
 # An item's mark: it is not due for publishing; its votes have changed; or the fit has moved it too far.
 CURRENT, CHANGED, MOVED = range(3)
@@ -112,6 +126,8 @@ class Store(NamedTuple):
     responsibilities: np.ndarray
     counts: np.ndarray
     tables: np.ndarray
+    changes: np.ndarray
+    previous: np.ndarray
     totals: np.ndarray
     schedule: np.ndarray
     recent: np.ndarray

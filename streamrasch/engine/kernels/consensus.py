@@ -3,10 +3,11 @@
 import numpy as np
 
 from streamrasch.engine.kernels.arrays import OUT, Store
-from streamrasch.engine.kernels.votes import SHORT_LIST, sum_votes
+from streamrasch.engine.kernels.votes import SHORT_LIST, slot_of, sum_votes
 from streamrasch.jit import kernel
 from streamrasch.jit.lanes import WIDTH, add_to, load, prefetch, store
 from streamrasch.model.base import NO_GOLD
+from streamrasch.model.change_points import N_SUMS, add_vote
 from streamrasch.model.item_kernels import state_probs
 
 NO_CONSENSUS = -1
@@ -26,7 +27,7 @@ def leave_one_out(
             prefetch(st.items, st.votes[rows[i + 8]].item_row)
             prefetch(st.votes, st.items[st.votes[rows[i + 4]].item_row].newest_vote)
         vote = st.votes[rows[i]]
-        item, slot, states = vote.item_row, st.workers[vote.worker_row].slot, out[i]
+        item, slot, states = vote.item_row, slot_of(st, rows[i]), out[i]
         if st.items[item].length <= SHORT_LIST:
             sum_votes(st, item, rows[i], states)
         else:  # the table may have moved since the vote was added, which matters little among so many
@@ -54,6 +55,23 @@ def list_judged(st: Store, workers: np.ndarray, most: int, rows: np.ndarray) -> 
                 n += n_others > 0 or st.items[vote.item_row].gold != NO_GOLD
             row = vote.next_of_worker
     return n
+
+
+@kernel
+def running_gaps(st: Store, rows: np.ndarray) -> np.ndarray:
+    """`Runs.sums` for these votes, banned ones too. Only a level on an item that has another adds to them."""
+    sums, n_levels = np.zeros((len(rows) + 1, N_SUMS)), st.answers.shape[1] - 1
+    for i in range(len(rows)):
+        prefetch(st.answers, (st.votes[rows[min(i + 8, len(rows) - 1)]].item_row, 0))
+        vote, n, total, squares = st.votes[rows[i]], 0, 0, 0
+        for level in range(n_levels):
+            count = st.answers[vote.item_row, level] - (level == vote.answer and vote.standing != OUT)
+            n, total, squares = n + count, total + count * level, squares + count * level**2
+        for column in range(N_SUMS):
+            sums[i + 1, column] = sums[i, column]
+        if n and vote.answer < n_levels:
+            add_vote(sums[i + 1], vote.answer, n, total, squares)
+    return sums
 
 
 @kernel

@@ -21,7 +21,15 @@ from streamrasch.engine.kernels.ordering import (
     note_forget,
     overruling_ts,
 )
-from streamrasch.engine.kernels.votes import find_vote, lookup_is_full, new_vote, sum_votes, voter_bit
+from streamrasch.engine.kernels.votes import (
+    find_vote,
+    lookup_is_full,
+    new_vote,
+    slot_at,
+    slot_of,
+    sum_votes,
+    voter_bit,
+)
 from streamrasch.jit import helper, kernel, subroutine
 from streamrasch.jit.lanes import WIDTH, add_to, load, prefetch
 from streamrasch.model.base import FIRST_GOLD, NO_GOLD
@@ -54,9 +62,9 @@ def _set_listed(st: Store, item: int, listed: bool) -> None:
 def _count(st: Store, row: int, sign: int) -> None:
     """Add a vote to its item, or with a sign of -1 take it away."""
     vote = st.votes[row]
-    item, worker = vote.item_row, st.workers[vote.worker_row]
+    item, worker, slot = vote.item_row, st.workers[vote.worker_row], slot_of(st, row)
     for s in range(0, st.loglik.shape[1], WIDTH):
-        add_to(st.loglik, (item, s), load(st.tables, (worker.slot, vote.answer, s)) * sign)
+        add_to(st.loglik, (item, s), load(st.tables, (slot, vote.answer, s)) * sign)
     st.answers[item, vote.answer] += sign
     worker.n_votes += sign
     worker.n_ratings += sign * (vote.answer < st.answers.shape[1] - 1)
@@ -98,10 +106,10 @@ def _is_allowed(st: Store, row: int) -> bool:
 @subroutine
 def _withdraw(st: Store, row: int) -> None:
     vote = st.votes[row]
-    item, worker = vote.item_row, st.workers[vote.worker_row]
+    item, worker, slot = vote.item_row, st.workers[vote.worker_row], slot_of(st, row)
     if vote.standing == COUNTED:
         for s in range(0, st.loglik.shape[1], WIDTH):
-            add_to(st.counts, (worker.slot, vote.answer, s), load(st.responsibilities, (item, s)) * -1)
+            add_to(st.counts, (slot, vote.answer, s), load(st.responsibilities, (item, s)) * -1)
         worker.unfitted += 1
         worker.unshared += 1
     if vote.standing != OUT:
@@ -135,6 +143,8 @@ def _vote(st: Store, item: int, worker: int, answer: int, ts: int, arrival: Any)
         return _STALE
     elif answer == st.votes[row].answer:
         outcome = _DUPLICATE
+        if slot_at(st, row, ts) != slot_of(st, row):  # its new `ts` takes it into another era
+            _withdraw(st, row)
     else:
         if answer != RETRACTED and st.votes[row].answer != RETRACTED:
             outcome = _REPLACED

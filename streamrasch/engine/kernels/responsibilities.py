@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamrasch.engine.kernels.arrays import COUNTED, OUT, POOL, Store
+from streamrasch.engine.kernels.votes import slot_of
 from streamrasch.jit import helper, kernel, subroutine
 from streamrasch.jit.lanes import WIDTH, add_to, load, maximum, prefetch, splat, store, total
 from streamrasch.model.base import Targets
@@ -21,6 +22,7 @@ EVERY, CHANGED_ONLY, AFFORDABLE = range(3)
 _BUSY = 64  # votes
 # One item counts for at most this many votes in the pool, or it could teach the pool to expect its own answers.
 _MOST_IN_POOL = 50
+_LATER_ERA_IN_ANCHOR = 1e-3  # of a vote; so it anchors only an item that has no other kind
 _BLOCK = 32  # items whose lists are walked side by side
 _AHEAD = 12  # how many items or votes ahead their rows are fetched into the CPU's cache
 
@@ -104,10 +106,10 @@ def _copy_votes(st: Store, chosen: Chosen, first: int, stop: int, cursors: np.nd
             at = chosen.starts[i] + depth
             if at < chosen.starts[i + 1]:
                 vote, copy = st.votes[cursors[i - first]], chosen.votes[at]
+                copy.slot, copy.standing = slot_of(st, cursors[i - first]), vote.standing
                 cursors[i - first] = vote.next_of_item
                 prefetch(st.votes, vote.next_of_item)
                 copy.position, copy.worker, copy.answer = i, vote.worker_row, vote.answer
-                copy.slot, copy.standing = st.workers[vote.worker_row].slot, vote.standing
                 copy.family_size = st.workers[vote.worker_row].copied != 0
                 if count and vote.standing != OUT and vote.standing != COUNTED:
                     vote.standing = COUNTED
@@ -156,6 +158,24 @@ def _sum_copies(st: Store, chosen: Chosen, position: int, loglik: np.ndarray, an
     return n_in_pool
 
 
+@helper
+def _mute_later_eras(st: Store, chosen: Chosen, position: int, answers: np.ndarray) -> None:
+    """Give the anchor's weight to the votes of first eras, or a worker who shifts would drag the scale along."""
+    muted = 0.0
+    for at in range(chosen.starts[position], chosen.starts[position + 1]):
+        vote = chosen.votes[at]
+        if st.workers[vote.worker].has_eras and st.previous[vote.slot] and vote.standing != OUT:
+            weight = (1 - _LATER_ERA_IN_ANCHOR) / max(vote.family_size, 1)
+            answers[vote.answer] -= weight
+            muted += weight
+    if muted:
+        left = 0.0
+        for count in answers:
+            left += count
+        for answer in range(len(answers)):
+            answers[answer] *= 1 + muted / left
+
+
 @kernel
 def sum_items(st: Store, chosen: Chosen, loglik: np.ndarray, answers: np.ndarray) -> None:
     """Give each item's log-likelihood under today's tables, and its votes for each answer. It changes nothing."""
@@ -184,6 +204,7 @@ def recompute_items(
             prefetch(st.responsibilities, (later, s))
 
         n_in_pool = _sum_copies(st, chosen, i, st.loglik[item], answers)
+        _mute_later_eras(st, chosen, i, answers)
         gold = n_known = st.items[item].gold
         for answer in range(n_answers):
             n_known += st.answers[item, answer]
@@ -259,19 +280,31 @@ def list_workers(st: Store, votes: np.ndarray, workers: np.ndarray) -> int:
     return n
 
 
+@subroutine
+def _count_votes_of(st: Store, worker: int, sign: int) -> None:
+    row = st.workers[worker].newest_vote
+    while row:
+        vote = st.votes[row]
+        if vote.standing == COUNTED:
+            slot = slot_of(st, row)
+            for s in range(0, st.responsibilities.shape[1], WIDTH):
+                add_to(
+                    st.counts, (slot, vote.answer, s), load(st.responsibilities, (vote.item_row, s)) * sign
+                )
+        row = vote.next_of_worker
+
+
+@kernel
+def count_votes_of(st: Store, worker: int, sign: int) -> None:
+    """Add each of the worker's votes to its slot's counts, or with a sign of -1 take it away."""
+    _count_votes_of(st, worker, sign)
+
+
 @kernel
 def leave_pool(st: Store, workers: np.ndarray) -> None:
     """Give each of these workers the next free slot, and move their counts there."""
-    for row_of_worker in workers:
-        worker = st.workers[row_of_worker]
-        worker.slot = st.fit[0].n_slots
+    for worker in workers:
+        _count_votes_of(st, worker, -1)
+        st.workers[worker].slot = st.fit[0].n_slots
         st.fit[0].n_slots += 1
-        row = worker.newest_vote
-        while row:
-            vote = st.votes[row]
-            if vote.standing == COUNTED:
-                for s in range(0, st.responsibilities.shape[1], WIDTH):
-                    moving = load(st.responsibilities, (vote.item_row, s))
-                    add_to(st.counts, (worker.slot, vote.answer, s), moving)
-                    add_to(st.counts, (POOL, vote.answer, s), moving * -1)
-            row = vote.next_of_worker
+        _count_votes_of(st, worker, 1)

@@ -77,6 +77,31 @@ def new_vote(st: Store, item: int, worker: int) -> int:
 
 
 @helper
+def slot_at(st: Store, row: int, ts: int) -> int:
+    """The slot of the era that this vote is in, if it has this `ts`."""
+    worker = st.workers[st.votes[row].worker_row]
+    slot = worker.slot
+    while (
+        worker.has_eras and st.previous[slot] and (ts, row) < (st.changes[slot].since, st.changes[slot].row)
+    ):
+        slot = st.previous[slot]
+    return slot
+
+
+@helper
+def slot_of(st: Store, row: int) -> int:
+    return slot_at(st, row, st.votes[row].ts)
+
+
+@kernel
+def slots_of_votes(st: Store, rows: np.ndarray) -> np.ndarray:
+    slots = np.empty(len(rows), np.int32)
+    for i in range(len(rows)):
+        slots[i] = slot_of(st, rows[i])
+    return slots
+
+
+@helper
 def sum_votes(st: Store, item: int, skip: int, out: np.ndarray) -> None:
     """The item's log-likelihood under today's tables, without the vote in row `skip`."""
     for s in range(0, len(out), WIDTH):
@@ -85,7 +110,7 @@ def sum_votes(st: Store, item: int, skip: int, out: np.ndarray) -> None:
     while row:
         vote = st.votes[row]
         if vote.standing != OUT and row != skip:
-            slot = st.workers[vote.worker_row].slot
+            slot = slot_of(st, row)
             for s in range(0, len(out), WIDTH):
                 add_to(out, s, load(st.tables, (slot, vote.answer, s)))
         row = vote.next_of_item
@@ -122,3 +147,32 @@ def list_votes(
             n += votes[row].standing != OUT if in_force else votes[row].answer != ERASED
             row = votes[row].next_of_worker
     return n
+
+
+@kernel
+def sample_votes(
+    votes: np.ndarray,
+    newest_votes: np.ndarray,
+    most: np.ndarray,
+    n_latest: int,
+    n_others: int,
+    rows: np.ndarray,
+    stops: np.ndarray,
+    is_whole: np.ndarray,
+) -> None:
+    """Of the newest `most` votes in each worker's list, put into `rows` the `n_latest`, and `n_others` evenly spread.
+
+    `stops` is where each worker's end there, and `is_whole` says whether they are all of the list.
+    """
+    n = 0
+    for i in range(len(newest_votes)):
+        row, length = newest_votes[i], 0
+        while row and length < most[i]:
+            row, length = votes[row].next_of_worker, length + 1
+        is_whole[i] = not row and length <= n_latest + n_others
+        row, due, step = newest_votes[i], 0, 1 + (length - n_latest - 1) // n_others
+        for at in range(length):
+            if at == due:
+                rows[n], n, due = row, n + 1, due + (1 if at < n_latest else step)
+            row = votes[row].next_of_worker
+        stops[i] = n

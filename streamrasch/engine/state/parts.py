@@ -12,8 +12,9 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
-from streamrasch.engine.kernels.arrays import ITEM, VOTE, WORKER
+from streamrasch.engine.kernels.arrays import CHANGE, ITEM, VOTE, WORKER
 from streamrasch.model.calibration import case_type
+from streamrasch.model.change_points import N_SUMS
 from streamrasch.model.predictions import trial_type, version_type
 from streamrasch.model.stretches import MOST_STRETCHES
 
@@ -135,7 +136,11 @@ class Fit(Part):
     means = array(np.float64, "params")  # the crowd's means, about which the workers' parameters lie
     params_total = array(np.float64, "params")  # kept up to date, so that an M step need not visit every slot
     beliefs = array(np.float32, "beliefs")  # what holds for the whole crowd; see `Model.beliefs`
-    is_copy = array(np.bool_, "slots")  # then its worker has no say in the crowd's means
+    has_no_say = array(np.bool_, "slots")  # in the crowd's means: it is a copy's, or not its worker's first
+    previous = array(
+        np.int32, "slots"
+    )  # the slot of its worker's era before, or 0. slots.py owns this and the next
+    changes = array(CHANGE, "slots")  # the one that began its era
     calibration = array(np.float64, "calibration")  # the weights that gold has taught
     fold_shifts = array(np.float64, FOLDS, "calibration")  # how they differ without each fold
 
@@ -173,6 +178,9 @@ class Schedule(Part):
     m_steps = number(0)
     searched_at = number(0)  # `n_changes` at the last search for copies and stretches
     passes = number(0)  # numbers each call of `list_workers`, so that it can list each worker once
+    reviewed_at = number(0)  # `n_changes` when watch.py last began to review all history
+    next_to_review = number(0)  # the worker, in a pass that is under way
+    is_told_changes = number(False)  # another shard of its group watches the workers
 
     unsettled = number(False)
     unswept = number(0)  # how much has changed since the last sweep began, in votes
@@ -228,6 +236,7 @@ class Summary(Part):
     totals = array(np.int64, "golds", "states")  # its part of `Fit.totals`
     statistics = array(np.float64, "workers", "statistics")
     declined_at = array(np.int64, "workers")  # the `ts` at which a decline began there, or 0
+    gaps = array(np.float64, "slots", N_SUMS)  # what later votes are compared with, to find a change
     cases = array(case_type, "cases")  # its gold
 
     n_cases = number(0)

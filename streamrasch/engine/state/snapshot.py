@@ -6,7 +6,7 @@ import numpy as np
 
 from streamrasch.core.errors import InputError
 from streamrasch.core.events import Sample
-from streamrasch.engine.kernels.arrays import ERASED
+from streamrasch.engine.kernels.arrays import ERASED, POOL, SPARE
 from streamrasch.engine.state.descriptions import Descriptions
 from streamrasch.engine.state.ids import HIDDEN, IdTable, Registry
 from streamrasch.engine.state.parts import (
@@ -190,6 +190,7 @@ def _validate_rows(state: State) -> None:
     _require(_within(ledger.items["sample"], 0, len(Sample)), "gold")
     _require(_within(ledger.workers["newest_vote"], 0, ledger.n_votes), "workers")
     _require(_within(ledger.workers["slot"], 0, n_slots), "workers")
+    _validate_eras(state)
     _require(_within(ledger.workers["copied"], 0, ledger.n_workers + 1), "workers")
     _require(0 <= schedule.n_recent <= schedule.period <= len(schedule.recent), "schedule")
     _require(_within(schedule.recent[: schedule.n_recent], 0, ledger.n_items), "schedule")
@@ -214,6 +215,15 @@ def _validate_predictions(state: State) -> None:
         _require(part.period > 0 and ((part.order > 0) == part.probs.any(axis=1)).all(), "predictions")
         _require(all(np.isfinite(part.versions[name]).all() for name in ("weight", "offsets")), "predictions")
         _require(predictions.are_sound(np.append(part.frozen, part.of_shards)), "predictions")
+
+
+def _validate_eras(state: State) -> None:
+    """No slot is named twice, so each worker's chain of eras ends."""
+    previous, slots = state.fit.previous, state.ledger.workers["slot"]
+    _require(_within(previous, SPARE, state.fit.n_slots) and not previous[POOL], "eras")
+    named = np.append(slots[slots != POOL], previous[previous > 0])
+    _require(np.bincount(named).max(initial=0) <= 1 and (previous[named] != SPARE).all(), "eras")
+    _require(0 <= state.schedule.next_to_review <= state.ledger.n_workers, "schedule")
 
 
 def _validate_gold(state: State) -> None:

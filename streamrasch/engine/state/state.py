@@ -26,6 +26,7 @@ from streamrasch.engine.state.parts import (
 from streamrasch.engine.state.sums import FrozenSums
 from streamrasch.model import model_named
 from streamrasch.model.calibration import case_type, n_weights
+from streamrasch.model.change_points import N_SUMS
 from streamrasch.model.worker_kernels import ONE_VOTE, fill_tables
 from streamrasch.settings import Settings
 
@@ -172,6 +173,8 @@ class State:
             responsibilities=fit.responsibilities,
             counts=fit.counts,
             tables=fit.tables,
+            changes=fit.changes,
+            previous=fit.previous,
             totals=fit.totals,
             schedule=self.schedule.numbers,
             recent=self.schedule.recent,
@@ -218,6 +221,22 @@ class State:
     def statistics_from(self, workers: np.ndarray, *sources: str) -> np.ndarray:
         nothing = np.zeros((len(workers), self._fixed_lengths["statistics"]))
         return sum((summary.statistics[workers] for summary in self._summaries(sources)), nothing)
+
+    def gaps_elsewhere(self, slots: np.ndarray) -> np.ndarray:
+        return sum(
+            (summary.gaps[slots] for summary in self.elsewhere.values()), np.zeros((len(slots), N_SUMS))
+        )
+
+    def are_known_to_differ_in_time(self, rows: np.ndarray) -> np.ndarray:
+        """Whether each of these votes came at another time than the one that is listed before it.
+
+        Votes with one `ts` have no order. The rows of a file with no times all get the same one, since their order
+        may be that of the items or of the answers. A program's calls do come one after another.
+        """
+        differ = np.diff(self.votes["ts"][rows], prepend=0) != 0
+        if self.vote_order:
+            differ |= np.diff(self.vote_order.call[rows], prepend=0) != 0
+        return differ
 
     def cases_from(self, *sources: str) -> np.ndarray:
         nothing = np.zeros(0, case_type(self.scale.size))

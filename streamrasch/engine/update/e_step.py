@@ -1,7 +1,7 @@
 """The E step: ids become rows, a kernel adds each event to its item, and M steps run as they fall due."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from itertools import pairwise
 
 import numpy as np
@@ -52,11 +52,18 @@ def e_step(
     return outcomes
 
 
-def note_vote_order(state: State, first_vote: int, is_one_call: bool) -> None:
-    """The votes from this row on have just come with no `ts`, in one call or in a call each."""
+@contextmanager
+def noting_vote_order(state: State, events: Events, is_one_call: bool) -> Iterator[None]:
+    """These events are about to come, in one call or in a call each. An M step among them needs their order."""
+    if not (events.ts == NO_TS).any():
+        yield
+        return
     order = state.vote_order = state.vote_order or VoteOrder(state.lengths())
-    stop = state.ledger.n_votes
-    order.call[first_vote:stop] = first_vote if is_one_call else np.arange(first_vote, stop)
+    first, stop = state.ledger.n_votes, state.ledger.n_votes + len(events)
+    state.reserve("votes", stop)
+    order.call[first:stop] = first if is_one_call else np.arange(first, stop)
+    yield
+    order.call[state.ledger.n_votes : stop] = 0
 
 
 def _chunks(ops: np.ndarray) -> list[slice]:

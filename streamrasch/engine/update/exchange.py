@@ -5,6 +5,9 @@ and then their statistics. The row of the id CROWD holds the totals over the sha
 
 Gold's cases and the predictions' trials do not add up, so each shard tells its own. Neither depends on the weights that
 are fitted to it, so being told of some never sets off an endless exchange.
+
+One shard watches the workers for changes and tells the others, so that all have the same eras. The counts in a row
+are the present era's, so each shard fits past eras to its own votes.
 """
 
 import math
@@ -13,12 +16,12 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from streamrasch.core.ids import Ids
-from streamrasch.engine.kernels.arrays import COUNTED, POOL
+from streamrasch.engine.kernels.arrays import CHANGE, COUNTED, POOL
 from streamrasch.engine.state.ids import grown
 from streamrasch.engine.state.parts import EARLIER_JOB, HISTORY, N_RATINGS, SHARDS, Predictions, Summary
 from streamrasch.engine.state.state import State, in_count_units
 from streamrasch.engine.update.calibrate import fit_calibration, own_cases
-from streamrasch.engine.update.m_step import give_slots
+from streamrasch.engine.update.slots import MOST_CHANGES, changes_of, give_slots, set_changes
 from streamrasch.engine.update.weigh import own_trials
 from streamrasch.engine.workers.report import StatisticsCache, WorkerFeed
 from streamrasch.engine.workers.statistics import history_of, window_among
@@ -89,10 +92,11 @@ class Exchange:
         self._told_trials: np.ndarray | None = None
         self._most_trials = predictions.most_trials(state.scale.size)
 
-    def divide_among(self, n_shards: int) -> None:
+    def divide_among(self, n_shards: int, is_told_changes: bool) -> None:
         """From now on, use only this shard's part of a worker's latest votes, and tell only its part of the trials."""
         self._statistics.window = window_among(n_shards)
         self._most_trials = math.ceil(predictions.most_trials(self._state.scale.size) / n_shards)
+        self._state.schedule.is_told_changes = is_told_changes
 
     # Telling
 
@@ -160,6 +164,12 @@ class Exchange:
         self._told_cases = cases
         return cases.tobytes()
 
+    def own_changes(self) -> dict[str, bytes]:
+        """Those of each worker who has any."""
+        state, rows = self._state, np.flatnonzero(self._state.workers["has_eras"])
+        changes = (changes_of(state, row).tobytes() for row in rows.tolist())
+        return dict(zip(state.worker_ids.texts(rows), changes, strict=True))
+
     def own_trials(self) -> bytes | None:
         """Those of this shard, or None if it has never had a prediction, or they are much as when last given."""
         if not (self._state.predictions and self._state.predictions.latest_order):
@@ -183,6 +193,26 @@ class Exchange:
             state.revision += 1
         return refused
 
+    def set_outside_changes(self, worker: str, data: bytes) -> bool:
+        """Take over what `own_changes` gave in the shard that watches. Returns False if the bytes are not changes."""
+        if not worker or len(data) % CHANGE.itemsize or len(data) > MOST_CHANGES * CHANGE.itemsize:
+            return False
+        changes = np.frombuffer(data, CHANGE)
+        if (changes["since"][1:] <= changes["since"][:-1]).any():
+            return False
+        set_changes(self._state, int(self._rows_of([worker])[0]), changes)
+        return True
+
+    def _rows_of(self, workers: list[str]) -> np.ndarray:
+        """Some may be new here. CROWD gets a row below 0."""
+        state = self._state
+        state.revision += 1
+        rows = state.worker_ids.add(Ids.of(workers))
+        state.reserve("workers", state.worker_ids.size)
+        state.ledger.n_workers = state.worker_ids.size
+        self._statistics.follow_state()
+        return rows
+
     def set_outside_cases(self, told: Mapping[int, bytes]) -> list[int]:
         """Calibrate on what each other shard last gave from `own_cases`, in place of all that came before.
 
@@ -200,16 +230,10 @@ class Exchange:
 
     def set_outside(self, ids: list[str], sums: np.ndarray) -> None:
         """For each of these distinct ids, take in the sum of all other shards' latest rows."""
-        state = self._state
-        outside = state.summary(SHARDS)
-        state.revision += 1
-        rows = state.worker_ids.add(Ids.of(ids))
+        outside, rows = self._state.summary(SHARDS), self._rows_of(ids)
         is_crowd = rows < 0
         for crowd in sums[is_crowd]:
             self._set_totals(outside, crowd)
-        state.reserve("workers", state.worker_ids.size)
-        state.ledger.n_workers = state.worker_ids.size
-        self._statistics.follow_state()
         self._set_workers(outside, rows[~is_crowd], sums[~is_crowd])
 
     def _set_totals(self, outside: Summary, row: np.ndarray) -> None:

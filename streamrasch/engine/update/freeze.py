@@ -18,6 +18,7 @@ from streamrasch.engine.state.state import State
 from streamrasch.engine.update import describe
 from streamrasch.engine.update.calibrate import frozen_cases_after
 from streamrasch.engine.update.m_step import update_responsibilities
+from streamrasch.engine.update.watch import add_gaps
 from streamrasch.engine.update.weigh import keep_trials
 from streamrasch.engine.workers.statistics import sum_old_votes
 from streamrasch.model.base import NO_GOLD
@@ -111,6 +112,7 @@ def _keep_statistics(state: State, frozen: Summary, votes: np.ndarray) -> None:
         rows = votes[start : start + _VOTES_AT_ONCE].astype(np.int32)
         workers = np.unique(state.votes["worker_row"][rows])
         frozen.statistics[workers] += sum_old_votes(state, workers, rows)
+        add_gaps(state, rows, frozen.gaps)
 
 
 def _keep_only(state: State, keep: np.ndarray) -> None:
@@ -119,6 +121,8 @@ def _keep_only(state: State, keep: np.ndarray) -> None:
     new_row = (np.cumsum(keep) - 1).astype(np.int32)
     keep_vote = keep[state.votes["item_row"]] & (state.votes["answer"] != ERASED)
     keep_vote[0] = True  # the row that ends every list
+    for slot in np.flatnonzero(state.fit.changes["row"]):
+        state.fit.changes["row"][slot] = np.count_nonzero(keep_vote[: state.fit.changes["row"][slot]])
     for axis, rows in (("votes", np.flatnonzero(keep_vote)), ("items", np.flatnonzero(keep))):
         for part, name in state.arrays_along(axis):
             setattr(part, name, getattr(part, name).take(rows, axis=0))

@@ -17,7 +17,6 @@ from streamrasch.engine.kernels.responsibilities import (
     CHANGED_ONLY,
     Priors,
     choose_items,
-    leave_pool,
     list_workers,
     recompute_items,
     replace_counts,
@@ -26,6 +25,8 @@ from streamrasch.engine.state.parts import EARLIER_JOB, FIRST_PERIOD, FROZEN, LO
 from streamrasch.engine.state.state import State
 from streamrasch.engine.update.calibrate import fit_calibration
 from streamrasch.engine.update.patterns import fit_tilts, update_patterns
+from streamrasch.engine.update.slots import first_slots, give_slots, slots_of
+from streamrasch.engine.update.watch import review_some
 from streamrasch.engine.update.weigh import weigh_predictions
 from streamrasch.jit.threads import on_two_threads
 from streamrasch.model.base import NO_GOLD, Crowd, Model
@@ -58,7 +59,9 @@ def m_step(state: State) -> None:
 
     first = update_responsibilities(state, changed, CHANGED_ONLY, _CHANGED_VOTES)
     second = update_responsibilities(state, older, AFFORDABLE, _OLDER_VOTES)
-    workers = np.append(_workers_of(state, first.votes), _workers_of(state, second.votes))
+    active = _workers_of(state, first.votes)
+    review_some(state, active)
+    workers = np.append(active, _workers_of(state, second.votes))
     update_workers(state, most_changed(state, workers, most_workers))
     update_beliefs(state)
     weigh_predictions(state)
@@ -128,45 +131,37 @@ def most_changed(state: State, workers: np.ndarray, most: int) -> np.ndarray:
     return np.unique(workers)
 
 
-def give_slots(state: State, workers: np.ndarray) -> None:
-    """Give those of these distinct workers who are in the pool their own parameters, starting from the pool's."""
-    fit = state.fit
-    leaving = workers[state.ledger.workers["slot"][workers] == POOL].astype(np.int32)
-    new_slots = slice(fit.n_slots, fit.n_slots + len(leaving))
-    state.reserve("slots", new_slots.stop)
-    leave_pool(state.store, leaving)
-    fit.params[new_slots], fit.tables[new_slots] = fit.params[POOL], fit.tables[POOL]
-    fit.params_total += len(leaving) * fit.params[POOL]
-
-
 def update_workers(state: State, workers: np.ndarray) -> None:
     """One joint Newton step for these workers, the pool and the crowd's means."""
     fit, records = state.fit, state.ledger.workers
     give_slots(state, workers)
     records["unfitted"][workers] = 0
-    slots = np.append(POOL, records["slot"][workers])
+    slots = np.append(POOL, slots_of(state, workers))
     sums = CrowdSums.zeros(len(fit.means))
-    # The slots that are not fitted now are *held*, and still pull on the means. Copies never do.
-    held_copies = np.setdiff1d(np.flatnonzero(fit.is_copy[: fit.n_slots]), slots)
-    held_total = fit.params_total - fit.params[np.append(slots, held_copies)].sum(axis=0)
-    n_fitted, n_held = np.sum(~fit.is_copy[slots]), fit.n_slots - len(slots) - len(held_copies)
+    # The slots that are not fitted now are *held*, and still pull on the means. Some never do.
+    held_apart = np.setdiff1d(np.flatnonzero(fit.has_no_say[: fit.n_slots]), slots)
+    held_total = fit.params_total - fit.params[np.append(slots, held_apart)].sum(axis=0)
+    n_fitted, n_held = np.sum(~fit.has_no_say[slots]), fit.n_slots - len(slots) - len(held_apart)
     step_slots(state.model, fit, slots, sums)
     fit.means = step_means(state.model, fit.means, sums, n_fitted, n_held, held_total)
 
 
 def step_slots(model: Model, fit: Fit, slots: np.ndarray, sums: CrowdSums) -> np.ndarray:
-    """Take a Newton step for each slot, adding to `sums` unless it is a copy's. Returns the steps."""
+    """Take a Newton step for each slot, adding to `sums` unless it has no say. Returns the steps."""
     slots, before = slots.astype(np.int64, copy=False), fit.params[slots]
     own_sums = sums, CrowdSums.zeros(len(fit.means))
 
-    def fit_some(some: np.ndarray, into: CrowdSums) -> None:
-        fit_workers(model.logits, model.precision, fit.means, some, fit.counts, fit.params, fit.tables, into)
+    def fit_some(some: np.ndarray, into: CrowdSums, centre: np.ndarray = fit.means) -> None:
+        fit_workers(model.logits, model.precision, centre, some, fit.counts, fit.params, fit.tables, into)
 
-    _by_halves(fit, slots[~fit.is_copy[slots]], lambda half, some: fit_some(some, own_sums[half]))
+    _by_halves(fit, slots[~fit.has_no_say[slots]], lambda half, some: fit_some(some, own_sums[half]))
     for total, second_half in zip(*own_sums, strict=True):
         total += second_half
-    if len(copies := slots[fit.is_copy[slots]]):
-        fit_some(copies, CrowdSums.zeros(len(fit.means)))
+    if len(apart := slots[fit.has_no_say[slots]]):
+        is_later, unused = fit.previous[apart] > 0, CrowdSums.zeros(len(fit.means))
+        fit_some(apart[~is_later], unused)
+        for slot in apart[is_later]:  # a later era's prior is centred on the one before
+            fit_some(np.array([slot]), unused, fit.params[fit.previous[slot]])
     steps = fit.params[slots] - before
     fit.params_total += steps.sum(axis=0)
     fit.version += 1
@@ -226,11 +221,17 @@ class CrowdOf(Crowd):
         ):  # sample the slots in proportion to their votes, so that the busiest are all taken
             sizes = 1 + np.bincount(state.workers["slot"], state.workers["n_votes"], fit.n_slots)
             chances = np.minimum(sizes * most / sizes.sum(), 1)
+            chances[fit.previous[fit.previous > 0]] = 1  # those of past eras, whose sizes are not known
         slots = np.flatnonzero(np.diff(np.cumsum(chances).astype(np.int64), prepend=0))
-        slots = slots[~fit.is_copy[slots]]
+        first = first_slots(fit, slots)
+        slots, first = slots[~fit.has_no_say[first]], first[~fit.has_no_say[first]]
         own = fit.counts[slots] - state.counts_from(slots, EARLIER_JOB)  # its mix says nothing of this job's
-        answers = np.maximum(own.sum(axis=2)[:, :-1], 0) / ONE_VOTE / chances[slots, None]
-        weighted = state.model.information(fit.params[slots]) @ answers
+        answers, is_later = own.sum(axis=2)[:, :-1], slots != first
+        # A later era counts with what its worker would have answered in their first, so the mix follows only the items.
+        probs = np.exp(fit.tables[first[is_later], :-1])
+        answers[is_later] = np.einsum("was,ws->wa", probs, own[is_later].sum(axis=1))
+        answers = np.maximum(answers, 0) / ONE_VOTE / chances[slots, None]
+        weighted = state.model.information(fit.params[first]) @ answers
         return weighted * answers.sum() / (weighted.sum() or 1)
 
     @cached_property

@@ -13,6 +13,7 @@ from streamrasch.engine.items.posterior import evidence_and_votes
 from streamrasch.engine.kernels.arrays import OUT, POOL
 from streamrasch.engine.kernels.consensus import join_workers
 from streamrasch.engine.state.state import IsBrief, State
+from streamrasch.engine.update.slots import slots_of
 from streamrasch.model import copying, stretches
 from streamrasch.model.base import NO_GOLD, rows_to_one
 from streamrasch.model.worker_kernels import ONE_VOTE
@@ -45,7 +46,7 @@ def update_patterns(state: State, growth: float) -> None:
 
 def _a_copy_is_banned(state: State) -> bool:
     workers = state.workers
-    return bool(state.fit.is_copy.any() and workers["banned"][workers["copied"] != 0].any())
+    return bool(state.fit.has_no_say.any() and workers["banned"][workers["copied"] != 0].any())
 
 
 def _without_gold(state: State, rows: np.ndarray) -> np.ndarray:
@@ -83,9 +84,9 @@ def keep_families(state: State, copied: np.ndarray) -> None:
     if (copied != state.workers["copied"]).any():  # items are read with one vote for each family
         state.workers["copied"] = copied
         state.fit.version += 1
-    slots = state.workers["slot"][np.delete(members, first)]
-    state.fit.is_copy[:] = False
-    state.fit.is_copy[slots[slots != POOL]] = True
+    slots = slots_of(state, np.delete(members, first))
+    state.fit.has_no_say[:] = state.fit.previous != 0
+    state.fit.has_no_say[slots[slots != POOL]] = True
 
 
 def _find_stretches(state: State, rows: np.ndarray) -> None:
@@ -94,7 +95,7 @@ def _find_stretches(state: State, rows: np.ndarray) -> None:
     votes = state.ledger.answers[rows, :-1]
     in_the_fit = votes.sum(axis=1) > 1
     rows, votes = rows[in_the_fit], votes[in_the_fit]
-    if not len(rows) or _is_sorted_by_answer(state, votes):
+    if not len(rows) or is_sorted_by_answer(state):
         return
     cuts = stretches.cuts(votes)
     runs, stops = np.split(votes, cuts), np.full(len(cuts) + 1, n_items)
@@ -112,9 +113,12 @@ def _find_stretches(state: State, rows: np.ndarray) -> None:
         part.stops[:n], part.discounts[:n] = stops, 1 - weights
 
 
-def _is_sorted_by_answer(state: State, votes: np.ndarray) -> bool:
+def is_sorted_by_answer(state: State) -> bool:
     """Items then arrive in the order of their lowest votes, and a stretch would count those votes twice."""
-    answers = state.votes["answer"][1:]
+    votes = state.ledger.answers[_without_gold(state, _sample(state)), :-1]
+    votes, answers = votes[votes.sum(axis=1) > 1], state.votes["answer"][1:]
+    if not len(votes):
+        return False
     step = 1 + len(answers) // _PAIRS
     differ = answers[_ROWS_APART::step] != answers[:-_ROWS_APART:step]
     n = votes.sum(axis=1, dtype=np.float64)

@@ -14,7 +14,6 @@ from streamrasch.engine.state.state import IsBrief, State
 from streamrasch.engine.update.m_step import (
     MOVED_UNIT,
     cost_of_a_slot,
-    give_slots,
     most_changed,
     shift_slots,
     step_slots,
@@ -23,6 +22,8 @@ from streamrasch.engine.update.m_step import (
     update_workers,
 )
 from streamrasch.engine.update.patterns import update_patterns
+from streamrasch.engine.update.slots import give_slots
+from streamrasch.engine.update.watch import review_next
 from streamrasch.engine.update.weigh import weigh_predictions
 from streamrasch.model.base import NO_GOLD
 from streamrasch.model.worker_kernels import ONE_VOTE, CrowdSums, step_means
@@ -55,8 +56,11 @@ _WORTH_REFITTING = 0.02  # the change in a worker's counts, as a fraction of the
 
 def settling(state: State, is_brief: IsBrief) -> Iterator[None]:
     """One settling, or the rest of one. Its place is kept in `schedule`, so that a restored state goes on exactly."""
-    schedule, n_votes = state.schedule, state.ledger.n_votes
+    schedule = state.schedule
     if schedule.unsettled and schedule.phase == NO_SWEEP:
+        while review_next(state):
+            yield
+        n_votes = state.ledger.n_votes
         if n_votes > _ALWAYS_SWEEP_UP_TO and schedule.unswept <= _SWEEP_ABOVE * n_votes:
             _settle_nearby(state)
         else:
@@ -69,6 +73,8 @@ def settling(state: State, is_brief: IsBrief) -> Iterator[None]:
             _sweep_workers(state)
         else:
             _push_workers(state)
+            if schedule.phase == SWEEPING_ITEMS:  # a long settling must not keep a change from being seen
+                review_next(state)
         if schedule.phase != NO_SWEEP:
             yield
     weigh_predictions(state, is_at_rest=True)
@@ -203,7 +209,7 @@ def _sweep_workers(state: State) -> None:
     schedule.params_moved += np.abs(steps).max(axis=1).sum()
     pushes[:] = 0 if _is_gentle(state, _SWEEPS_WITHOUT_MOMENTUM) else _next_push(steps, pushes)
     if stop == fit.n_slots:
-        n_fitted = stop - int(np.count_nonzero(fit.is_copy))
+        n_fitted = stop - int(np.count_nonzero(fit.has_no_say))
         means = step_means(state.model, fit.means, sums, n_fitted, 0, np.zeros(n_params))
         if _is_gentle(state, _SWEEPS_WITH_MEANS_HELD):
             means = fit.means

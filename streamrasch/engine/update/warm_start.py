@@ -1,7 +1,7 @@
 """Starting a new job from what an earlier one knows of its workers, with none of its items.
 
 The earlier counts become part of each worker's counts, so the fit goes on from them. Every shard of a group starts
-with all of them, and tells the others only what it has added.
+with all of them, and tells the others only what it has added. A worker's present era there becomes their first here.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,10 @@ from streamrasch.engine.kernels.arrays import POOL
 from streamrasch.engine.state.parts import EARLIER_JOB, HISTORY, Summary, as_records
 from streamrasch.engine.state.state import State, in_count_units
 from streamrasch.engine.update.exchange import own_counts
-from streamrasch.engine.update.m_step import give_slots, shift_slots, update_beliefs
+from streamrasch.engine.update.m_step import shift_slots, update_beliefs
 from streamrasch.engine.update.patterns import keep_families
+from streamrasch.engine.update.slots import give_slots
+from streamrasch.engine.update.watch import present_gaps
 from streamrasch.engine.workers.statistics import from_earlier_job, history_of, sum_workers, window_among
 from streamrasch.engine.workers.verdicts import has_declined
 from streamrasch.model.worker_kernels import ONE_VOTE
@@ -59,6 +61,8 @@ def _carry_fit(state: State, earlier: Summary, shards: list[_Shard]) -> None:
         rows, slots = rows[has_slot[places]], state.workers["slot"][places[has_slot[places]]]
         counts[slots] += own_counts(old, rows)
         old_slots = old.workers["slot"][rows]
+        earlier.gaps[slots] += present_gaps(old, rows)
+        fit.changes[slots] = old.fit.changes[old_slots]
         slots, old_slots = (
             np.append(POOL, slots[old_slots != POOL]),
             np.append(POOL, old_slots[old_slots != POOL]),

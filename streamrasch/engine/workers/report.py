@@ -1,6 +1,7 @@
 """The worker table, and which of its rows are due on the workers topic."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,7 +47,7 @@ _PUBLISHED = np.dtype(
         ("has_shards_news", "?"),  # other shards have sent other statistics since then
         ("copied", "i4"),
         ("lags_behind", "?"),
-        ("figures", "f4", 7),  # those of `_watched_figures`
+        ("figures", "f4", 8),  # those of `_watched_figures`
     ]
 )
 
@@ -145,7 +146,7 @@ def fresh_table(state: State, everyone: np.ndarray, window: int) -> Table:
 
 def _table(state: State, rows: np.ndarray, records: np.ndarray, usual: float) -> Table:
     slots, banned, n_gold = state.workers["slot"][rows], state.workers["banned"][rows] != 0, records["n_gold"]
-    thresholds = state.model.thresholds(state.fit.params[slots])
+    changes, thresholds = state.fit.changes[slots], state.model.thresholds(state.fit.params[slots])
     thresholds[(slots == POOL) | (records["n_ratings"] == 0) | banned] = np.nan
     return {
         "worker": state.worker_ids.texts(rows),
@@ -156,7 +157,29 @@ def _table(state: State, rows: np.ndarray, records: np.ndarray, usual: float) ->
         "n_gold": n_gold.round().astype(np.int64),
         "gold_accuracy": records["n_gold_right"] / np.where(n_gold > 0, n_gold, np.nan),
         "copies": _copies(state, rows),
+        "changed_at": [ts or None for ts in changes["since"].tolist()],
+        "change": np.where(changes["number"] > 0, changes["shift"].astype(np.float64), np.nan),
     }
+
+
+class Change(NamedTuple):
+    """A worker's latest. `CHANGE` explains the fields."""
+
+    worker: str
+    since: int
+    number: int
+    shift: float
+    scatter: float
+
+
+def changed_workers(state: State) -> list[Change]:
+    rows = np.flatnonzero(state.workers["has_eras"])
+    rows = rows[state.workers["banned"][rows] == 0]
+    fields = state.fit.changes[state.workers["slot"][rows]][list(Change._fields[1:])].tolist()
+    changes = (
+        Change(worker, *rest) for worker, rest in zip(state.worker_ids.texts(rows), fields, strict=True)
+    )
+    return sorted(changes, key=lambda change: -change.since)
 
 
 def _copies(state: State, rows: np.ndarray) -> list[str | None]:
@@ -169,7 +192,7 @@ def _copies(state: State, rows: np.ndarray) -> list[str | None]:
 
 def _watched_figures(table: Table) -> np.ndarray:
     codes = [VERDICTS.index(name) for name in table["verdict"]]
-    names = ("n_ratings", "reliability", "bias", "n_dont_know", "n_gold", "gold_accuracy")
+    names = ("n_ratings", "reliability", "bias", "n_dont_know", "n_gold", "gold_accuracy", "change")
     return np.nan_to_num(np.column_stack([codes, *(table[name] for name in names)]))
 
 
@@ -231,6 +254,12 @@ class WorkerFeed:
             "declined_at": [ts if ts and verdict == "declined" else None for verdict, ts in pairs],
             "banned_since": [ts or None for ts in (workers["banned_since"] * workers["banned"]).tolist()],
         }
+
+    def verdict_counts(self) -> dict[str, int]:
+        """How many workers were last published with each verdict."""
+        published = self._published()
+        codes = published["figures"][published["exists"], 0].astype(np.intp)
+        return dict(zip(VERDICTS, np.bincount(codes, minlength=len(VERDICTS)).tolist(), strict=True))
 
     def republish(self, workers: Iterable[str]) -> None:
         rows = self._state.worker_ids.find(Ids.of(list(workers)))

@@ -82,10 +82,10 @@ def _own_tables(state: State, workers: np.ndarray) -> np.ndarray:
 
 def _typical_params(state: State) -> np.ndarray:
     """The crowd's medians, which a minority of spammers cannot pull."""
-    everyone = state.fit.params[: state.fit.n_slots]
-    if len(everyone) > 1:  # about a thousand of them are enough, and the pool is not a worker
-        everyone = everyone[POOL + 1 :: 1 + len(everyone) // 1024]
-    return np.median(everyone, axis=0)
+    fit = state.fit
+    slots = np.arange(POOL + 1, fit.n_slots, 1 + fit.n_slots // 1024)  # about a thousand of them are enough
+    slots = slots[fit.previous[slots] == 0]  # a worker who changes does not move what is typical
+    return np.median(fit.params[slots if len(slots) else [POOL]], axis=0)
 
 
 def _tables(state: State, params: np.ndarray) -> np.ndarray:
@@ -96,14 +96,8 @@ def _tables(state: State, params: np.ndarray) -> np.ndarray:
 
 
 def _ages(state: State, rows: np.ndarray, is_first: np.ndarray) -> np.ndarray:
-    """For each vote, how many of its worker's came later. They are listed by worker, and `is_first` marks the latest.
-
-    Votes with one `ts` have no order. The rows of a file with no times all get the same one, since their order may
-    be that of the items or of the answers. A program's calls do come one after another, and `vote_order` has that.
-    """
-    is_earlier = is_first | (np.diff(state.votes["ts"][rows], prepend=0) != 0)
-    if state.vote_order:
-        is_earlier |= np.diff(state.vote_order.call[rows], prepend=0) != 0
+    """For each vote, how many of its worker's came later. They are listed by worker; `is_first` marks the latest."""
+    is_earlier = is_first | state.are_known_to_differ_in_time(rows)
     places = np.arange(len(rows))
     return np.maximum.accumulate(places * is_earlier) - np.maximum.accumulate(places * is_first)
 

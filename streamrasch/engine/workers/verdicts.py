@@ -90,8 +90,8 @@ def judge(stats: np.ndarray, banned: np.ndarray, usual: float) -> Table:
         rules = {  # the first that holds gives the verdict
             "banned": banned,
             "too_few": (n < MIN_JUDGED) | unclear,
+            "constant": constant,  # before the next, since a constant answer misses by more when the items change
             "declined": declined,
-            "constant": constant,
             "reversed": reverse,
             "random": random,
             "noisy": usual > skills(stats, banned)[1],

@@ -24,8 +24,10 @@ _ITEM = (
 )
 _WORKER = (
     "ban_ts:<i8 banned_since:<i8 n_ratings:<i8 n_votes:<i8 touched_at:<i8 newest_vote:<i4 slot:<i4 evidence:<f4 "
-    "unshared:<f4 changes:<u4 banned:<i2 listed:<i2 copied:<i4 n_given:<i4 n_skipped:<i4 n_gold:<i4 n_gold_right:<i4"
+    "unshared:<f4 changes:<u4 banned:<i2 listed:<i2 copied:<i4 n_given:<i4 n_skipped:<i4 n_gold:<i4 n_gold_right:<i4 "
+    "reviewed:<u4 has_eras:?"
 )
+_CHANGE = [("since", "<i8"), ("row", "<i4"), ("number", "<i4"), ("shift", "<f4"), ("scatter", "<f4")]
 _TIMES = {
     "ledger.votes": ("ts",),
     "ledger.items": ("seen_ts", "forgotten_ts", "gold_ts", "erased_ts"),
@@ -74,6 +76,8 @@ def _add_missing_fields(parts: Meta, arrays: Arrays, n_levels: int) -> None:
     n_weights = 7 + min(n_levels, 7)
     zeros = {
         "fit.is_copy": np.zeros(n_slots, bool),
+        "fit.previous": np.zeros(n_slots, np.int32),
+        "fit.changes": np.zeros(n_slots, _CHANGE),
         "fit.calibration": np.zeros(n_weights),
         "fit.fold_shifts": np.zeros((5, n_weights)),
         "stretches.stops": np.zeros(32, np.int32),
@@ -216,6 +220,7 @@ def _one_kind_of_summary(parts: Meta, arrays: Arrays, n_levels: int) -> None:
                 "totals": arrays.pop(f"{old}.totals", np.zeros_like(arrays["fit.totals"])),
                 "statistics": arrays.pop(f"{old}.tallies").astype(np.float64),
                 "declined_at": arrays.pop(f"{old}.declined_at", np.zeros(len(workers), np.int64)),
+                "gaps": np.zeros((shape[0], 9)),
                 "cases": arrays.pop(f"{old}.cases", np.zeros(0, np.uint8)).reshape(-1).view(case),
             }
             arrays |= {f"{new}.{name}": array for name, array in summary.items()}
@@ -223,6 +228,7 @@ def _one_kind_of_summary(parts: Meta, arrays: Arrays, n_levels: int) -> None:
 
 def _rename(parts: Meta, arrays: Arrays) -> None:
     arrays["fit.responsibilities"] = arrays.pop("fit.shares")
+    arrays["fit.has_no_say"] = arrays.pop("fit.is_copy")
     arrays["published.figures"] = arrays.pop("published.values")
     arrays["ledger.workers"] = renamed(arrays["ledger.workers"], "evidence", "unfitted")
     if "calls" in parts:

@@ -1,0 +1,196 @@
+"""Watching the workers for changes. `model/change_points.py` has the test, and slots.py acts on what it finds.
+
+A *review* reads a bounded number of one worker's votes. It may add changes, and move or withdraw the latest one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamrasch.engine.kernels.arrays import CHANGE, POOL
+from streamrasch.engine.kernels.consensus import running_gaps
+from streamrasch.engine.kernels.scatter import add_rows
+from streamrasch.engine.kernels.votes import sample_votes, slots_of_votes
+from streamrasch.engine.state.parts import EARLIER_JOB
+from streamrasch.engine.state.state import State
+from streamrasch.engine.update.patterns import is_sorted_by_answer
+from streamrasch.engine.update.slots import set_changes, slots_of
+from streamrasch.model import change_points
+from streamrasch.model.change_points import FEWEST_AFTER, FEWEST_BEFORE, GAP, MISS, N, Runs
+
+_NEW_VOTES = 5  # make a review due
+# A review reads a few votes before the new ones, which is enough to see a large change. Now and then it reads many.
+_LOOK_BACK, _FAR_BACK, _FAR_BACK_EVERY = 400, 2_000, 128
+_ALL_OF_THE_LATEST, _SOME_OF_THE_REST = 1_000, 3_000  # the votes that a review reads, at the most
+_ENOUGH_BEFORE = 500  # votes before a change, to question it by when some of the history is not read
+_COST_OF_ERAS = 1_000  # reviewing a worker who has changed takes as long as reading this many more votes
+
+_M_STEP_VOTES, _SLICE_VOTES, _WORKERS_IN_A_SLICE = 4_096, 16_384, 32_768
+# In a large job only some M steps review, so that catching up does not slow. The next settling misses nothing.
+_PERIOD_TO_SKIP_ONE, _MOST_SKIPPED = 512, 7
+# Votes can be judged only once others have rated their items, which may be long after. So a settling reviews all
+# history again whenever the changes have grown by this much.
+_GROWTH_FOR_ALL = 1.05
+
+
+def review_some(state: State, workers: np.ndarray) -> None:
+    """Review the most overdue of these distinct workers, within an M step's budget."""
+    if state.schedule.m_steps % (1 + min(state.schedule.period // _PERIOD_TO_SKIP_ONE, _MOST_SKIPPED)):
+        return
+    workers = _due(state, workers)
+    workers = _affordable(state, workers[np.argsort(-_n_new(state, workers), kind="stable")], _M_STEP_VOTES)
+    _review(state, workers)
+
+
+def review_next(state: State) -> bool:
+    """One slice of a pass over all the workers who are due. Returns whether the pass goes on."""
+    schedule, n_workers = state.schedule, state.ledger.n_workers
+    if not (start := schedule.next_to_review) and schedule.n_changes > _GROWTH_FOR_ALL * schedule.reviewed_at:
+        schedule.reviewed_at, state.workers["reviewed"] = schedule.n_changes, 0
+    stop = min(start + _WORKERS_IN_A_SLICE, n_workers)
+    due = _due(state, np.arange(start, stop))
+    workers = _affordable(state, due, _SLICE_VOTES)
+    _review(state, workers)
+    schedule.next_to_review = int(due[len(workers)]) if len(workers) < len(due) else stop * (stop < n_workers)
+    return schedule.next_to_review > 0
+
+
+def _due(state: State, workers: np.ndarray) -> np.ndarray:
+    has_an_order = state.ledger.latest_ts or state.vote_order or EARLIER_JOB in state.elsewhere
+    if state.schedule.is_told_changes or not has_an_order:
+        return workers[:0]
+    records, fewest = (
+        state.ledger.workers,
+        FEWEST_AFTER + FEWEST_BEFORE * (EARLIER_JOB not in state.elsewhere),
+    )
+    workers = workers[(records["n_given"][workers] >= fewest) | records["has_eras"][workers]]
+    return workers[_n_new(state, workers) >= _NEW_VOTES]
+
+
+def _n_new(state: State, workers: np.ndarray) -> np.ndarray:
+    records = state.ledger.workers
+    return (records["changes"][workers] - records["reviewed"][workers]).astype(np.int64)
+
+
+def _span(state: State, workers: np.ndarray) -> np.ndarray:
+    """How many of each one's newest votes a review covers."""
+    changes, reviewed, has_eras = (
+        state.workers[name][workers] for name in ("changes", "reviewed", "has_eras")
+    )
+    is_far = has_eras | (changes // _FAR_BACK_EVERY != reviewed // _FAR_BACK_EVERY)
+    return _n_new(state, workers) + np.where(is_far, _FAR_BACK, _LOOK_BACK)
+
+
+def _affordable(state: State, workers: np.ndarray, budget: int) -> np.ndarray:
+    """As many from the first as it takes to spend the budget."""
+    workers, records = workers[: budget // FEWEST_AFTER], state.workers
+    cost = np.minimum(records["n_given"][workers], _span(state, workers))
+    cost += _COST_OF_ERAS * records["has_eras"][workers]
+    return workers[np.cumsum(cost) - cost < budget]
+
+
+def add_gaps(state: State, rows: np.ndarray, into: np.ndarray) -> None:
+    """Add these votes to the sums of their slots, for when the votes themselves are gone."""
+    terms = np.diff(running_gaps(state.store, rows), axis=0)
+    add_rows(
+        terms,
+        np.ones(len(rows)),
+        np.arange(len(rows), dtype=np.int32),
+        slots_of_votes(state.store, rows),
+        into,
+    )
+    into[POOL] = 0
+
+
+def present_gaps(state: State, workers: np.ndarray) -> np.ndarray:
+    """The sums over the latest votes of these workers' present eras, here and elsewhere."""
+    sums = state.gaps_elsewhere(np.arange(state.fit.n_slots))
+    add_gaps(state, state.votes_of_workers(workers, _FAR_BACK), sums)
+    return sums[state.workers["slot"][workers]]
+
+
+class _History(NamedTuple):
+    """Some workers' votes, in a run for each."""
+
+    rows: np.ndarray
+    runs: Runs
+    is_whole: np.ndarray  # [workers]: none of their votes was passed over
+
+
+def _read(state: State, workers: np.ndarray) -> _History:
+    rows = np.empty(len(workers) * (_ALL_OF_THE_LATEST + _SOME_OF_THE_REST), np.int32)
+    stops, is_whole = np.empty(len(workers), np.int64), np.empty(len(workers), np.bool_)
+    newest, most = state.workers["newest_vote"][workers], _span(state, workers)
+    sample_votes(state.votes, newest, most, _ALL_OF_THE_LATEST, _SOME_OF_THE_REST, rows, stops, is_whole)
+    which = np.flatnonzero(state.votes["answer"][rows[: stops[-1]]] >= 0)
+    rows, stops = rows[which], np.searchsorted(which, stops)
+    starts = np.append(0, stops[:-1])
+    owner = np.repeat(np.arange(len(workers), dtype=np.int16), stops - starts)
+    rows = rows[::-1]  # from the oldest, since the sort leaves votes with one `ts` as they are
+    rows = rows[np.lexsort((state.votes["ts"][rows], owner[::-1]))]
+    sums = running_gaps(state.store, rows)
+
+    can_cut = state.are_known_to_differ_in_time(rows)
+    can_cut[starts[starts < stops]] = True  # from what an earlier job or frozen items have left
+    earlier = state.gaps_elsewhere(state.workers["slot"][workers])
+    return _History(rows, Runs(sums, np.where(can_cut, 0, -np.inf), starts, stops, earlier), is_whole)
+
+
+def _review(state: State, workers: np.ndarray) -> None:
+    if not len(workers):
+        return
+    history, records = _read(state, workers), state.workers
+    records["reviewed"][workers] = records["changes"][workers]
+    runs = np.flatnonzero(records["has_eras"][workers] | (change_points.clearest_cuts(history.runs) >= 0))
+    is_sorted = len(runs) and is_sorted_by_answer(state)
+    for run in runs:
+        start, stop = history.runs.starts[run], history.runs.stops[run]
+        rows, sums, bonus = (
+            history.rows[start:stop],
+            history.runs.sums[start : stop + 1],
+            history.runs.bonus[start:stop],
+        )
+        changes = _revised(state, workers[run], rows, sums, bonus, history.is_whole[run])
+        # Times that only number the rows of a list sorted by answer would show everyone changing.
+        set_changes(state, workers[run], changes[:0] if is_sorted and (np.diff(rows) > 0).all() else changes)
+
+
+def _revised(
+    state: State, worker: int, rows: np.ndarray, sums: np.ndarray, bonus: np.ndarray, is_whole: bool
+) -> np.ndarray:
+    """All of the worker's changes, after a search of each of their eras among these votes."""
+    slots, ts = slots_of(state, np.array([worker])), state.votes["ts"][rows]
+    began, earlier = state.fit.changes[slots], state.gaps_elsewhere(slots)
+    since, row = began["since"][1:, None], began["row"][1:, None]
+    starts = np.append(0, ((ts < since) | ((ts == since) & (rows < row))).sum(axis=1))
+    bonus[
+        starts[1:][(ts == since).any(axis=1) & (starts[1:] < len(rows))]
+    ] = -np.inf  # no two eras begin at once
+
+    # The latest change is open to question until a vote after it freezes. Its two eras are then searched as one.
+    known = {}
+    if (
+        len(slots) > 1
+        and not earlier[-1, N]
+        and (is_whole or sums[starts[-1], N] - sums[starts[-2], N] >= _ENOUGH_BEFORE)
+    ):
+        known[starts[-1]] = began[-1]["since"], began[-1]["row"]
+        bonus[starts[-1] : starts[-1] + 1] = change_points.KNOWN_BONUS
+        starts, earlier = starts[:-1], earlier[:-1]
+    stops = np.append(starts[1:], len(rows))
+    cuts = change_points.all_cuts(Runs(sums, bonus, starts, stops, earlier))
+
+    changes = []
+    for era, (start, stop) in enumerate(zip(starts, stops, strict=True)):
+        inside = cuts[(cuts >= start) & (cuts < stop)]
+        parts = np.diff(sums[[start, *inside, stop]], axis=0)
+        parts[0] += earlier[era]
+        changes.append(began[era].item())
+        for cut, move in zip(inside, np.diff(parts / np.maximum(parts[:, [N]], 1), axis=0), strict=True):
+            place = known.get(cut) or (ts[cut], rows[cut] if cut and ts[cut] == ts[cut - 1] else 0)
+            changes.append((*place, 0, move[GAP], move[MISS]))
+    revised = np.array(changes[1:], CHANGE)
+    revised["number"] = (began["number"][1] if len(slots) > 1 else began["number"][0] + 1) + np.arange(
+        len(revised)
+    )
+    return revised
