@@ -12,6 +12,7 @@ ALL = [
     "streams",
     "report",
     "predictions",
+    "changes",
     "library",
     "label",
     "kafka_speed",

@@ -280,7 +280,8 @@ def test_the_worker_report_ends_with_whom_each_copies(label, tmp_path):
         (list(map(json.loads, lines)), None),
         (pq.read_table("workers.parquet").to_pylist(), None),
     ]:
-        assert list(rows[0])[-5:] == ["threshold_4", "n_dont_know", "n_gold", "gold_accuracy", "copies"]
+        assert list(rows[0])[-7:-2] == ["threshold_4", "n_dont_know", "n_gold", "gold_accuracy", "copies"]
+        assert list(rows[0].items())[-2:] == [("changed_at", nobody), ("change", nobody)]
         assert [row["copies"] for row in rows[1:]] == [nobody] * 4 + ["w0"]
 
 
