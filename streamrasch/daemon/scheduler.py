@@ -71,6 +71,7 @@ RESTS = {
 #: many. An event that just misses one SUM is in the next, so estimates trail by up to twice that, and an ESTIMATE.
 PACED = {Task.SUM: 3.0, Task.ESTIMATE: 1.0}
 MOST_WHEN_PACED = 0.75  # of the time, however large the job
+PACED_AT_ONCE_S = 0.005  # they take no further slice after this long, until the loop has looked for records
 #: After a settling of the whole state, items are far more likely to have moved, so a rescan comes sooner.
 RESCAN_AFTER_SWEEPS = Rest(0.25, 4, 5)
 #: A rescan or a report waits this long for a settling to end, so as not to publish figures that are on their way.
@@ -149,11 +150,11 @@ class Scheduler:
         turn.under_way, turn.last_slice, turn.wanted_since = not finished, now, None
         if finished:
             turn.finished, turn.last_worked_s = now, turn.worked_s
-        self._owed_s = max(self._owed_s - (now - began), 0)
-        if task in PACED:
+        if self._is_paced(task):
             part = max(turn.last_worked_s, turn.worked_s) / PACED[task]
             turn.paused_until = turn.began + turn.worked_s / min(max(part, MOST_IN_TRAFFIC), MOST_WHEN_PACED)
         else:
+            self._owed_s = max(self._owed_s - (now - began), 0)
             self._traffic.pause_until = began + (now - began) / MOST_IN_TRAFFIC
 
     # The mode
@@ -207,32 +208,43 @@ class Scheduler:
         if self.mode is Mode.SETTLING:
             return Task.SETTLE if Task.SETTLE in wanted else None
         ready = [task for task in Task if task in wanted and self._ready_at(task, wanted) <= now]
+        ready = [task for task in ready if not self._is_paced(task)]
         if not ready:
             self._owed_s = 0.0
-        ready = [task for task in ready if self._paused_until(task) <= now]
+        if now < self._paused_until():
+            return None
         if Task.RESCAN in ready:  # it goes first, since the topic is stale until it ends
-            ready = [task for task in ready if task is Task.RESCAN or task in PACED]
+            return Task.RESCAN
         return min(ready, key=lambda task: self._turns[task].last_slice, default=None)
+
+    def next_paced_task(self, now: float, wanted: Collection[Task]) -> Task | None:
+        """One that has fallen behind its pace. It gets a slice whether or not there is time to spare."""
+        behind = (task for task in wanted if self._is_paced(task) and self._ready_at(task, wanted) <= now)
+        return min(behind, key=lambda task: self._turns[task].last_slice, default=None)
+
+    def _is_paced(self, task: Task) -> bool:
+        return task in PACED and self.is_in_traffic
 
     def seconds_to_wait(self, now: float, wanted: Collection[Task]) -> float:
         """If no record comes: until a task may take a slice, or the topic counts as quiet."""
         quiet_at = self._traffic.last_record + self._settings.quiet_after_s
         quiet_at = quiet_at if quiet_at > now else math.inf
-        ready_at = (max(self._ready_at(task, wanted), self._paused_until(task)) for task in wanted)
+        ready_at = (
+            max(self._ready_at(task, wanted), -math.inf if self._is_paced(task) else self._paused_until())
+            for task in wanted
+        )
         return max(min([quiet_at, *ready_at]) - now, 0)
 
-    def _paused_until(self, task: Task) -> float:
-        if self.quiet or self.owes_time:
-            return -math.inf
-        return self._turns[task].paused_until if task in PACED else self._traffic.pause_until
+    def _paused_until(self) -> float:
+        return -math.inf if self.quiet or self.owes_time else self._traffic.pause_until
 
     def _ready_at(self, task: Task, wanted: Collection[Task]) -> float:
         """When this task may take its next slice."""
         turn = self._turns[task]
+        if self._is_paced(task):
+            return turn.paused_until if turn.under_way else turn.began + PACED[task]
         if turn.under_way:
             return -math.inf
-        if task in PACED and not self.quiet:
-            return turn.began + PACED[task]
         rest = RESCAN_AFTER_SWEEPS if task is Task.RESCAN and self._has_swept else RESTS[task]
         rested = turn.finished + min(max(rest.times * turn.worked_s, rest.least_s), rest.most_s)
         if self.quiet and rest is not RESTS[Task.RESCAN]:  # nothing more is coming that is worth waiting for

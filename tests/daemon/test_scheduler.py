@@ -92,7 +92,7 @@ def test_sums_keep_their_pace_in_traffic_and_leave_a_rescan_its_part(n_slices):
     while now < 30:
         scheduler.note_records(now)
         scheduler.decide_mode(now, seen(settled=True))
-        if task := scheduler.next_task(now, list(slices)):
+        if task := scheduler.next_task(now, list(slices)) or scheduler.next_paced_task(now, list(slices)):
             slices[task].append(now)
             is_finished = task is Task.SUM and len(slices[task]) % n_slices == 0
             scheduler.note_slice(task, now, now + 0.004, is_finished)
