@@ -116,6 +116,12 @@ def test_rows_with_no_order_or_sorted_by_answer_show_no_change():
     assert not who(fitted(replace(by_answer, ts=T0 + np.arange(len(events)))))
 
 
+def test_a_lopsided_job_that_comes_judge_by_judge_is_not_taken_for_sorted():
+    random, items, workers = np.random.default_rng(0), np.tile(np.arange(1000), 3), np.arange(3000) // 1000
+    answers = 4 - (random.random(1000) < 0.05)[items] - ((workers == 2) & (items >= 500))
+    assert who(fitted(ratings(items, workers, answers, T0 + np.arange(3000)))) == ["w2"]
+
+
 @pytest.mark.parametrize("per_call", [1, 30])
 def test_the_librarys_calls_give_an_order(per_call, tmp_path):
     events, labeler = panel(halfway(1)), Labeler("0..4")

@@ -59,10 +59,8 @@ def _due(state: State, workers: np.ndarray) -> np.ndarray:
     has_an_order = state.ledger.latest_ts or state.vote_order or EARLIER_JOB in state.elsewhere
     if state.schedule.is_told_changes or not has_an_order:
         return workers[:0]
-    records, fewest = (
-        state.ledger.workers,
-        FEWEST_AFTER + FEWEST_BEFORE * (EARLIER_JOB not in state.elsewhere),
-    )
+    records = state.ledger.workers
+    fewest = FEWEST_AFTER if EARLIER_JOB in state.elsewhere else FEWEST_BEFORE + FEWEST_AFTER
     workers = workers[(records["n_given"][workers] >= fewest) | records["has_eras"][workers]]
     return workers[_n_new(state, workers) >= _NEW_VOTES]
 
@@ -74,10 +72,9 @@ def _n_new(state: State, workers: np.ndarray) -> np.ndarray:
 
 def _span(state: State, workers: np.ndarray) -> np.ndarray:
     """How many of each one's newest votes a review covers."""
-    changes, reviewed, has_eras = (
-        state.workers[name][workers] for name in ("changes", "reviewed", "has_eras")
-    )
-    is_far = has_eras | (changes // _FAR_BACK_EVERY != reviewed // _FAR_BACK_EVERY)
+    records = state.ledger.workers
+    now, then = (records[name][workers] // _FAR_BACK_EVERY for name in ("changes", "reviewed"))
+    is_far = (now != then) | records["has_eras"][workers]
     return _n_new(state, workers) + np.where(is_far, _FAR_BACK, _LOOK_BACK)
 
 
@@ -91,14 +88,9 @@ def _affordable(state: State, workers: np.ndarray, budget: int) -> np.ndarray:
 
 def add_gaps(state: State, rows: np.ndarray, into: np.ndarray) -> None:
     """Add these votes to the sums of their slots, for when the votes themselves are gone."""
-    terms = np.diff(running_gaps(state.store, rows), axis=0)
-    add_rows(
-        terms,
-        np.ones(len(rows)),
-        np.arange(len(rows), dtype=np.int32),
-        slots_of_votes(state.store, rows),
-        into,
-    )
+    for some in np.split(rows, range(_SLICE_VOTES, len(rows), _SLICE_VOTES)):
+        terms, each = np.diff(running_gaps(state.store, some), axis=0), np.arange(len(some), dtype=np.int32)
+        add_rows(terms, np.ones(len(some)), each, slots_of_votes(state.store, some), into)
     into[POOL] = 0
 
 
@@ -141,18 +133,18 @@ def _review(state: State, workers: np.ndarray) -> None:
         return
     history, records = _read(state, workers), state.workers
     records["reviewed"][workers] = records["changes"][workers]
-    runs = np.flatnonzero(records["has_eras"][workers] | (change_points.clearest_cuts(history.runs) >= 0))
-    is_sorted = len(runs) and is_sorted_by_answer(state)
-    for run in runs:
-        start, stop = history.runs.starts[run], history.runs.stops[run]
-        rows, sums, bonus = (
-            history.rows[start:stop],
-            history.runs.sums[start : stop + 1],
-            history.runs.bonus[start:stop],
-        )
+    is_suspect = change_points.clearest_cuts(history.runs) >= 0
+    for run in np.flatnonzero(is_suspect | records["has_eras"][workers]):
+        start, stop, runs = history.runs.starts[run], history.runs.stops[run], history.runs
+        rows, sums, bonus = history.rows[start:stop], runs.sums[start : stop + 1], runs.bonus[start:stop]
         changes = _revised(state, workers[run], rows, sums, bonus, history.is_whole[run])
-        # Times that only number the rows of a list sorted by answer would show everyone changing.
-        set_changes(state, workers[run], changes[:0] if is_sorted and (np.diff(rows) > 0).all() else changes)
+        set_changes(state, workers[run], changes[:0] if _came_sorted(state, rows) else changes)
+
+
+def _came_sorted(state: State, rows: np.ndarray) -> bool:
+    """Whether these votes' times only number the rows of a list sorted by answer, in which everyone would change."""
+    answers = state.votes["answer"][rows]
+    return int(np.count_nonzero(np.diff(answers))) < len(np.unique(answers)) and is_sorted_by_answer(state)
 
 
 def _revised(
@@ -163,17 +155,12 @@ def _revised(
     began, earlier = state.fit.changes[slots], state.gaps_elsewhere(slots)
     since, row = began["since"][1:, None], began["row"][1:, None]
     starts = np.append(0, ((ts < since) | ((ts == since) & (rows < row))).sum(axis=1))
-    bonus[
-        starts[1:][(ts == since).any(axis=1) & (starts[1:] < len(rows))]
-    ] = -np.inf  # no two eras begin at once
+    is_exact = (ts == since).any(axis=1) & (starts[1:] < len(rows))
+    bonus[starts[1:][is_exact]] = -np.inf  # or two eras could begin at once
 
     # The latest change is open to question until a vote after it freezes. Its two eras are then searched as one.
-    known = {}
-    if (
-        len(slots) > 1
-        and not earlier[-1, N]
-        and (is_whole or sums[starts[-1], N] - sums[starts[-2], N] >= _ENOUGH_BEFORE)
-    ):
+    known, n_before = {}, np.ptp(sums[starts[-2:], N])
+    if len(slots) > 1 and not earlier[-1, N] and (is_whole or n_before >= _ENOUGH_BEFORE):
         known[starts[-1]] = began[-1]["since"], began[-1]["row"]
         bonus[starts[-1] : starts[-1] + 1] = change_points.KNOWN_BONUS
         starts, earlier = starts[:-1], earlier[:-1]
@@ -190,7 +177,7 @@ def _revised(
             place = known.get(cut) or (ts[cut], rows[cut] if cut and ts[cut] == ts[cut - 1] else 0)
             changes.append((*place, 0, move[GAP], move[MISS]))
     revised = np.array(changes[1:], CHANGE)
-    revised["number"] = (began["number"][1] if len(slots) > 1 else began["number"][0] + 1) + np.arange(
-        len(revised)
-    )
+    # The oldest changes may have gone, and an earlier job may have had some.
+    first_number = began["number"][1] if len(slots) > 1 else began["number"][0] + 1
+    revised["number"] = first_number + np.arange(len(revised))
     return revised
