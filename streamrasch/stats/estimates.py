@@ -117,15 +117,10 @@ def estimating(parts: Sequence[Sums], scale: Scale, by: Grouping) -> Slices[Esti
     found |= dict(zip(["mean", "low", "high"], lowest + span * columns[:, :, 0], strict=True))
     for at, level in enumerate(scale.names, 1):
         found |= {f"share_{level}{end}": columns[k, :, at] for k, end in enumerate(["", "_low", "_high"])}
-    lacks = zip(
-        np.isnan(found["low"]),
-        found["n_gold"],
-        unchecked[:, 0],
-        table.n_in_memory,
-        table.n_missing,
-        strict=True,
-    )
-    found["needs"] = [_needs(*group) if is_empty else None for is_empty, *group in lacks]
+    lacks = found["n_items"], found["n_gold"], unchecked[:, 0], table.n_in_memory, table.n_missing
+    found["needs"] = [
+        _needs(*own) if np.isnan(end) else None for end, *own in zip(found["low"], *lacks, strict=True)
+    ]
     notes = _notes(found, table, gold, sample, tables[()].n_items.sum())
     return Estimate(found, [TAKEN_AS_RANDOM] * has_unmarked + notes)
 
@@ -235,16 +230,19 @@ def _possible(table: Grouped, known: np.ndarray, to_figures: np.ndarray) -> tupl
     return _ratio(known @ to_figures, n), _ratio(known @ to_figures + n_unknown, n)
 
 
-def _needs(n_gold: int, unchecked: float, n_in_memory: float, n_missing: float) -> str:
+def _needs(n_items: int, n_gold: int, unchecked: float, n_in_memory: float, n_missing: float) -> str:
     if n_missing:
         return "a replay, since some of its frozen items cannot be counted"
-    if not n_in_memory and not np.isnan(unchecked):
+    if not n_items:
+        return "rated items"
+    if not n_in_memory:
         return "a replay and then more random gold, since all its items are frozen"
-    if n_gold >= _AMPLE_GOLD and unchecked > MOST_UNCHECKED:
+    if n_gold > _LEAST_FREEDOM and unchecked > MOST_UNCHECKED:
         return f"random gold from the {unchecked:.0%} of its items that its sample has missed"
-    return (
-        f"about {max(_AMPLE_GOLD - n_gold, _LEAST_FREEDOM)} more random gold items, drawn from all its items"
-    )
+    # So many give an interval whatever gold the other groups have.
+    least, ample = (max(min(n, n_items) - n_gold, 1) for n in (_LEAST_FREEDOM + 1, _AMPLE_GOLD))
+    needed = f"{least} more random gold item{'' if least == 1 else 's'}"
+    return f"{needed}, or better {ample}" if ample > least else needed
 
 
 def _notes(found: Table, table: Grouped, gold: np.ndarray, sample: np.ndarray, n_items: float) -> list[str]:

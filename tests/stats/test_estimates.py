@@ -202,9 +202,17 @@ def test_differences_from_a_baseline():
         [np.hypot(*widths[:2]), 0], abs=0.005
     )
     assert np.isnan([found["diff_low"][2], found["diff_high"][2]]).all()
-    assert table["needs"][:2] == [None, None] and "20 more random gold" in table["needs"][2]
+    assert (
+        table["needs"][:2] == [None, None] and table["needs"][2] == "5 more random gold items, or better 20"
+    )
     with pytest.raises(InputError, match="baseline"):
         with_baseline(table, "d")
+
+
+def test_a_tiny_group_is_asked_for_no_more_gold_than_it_has_items():
+    assert estimate([give(job(), [0])], dict.fromkeys(range(3), "a")).table["needs"] == [
+        "2 more random gold items"
+    ]
 
 
 def test_a_group_without_gold_is_on_the_scale_of_those_with_it():

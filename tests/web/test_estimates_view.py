@@ -69,7 +69,7 @@ def test_the_marks_lie_at_the_figures_and_a_baseline_gives_differences(site, vis
 
 def test_a_group_with_no_interval_leads_to_its_items_for_the_expert(site, visit):
     page = visit(site, "#view=estimates", token=TOKEN)
-    expect(page.locator(".needs")).to_contain_text("Needs about 20 more random gold items")
+    expect(page.locator(".needs")).to_contain_text("Needs 5 more random gold items, or better 20")
     expect(page.locator("tr:has(.needs) .mark")).to_have_class("unsure mark")
     page.get_by_role("link", name="Label some").click()
     expert = Expert(page)

@@ -53,6 +53,8 @@ def freeze(
     if waiting.any():
         waiting &= _next_for_expert(state, groupings)
     old &= ~waiting
+    if not _is_worth_it(int(np.count_nonzero(old)), len(items)):
+        return 0
     mark_moved(state, np.flatnonzero(old))
     old &= state.marks == CURRENT
     if not old.any():
