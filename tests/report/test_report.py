@@ -19,6 +19,7 @@ from streamrasch.records import MAX_QUESTIONS
 from streamrasch.report import document, findings
 from streamrasch.stats.agreement import Alpha
 from tests.cli import judges
+from tests.daemon.test_worker_changed import messages
 from tests.stats import jobs
 
 LIMIT = 5_000_000
@@ -260,6 +261,21 @@ def test_the_predictions_weight_is_shown(run, opened):
     weight = re.search(r"prediction_weight of [\d.]+", run("label", *flags).err)[0]
     run("report", "--state", "state")
     assert weight in paragraph(opened()[0], "How good the labels are")
+
+
+def test_a_worker_who_changed_is_in_the_summary_and_the_table(run, opened):
+    judges.write_rows("ratings.csv", messages(400))
+    run("report", "ratings.csv")
+    page, _ = opened()
+    assert "the worker 'w0' changed at 2023-11-14" in page.locator(".warnings").inner_text()
+    changed = section(page, "Workers").locator("tr", has_text="w0").locator("td[data-name=Changed]")
+    assert re.fullmatch(r"\+[01]\.\d\d on 2023-11-14", changed.inner_text())
+
+
+def test_a_folded_table_keeps_its_axis(opened):
+    engine = jobs.engine_of(rounded(SOUND.truth, n_workers=50), model="rasch")
+    Path("report.html").write_bytes(document([findings("", [engine])], {}))
+    assert section(opened()[0], "Severity").locator("th .ticks").count() == 2
 
 
 def test_systems_that_tie_are_all_in_contention(run, opened):
