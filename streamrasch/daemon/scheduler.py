@@ -24,7 +24,7 @@ MOST_IN_TRAFFIC of it. SUM and ESTIMATE have a deadline, so they keep a pace of 
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -71,7 +71,8 @@ RESTS = {
 #: many. An event that just misses one SUM is in the next, so estimates trail by up to twice that, and an ESTIMATE.
 PACED = {Task.SUM: 3.0, Task.ESTIMATE: 1.0}
 MOST_WHEN_PACED = 0.75  # of the time, however large the job
-PACED_AT_ONCE_S = 0.005  # they take no further slice after this long, until the loop has looked for records
+#: In one turn of the loop they take about as long as the rest of a turn does, within these bounds.
+PACED_AT_ONCE_S = 0.005, 0.5
 #: After a settling of the whole state, items are far more likely to have moved, so a rescan comes sooner.
 RESCAN_AFTER_SWEEPS = Rest(0.25, 4, 5)
 #: A rescan or a report waits this long for a settling to end, so as not to publish figures that are on their way.
@@ -128,6 +129,10 @@ class Scheduler:
         self._owed_s = 0.0
         self._has_swept = True  # since the last rescan began
         self._last_strict = -math.inf
+        self._paced_at, self._turn_s = (
+            now,
+            0.0,
+        )  # when paced slices last ended, and the time before they began
 
     # What the shard tells it
 
@@ -217,8 +222,17 @@ class Scheduler:
             return Task.RESCAN
         return min(ready, key=lambda task: self._turns[task].last_slice, default=None)
 
-    def next_paced_task(self, now: float, wanted: Collection[Task]) -> Task | None:
-        """One that has fallen behind its pace. It gets a slice whether or not there is time to spare."""
+    def paced_tasks(self, now: Callable[[], float], wanted: Callable[[], list[Task]]) -> Iterator[Task]:
+        """Those that get a slice in this turn. One long turn, as for a checkpoint, earns them no more time."""
+        last_s, self._turn_s = self._turn_s, now() - self._paced_at
+        least_s, most_s = PACED_AT_ONCE_S
+        until = now() + max(least_s, min(last_s, self._turn_s, most_s))
+        while now() < until and (task := self._behind_pace(now(), wanted())):
+            yield task
+        self._paced_at = now()
+
+    def _behind_pace(self, now: float, wanted: Collection[Task]) -> Task | None:
+        """Such a task gets a slice whether or not there is time to spare."""
         behind = (task for task in wanted if self._is_paced(task) and self._ready_at(task, wanted) <= now)
         return min(behind, key=lambda task: self._turns[task].last_slice, default=None)
 

@@ -13,7 +13,7 @@ from streamrasch.daemon.intake import Intake, Taken
 from streamrasch.daemon.offsets import ShardOffsets
 from streamrasch.daemon.outputs import Count, Superseded, UnsavedOutput
 from streamrasch.daemon.publisher import Publisher
-from streamrasch.daemon.scheduler import MOST_OWED_S, PACED_AT_ONCE_S, Mode, Scheduler, Situation, Task
+from streamrasch.daemon.scheduler import MOST_OWED_S, Mode, Scheduler, Situation, Task
 from streamrasch.daemon.tasks import Tasks
 from streamrasch.daemon.topics import TopicMetadata, TopicPosition
 from streamrasch.engine import Sums
@@ -168,7 +168,8 @@ class Shard:
             time_to_spare=not more_to_read and (scheduler.holds_changes or not self._has_due_items)
         )
         if self._settings.groupings:
-            self._keep_pace()
+            for task in scheduler.paced_tasks(self._clock.now, self._tasks.wanted):
+                self._tasks.do_slice(task)
 
         wanted, has_more = self._tasks.wanted(), mode is not Mode.LIVE or self._has_due_items
         self.idle = scheduler.quiet and not (has_more or wanted or self._publisher.is_waiting)
@@ -197,13 +198,6 @@ class Shard:
                 break
             self._tasks.do_slice(task)
             time_to_spare = False
-
-    def _keep_pace(self) -> None:
-        until = self._clock.now() + PACED_AT_ONCE_S
-        while (now := self._clock.now()) < until and (
-            task := self._scheduler.next_paced_task(now, self._tasks.wanted())
-        ):
-            self._tasks.do_slice(task)
 
     def _share_sums(self, sums: Sums) -> None:
         self._context.status.estimates.sums = {0: sums}

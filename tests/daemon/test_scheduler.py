@@ -14,7 +14,7 @@ from streamrasch.daemon.scheduler import (
     Traffic,
 )
 from streamrasch.settings import Settings
-from tests.daemon.support import SCALE
+from tests.daemon.support import SCALE, FakeClock
 
 JOB = Settings(SCALE, Path("unused"))
 
@@ -85,19 +85,26 @@ def test_rescans_are_lenient_in_traffic_but_for_one_now_and_then():
     assert scheduler.quiet and not scheduler.begin_rescan(12)
 
 
-@pytest.mark.parametrize("n_slices", [5, 500])
-def test_sums_keep_their_pace_in_traffic_and_leave_a_rescan_its_part(n_slices):
-    """A slice takes 4 ms, so the larger sum takes 2 s of work, as a million items do."""
-    scheduler, now, slices = live_scheduler(), 0.0, {Task.SUM: [], Task.RESCAN: []}
-    while now < 30:
-        scheduler.note_records(now)
-        scheduler.decide_mode(now, seen(settled=True))
-        if task := scheduler.next_task(now, list(slices)) or scheduler.next_paced_task(now, list(slices)):
-            slices[task].append(now)
-            is_finished = task is Task.SUM and len(slices[task]) % n_slices == 0
-            scheduler.note_slice(task, now, now + 0.004, is_finished)
-        now += 0.004 if task else 0.0005
+@pytest.mark.parametrize(("n_slices", "turn_s"), [(5, 0.0005), (500, 0.0005), (100, 0.1)])
+def test_sums_keep_their_pace_in_traffic_and_leave_a_rescan_its_part(n_slices, turn_s):
+    """A slice takes 4 ms, so 500 are the 2 s that a million items take. A long turn is a loop that is busy."""
+    scheduler, clock, slices = live_scheduler(), FakeClock(), {Task.SUM: [], Task.RESCAN: []}
+
+    def do_slice(task):
+        slices[task].append(began := clock.now())
+        clock.sleep(0.004)
+        scheduler.note_slice(task, began, clock.now(), task is Task.SUM and len(slices[task]) % n_slices == 0)
+
+    while clock.now() < 30:
+        clock.sleep(turn_s)
+        scheduler.note_records(clock.now())
+        scheduler.decide_mode(clock.now(), seen(settled=True))
+        if task := scheduler.next_task(clock.now(), list(slices)):
+            do_slice(task)
+        for task in scheduler.paced_tasks(clock.now, lambda: list(slices)):
+            do_slice(task)
     starts, ends = slices[Task.SUM][::n_slices], slices[Task.SUM][n_slices - 1 :: n_slices]
     # An event that just misses one sum waits for the end of the next. The first has no earlier one to pace it by.
     assert max(end - start for start, end in zip(starts[1:], ends[2:], strict=False)) < 8
-    assert 7 <= len(starts) <= 10 and 0.004 * len(slices[Task.RESCAN]) > 0.18 * now
+    assert 7 <= len(starts) <= 10
+    assert 0.004 * len(slices[Task.RESCAN]) > min(0.18, 0.002 / turn_s) * clock.now()
