@@ -17,9 +17,10 @@ kernels: .venv/.has-test
 test: kernels
 	$(PYTEST) --dist loadfile
 
-# A few files hold most of these, so they are shared out test by test.
+# A few files hold most of these, so they are shared out test by test. What the page does on Kafka rests on
+# the daemon more than on the browser, so one browser is enough for that.
 test-slow: kernels
-	$(PYTEST) --dist worksteal -m slow --durations 10
+	$(PYTEST) --dist worksteal -m slow -k 'not (firefox and on_kafka)' --durations 10
 
 lint: .venv/.has-test
 	$(BIN)/ruff check .

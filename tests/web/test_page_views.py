@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 
 from streamrasch.engine import Engine
 from streamrasch.stats.simulate import simulate_crowd
+from tests.engine import crowds
+from tests.engine.test_eras import halfway, panel
 from tests.web.realistic import centre, overlapping
 from tests.web.site import SCALE, fitted, publish, serving
 
@@ -248,4 +250,18 @@ def test_a_prediction_is_shown_beside_the_votes_with_its_weight(visit):
         row = page.locator("#detail .side", has_text="Classifier").locator("td")
         expect(row.nth(1)).to_have_text(prediction["label"])
         expect(row.nth(2)).to_have_text(f"{100 * prediction['support']:+.0f}".replace("-", "\N{MINUS SIGN}"))
+        visit.close()
+
+
+def test_a_worker_who_changed_is_marked_with_the_time_and_the_direction(visit):
+    engine = crowds.fitted(panel(halfway(-1)))
+    publish(engine)
+    with serving([engine]) as site:
+        page = visit(site, "#view=workers&worker=w0", locale="en-US", timezone_id="UTC")
+        expect(page.locator("#list tr:has([data-tone=changed]) .name")).to_have_text(["w0"])
+        expect(page.locator("#detail")).to_contain_text(
+            re.compile(
+                r"changed around Nov 14, 2023, 10:18.*answered (0\.[89] of a level|1\.[01] levels) lower"
+            )
+        )
         visit.close()
