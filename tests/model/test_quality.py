@@ -238,3 +238,13 @@ def test_rasch_ranks_videos_as_their_mean_opinion_scores_do():
     scores = column(fit(crowd, "rasch"), "score", len(crowd.truth))
     opinion = pd.Series(crowd.answer).groupby(crowd.item).mean()
     assert opinion.rank().corr(pd.Series(scores).rank()) >= 0.98
+
+
+@pytest.mark.parametrize("name", ["age", "movies", "trec", "weather"])
+def test_more_votes_for_the_items_with_one_first_answer_do_not_spoil_the_rest(name):
+    crowd = stream(name).without_repeats()
+    first = np.unique(crowd.item, return_index=True)[1]
+    is_bought = np.isin(crowd.item, crowd.item[first][crowd.answer[first] == 0])
+    is_bought[first] = True
+    once, more = crowd.take(first), crowd.take(is_bought)
+    assert more.scores(predict(more))[ERROR] <= once.scores(predict(once))[ERROR] + 0.02

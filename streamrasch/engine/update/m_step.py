@@ -232,7 +232,17 @@ class CrowdOf(Crowd):
         answers[is_later] = np.einsum("was,ws->wa", probs, own[is_later].sum(axis=1))
         answers = np.maximum(answers, 0) / ONE_VOTE / chances[slots, None]
         weighted = state.model.information(fit.params[first]) @ answers
-        return weighted * answers.sum() / (weighted.sum() or 1)
+        return answers.sum() * (weighted / (weighted.sum() or 1) + self._lone_answers())
+
+    def _lone_answers(self) -> np.ndarray:
+        """The answers on items with one vote, which the counts lack, for each answer that they have.
+
+        An item often gets a second vote because of its first, so the counts alone would show that choice as the mix.
+        """
+        rows = self._state.spread_rows(_ITEMS_SAMPLED)
+        votes = self._state.ledger.answers[rows]
+        is_lone = (votes.sum(axis=1) == 1) & (self._state.items["gold"][rows] == NO_GOLD)
+        return votes[is_lone, :-1].sum(axis=0) / max(votes[~is_lone, :-1].sum(), 1)
 
     @cached_property
     def coverage(self) -> float:  # type: ignore[override]
