@@ -4,6 +4,7 @@ Three judges rate three releases in two languages. The bias that they share chan
 and by language. Items freeze after a day, and an expert labels about 100 of each release.
 """
 
+import functools
 import sys
 from collections import defaultdict
 
@@ -15,11 +16,17 @@ from streamrasch.core.descriptions import Description, Descriptions, clean_tags
 from streamrasch.core.events import Event, Events, Op, Sample
 from streamrasch.core.ids import Ids
 from streamrasch.core.scale import Scale
+from streamrasch.core.slices import finished
 from streamrasch.engine import Engine, expert_wait_ms
 
 DAY = 24 * 3600 * 1000
 N_DAYS, ITEMS_A_DAY, N_JUDGES, N_LEVELS = 6, 300, 3, 5
 RELEASES, LANGUAGES, BY = np.array(["v1", "v2", "v3"]), np.array(["en", "de"]), [("release",)]
+
+
+@functools.cache
+def description(release, language):
+    return Description(clean_tags({"release": str(release), "language": str(language)}))
 
 
 class Stream:
@@ -49,10 +56,7 @@ class Stream:
     def run(self, expert, days=N_DAYS):
         for day in range(days):
             items, now = np.flatnonzero(self.day == day), (day + 1) * DAY
-            tags = [
-                Description(clean_tags({name: str(of[item]) for name, of in self.tags.items()}))
-                for item in items
-            ]
+            tags = list(map(description, self.tags["release"][items], self.tags["language"][items]))
             self.engine.apply(Events.describing(Ids.of(self.ids(items)), Descriptions.of(tags)))
             rows = zip(self.ids(items), self.answers[items].tolist(), strict=True)
             rated = [Event(Op.RATE, item, f"j{j}", a, now) for item, row in rows for j, a in enumerate(row)]
@@ -97,9 +101,9 @@ EXPERTS = [steady, in_bursts, favouring_a_release, with_a_draw_of_their_own]
 
 def check(stream):
     """For each kind of interval, whether each one holds the truth, and its width. An empty one does not hold."""
-    found = {}
+    found, sums = {}, finished(stream.engine.summing([(name,) for name in stream.tags]))
     for by in (None, *stream.tags):
-        table = stats.estimate([stream.engine], by).table
+        table = finished(stats.estimating([sums], stream.engine.scale, (by,) if by else ())).table
         truth = np.array([stream.truth[stream.tags[by] == g if by else ...].mean() for g in table["group"]])
         found[by or "all"] = table["low"], truth, table["high"]
         if by == "release":
