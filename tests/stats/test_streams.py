@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bench import streams
+from bench.crowds import streams
 from bench.crowds.datasets import Dataset
-from bench.streams import BY, DAY, Stream
+from bench.crowds.streams import BY, DAY, Stream
 from streamrasch.core.errors import InputError
 from streamrasch.core.events import Event, Events, Op, Outcome
 from streamrasch.core.scale import Scale
