@@ -73,7 +73,6 @@ class Bridge:
     def _run_from_committed(self) -> None:
         cluster, route = self._cluster, self._route
         self._topic = self._describe()
-        self._translator.start_again()
         self._created: set[str] = set()
         self._keep_timestamps: set[str] = set()
         self._create(route.settings.rejects)

@@ -126,14 +126,7 @@ class Translator:
         self._untyped = UntypedColumns(not route.no_numeric_columns)
         self._sample, self._sampled = sample, set[str]()  # for these columns
         self._changes = ChangeReader(route.mapping, self.questions, self._scales, self._unpack, self._untyped)
-        self._describer, self._describes = (
-            Describer(route.mapping, route.settings),
-            bool(route.mapping.describing),
-        )
-
-    def start_again(self) -> None:
-        """What was translated so far may not have arrived."""
-        self._describer.sent.clear()
+        self._describes = bool(route.mapping.describing)
 
     def translate(self, records: Records, now_ms: int) -> Translated:
         """Raises `Unavailable` while the schema registry is down, or a column's type cannot be told."""
@@ -148,7 +141,6 @@ class Translator:
             self._take_all(records, now_ms)
         if untyped.undecided:
             raise Unavailable(looks_numeric(*untyped.undecided.popitem()))
-        self._describer.commit()
         return self._done
 
     def index(self, records: Records, index: RowIndex, now_ms: int) -> None:
@@ -171,7 +163,7 @@ class Translator:
         self._done = Translated([], [], Counter(), set(), set())
         self._open: dict[str, Parcel] = {}  # by question
         self._now_ms, self._max_ts = now_ms, now_ms + MAX_FUTURE_MS
-        self._describer.begin(now_ms)
+        self._describer = Describer(self._mapping, self._settings)
         self._untyped.unproven.clear()
         self._untyped.undecided.clear()
 

@@ -83,19 +83,17 @@ def test_each_question_gets_the_tags_and_a_prediction_must_name_its_own():
     }
 
 
-def test_a_long_text_is_sent_again_only_if_it_may_be_gone():
+def test_a_text_is_sent_once_in_each_batch_and_again_after_a_forget():
     translator = Translator(route_of("tool", mapping=Mapping(text="reply")))
 
-    def texts(*records, now=NOW):
-        parcels = translator.translate(batch(records), now).parcels
+    def texts(*records):
+        parcels = translator.translate(batch(records), NOW).parcels
         return [e["text"] for p in parcels for value in p.values if "text" in (e := unpack(value, "msgpack"))]
 
     record = rating("a", "w", 1) | {"reply": LONG}
-    assert [texts(record), texts(record)] == [[LONG], []]
-    assert texts(record | {"reply": "Short"}, record) == ["Short", LONG]
-    assert texts({"op": "forget", "item": "a"}, record) == [LONG]
-    translator.start_again()
-    assert [texts(record), texts(record), texts(record, now=NOW + 3_600_000)] == [[LONG], [], [LONG]]
+    assert [texts(record, record), texts(record)] == [[LONG], [LONG]]
+    assert texts(record, record | {"reply": "Short"}, record) == [LONG, "Short", LONG]
+    assert texts(record, {"op": "forget", "item": "a"}, record) == [LONG, LONG]
 
 
 def test_a_change_event_describes_and_an_unlogged_text_stays():
