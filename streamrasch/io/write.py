@@ -2,17 +2,17 @@
 
 import gzip
 import io
+import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import chain, repeat
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -101,34 +101,27 @@ def _write(table: Columns, form: str | None, file: Any, header: bool = True) -> 
     if form == "xlsx":
         file.write(_workbook(table))
         return
-    n_rows = len(next(iter(table.values()), ()))
-    starts = range(0, n_rows, _BLOCK_ROWS)
-    blocks = ([column[start : start + _BLOCK_ROWS] for column in table.values()] for start in starts)
-    if form == "jsonl":
-        file.writelines(_json_lines(table, block) for block in blocks)
-    elif form == "json":
-        lines = b"".join(_json_lines(table, block) for block in blocks).splitlines()
-        file.write(b"[\n" + b",\n".join(lines) + b"\n]\n")
+    separator = "\t" if form == "tsv" else ","
+    # A row is each column's prefix followed by its cell, and then the ending.
+    if form in ("json", "jsonl"):
+        cells_of, ending = _json_cells, "},\n" if form == "json" else "}\n"
+        prefixes = [f"{', ' if at else '{'}{json.dumps(name)}: " for at, name in enumerate(table)]
+        file.write(b"[\n" if form == "json" else b"")
     else:
-        separator = text_scalar("\t" if form == "tsv" else ",")
-        # Turning numbers into text is most of the work. Arrow releases the GIL for it, so threads help.
-        with ThreadPoolExecutor(2) as pool:
-            for block in chain([[[name] for name in table]] * header, blocks):
-                rows = pc.binary_join_element_wise(*pool.map(_csv_cells, block), separator)
-                text = to_ids(pc.binary_join_element_wise(rows, text_scalar("\n"), _EMPTY))
-                file.write(text.data[: text.stops[-1]].data)
-
-
-def _json_lines(names: Iterable[str], columns: list[Any]) -> bytes:
-    rows = map(zip, repeat(list(names)), zip(*map(_values, columns), strict=True))
-    lines = msgspec.json.Encoder().encode_lines(map(dict, rows))
-    for mark in "\x85\u2028\u2029":  # Some readers take these for the end of a line.
-        lines = lines.replace(mark.encode(), b"\\u%04x" % ord(mark))
-    return lines
-
-
-def _values(column: Any) -> list[Any]:
-    return list(column) if _is_text(column) else _rounded(column).tolist()
+        cells_of, ending = _csv_cells, "\n"
+        prefixes = [separator if at else "" for at in range(len(table))]
+        if header:
+            file.write(f"{separator.join(_csv_cells(list(table)).to_pylist())}\n".encode())
+    n_rows = len(next(iter(table.values()), ()))
+    # Turning numbers into text is most of the work. Arrow releases the GIL for it, so threads help.
+    with ThreadPoolExecutor(2) as pool:
+        for start in range(0, n_rows, _BLOCK_ROWS):
+            cells = pool.map(cells_of, [column[start : start + _BLOCK_ROWS] for column in table.values()])
+            parts = chain.from_iterable(zip(map(text_scalar, prefixes), cells, strict=True))
+            rows = to_ids(pc.binary_join_element_wise(*parts, text_scalar(ending), _EMPTY))
+            last_comma = len(",\n") if form == "json" and start + _BLOCK_ROWS >= n_rows else 0
+            file.write(rows.data[: rows.stops[-1] - last_comma].data)
+    file.write(b"\n]\n" if form == "json" else b"")
 
 
 def _workbook(table: Columns) -> bytes:
@@ -137,7 +130,7 @@ def _workbook(table: Columns) -> bytes:
 
     if (n_rows := len(next(iter(table.values()), ()))) > _MAX_SHEET_ROWS:
         raise InputError(f"a sheet holds {_MAX_SHEET_ROWS} rows, not {n_rows}; write .csv or .parquet")
-    columns = map(_values, table.values())
+    columns = [column if _is_text(column) else _rounded(column).tolist() for column in table.values()]
     with Workbook(file := io.BytesIO(), {"constant_memory": True}) as book:
         sheet = book.add_worksheet()
         for number, row in enumerate(chain([table], zip(*columns, strict=True))):
@@ -176,9 +169,13 @@ def _rounded(column: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(column), column.astype(np.float64).round(DECIMALS) + 0.0, np.nan)
 
 
+def _numbers(column: np.ndarray, missing: str) -> pa.Array:
+    return pc.coalesce(from_numpy(_rounded(column)).cast(pa.large_string()), text_scalar(missing))
+
+
 def _csv_cells(column: Any) -> pa.Array:
     if not _is_text(column):
-        return pc.coalesce(from_numpy(_rounded(column)).cast(pa.large_string()), _EMPTY)
+        return _numbers(column, "")
     cells = pc.coalesce(_texts(column), _EMPTY)
     data = to_ids(cells).data.tobytes()
     if any(mark in data for mark in b"=+-@\t\r"):
@@ -195,6 +192,16 @@ def _csv_cells(column: Any) -> pa.Array:
         quoted = pc.binary_join_element_wise(quote, pc.replace_substring(cells, '"', '""'), quote, _EMPTY)
         cells = pc.if_else(pc.match_substring_regex(cells, r'[",;\t\r\n]'), quoted, cells)
     return cells
+
+
+def _json_cells(column: Any) -> pa.Array:
+    if not _is_text(column):
+        return _numbers(column, "null")
+    cells = _texts(column)
+    if pc.any(pc.match_substring_regex(cells, r'["\\\x00-\x1f\x{85}\x{2028}\x{2029}]')).as_py():
+        return from_texts([json.dumps(cell) for cell in column])
+    quoted = pc.binary_join_element_wise(text_scalar('"'), cells, text_scalar('"'), _EMPTY)
+    return pc.coalesce(quoted, text_scalar("null"))
 
 
 def unguarded(cell: str) -> str:
