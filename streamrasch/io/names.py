@@ -25,8 +25,9 @@ PERSON = (
 )
 #: Folded names of what raters are often asked, and of what tells a judge's runs apart.
 QUALITY = (
-    r"(is)?(\w{4,}(ness|bility)|(fluen|coheren|consisten|relevan|accura|adequa|factual|grammar|grammat|toxic|help"
-    r"|confiden|certain|creativ|original)\w*|clarity|quality|safe(ty)?|tone|harm|style|content|overall|conf|sure)"
+    r"(is)?(\w{4,}(ness|ity|[ae]ncy|acy|ment)|(fluen|coheren|consisten|relevan|accura|factual|gramm|toxic|help"
+    r"|confiden|certain|creativ|original|empath|engag|informativ|concis|novel|difficult|humou?r|bias|logic)\w*"
+    r"|clarity|safe(ty)?|tone|harm|style|content|overall|conf|sure|depth|detail|structure|valence|arousal)"
     r"(score|rating)?"
 )
 RUN = ".*(epoch|seed|run|trial|sample|repeat|replicate|repetition|temperature)(id|no|number|index)?"

@@ -112,7 +112,7 @@ def _scan_all(
         # A later file may be the one that links Label Studio's names, so from there on all is read at once.
         is_linked = len(texts) > 1 and "annotationid" in batch.fields
         yield from linked([batch, *batches], summary) if is_linked else [batch]
-    validator.finish()
+    summary.notes += validator.finish()
 
 
 def _layouts(columns: Columns, options: ReadOptions) -> list[Layout]:

@@ -111,7 +111,9 @@ def scan(
         file.summary.files.append(name)
         blocks = (block for block in table.blocks if len(block.lines))
         if (first := next(blocks, None)) is None:
-            raise InputError(f"it is empty: it has no row under the columns ({listing(table.names)})")
+            raise InputError(
+                f"it is empty: it has no row under its columns ({listing(table.names) or 'none'})"
+            )
         columns = Columns(table, first, options, answers)
         try:
             layouts = choose_layouts(columns, options)
@@ -190,7 +192,7 @@ class _Screen:
         # An export may list tasks that nobody has done yet, a list may be empty, and so may a slot.
         if len(layout.slots) > 1 or cells.columns.preset.roles or layout.is_nested:
             self._drop(no_answer & (no_worker | (len(layout.slots) > 1)) & (op == Op.RATE), "blank")
-        if is_sheet and self._file.op != Op.REGISTER and _ends_in_totals(cells, layout):
+        if is_sheet and not cells.columns.options.is_list and _ends_in_totals(cells, layout):
             self._drop(cells.row == cells.row[-1], "left out", "a row of totals")
         for name, reasons in self._left_out.items():
             status = cells.coded(Path.of(name))

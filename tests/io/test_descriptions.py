@@ -221,6 +221,7 @@ SAVED = {
     "capitals, in another order": lambda: frame().iloc[:, ::-1].rename(columns=str.upper).to_csv(sep="\t"),
     "an index with no name": lambda: frame().set_index("item").rename_axis(None).to_csv(),
     "percentages": lambda: table([(i, *(f"{p:.0%}" for p in row)) for i, row in PREDICTED.items()], P_HEADER),
+    "a row of totals": lambda: table([*P_ROWS, ("Total", 2, 2, 2, 2, 2)], P_HEADER),
     "json lines": lambda: frame().to_json(orient="records", lines=True),
     "parquet": lambda: frame().to_parquet(),
     "a workbook": lambda: (frame().to_excel(file := io.BytesIO(), index=False), file.getvalue())[1],

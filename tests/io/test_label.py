@@ -246,6 +246,7 @@ def test_dont_know_words_and_levels_beat_the_blanks(label):
         ([(n, worker, x) for n, (_, worker, x) in enumerate(ROWS)], "no item has two ratings"),
         ([("all", worker, x) for _, worker, x in ROWS[::3]], "Does --item need another column"),
         ([*ROWS, ("i0", "w9", 99)], "--missing 99"),
+        ([*VOTES, ("a", "w9", 55)], "--missing 55"),
     ],
 )
 def test_warnings(label, rows, warning):
@@ -324,7 +325,7 @@ def test_missing_numbers_and_empty_tables(tmp_path):
     columns = {"id": ["a"], "x": np.array([np.nan]), "flag": np.array([True])}
     for name, expected in [
         ("a.tsv", "id\tx\tflag\na\t\ttrue\n"),
-        ("a.jsonl", '{"id":"a","x":null,"flag":true}\n'),
+        ("a.jsonl", '{"id": "a", "x": null, "flag": true}\n'),
     ]:
         write_table(columns, tmp_path / name)
         assert (tmp_path / name).read_text() == expected

@@ -502,6 +502,22 @@ def test_one_rater_twice_in_a_row_does_not_hide_the_pairs(label):
     assert label(table(rows, ("item", "judge_a", "judge_b", "a_score", "b_score"))).refused("--slots")
 
 
+def test_a_row_of_units_does_not_hide_the_pairs(label):
+    rows = [("", *"----"), *((f"i{n}", 1 + n % 4, 1 + (n + 1) % 4, 1 + n % 5, 1 + n % 3) for n in range(8))]
+    assert label(table(rows, ("item", "judge_a", "judge_b", "a_score", "b_score"))).refused("--slots")
+
+
+@pytest.mark.parametrize("one, two", [("humor", "depth"), ("severity", "urgency"), ("valence", "arousal")])
+def test_criteria_that_go_together_are_known_by_their_names(label, one, two):
+    content = wide(f"item o1_{one} o1_{two} o3_{one} o3_{two}", lambda i, v: [i, *pairs(v[:2], v[:2])])
+    assert label(content, "--wide", "items").refused("cross raters with questions")
+
+
+def test_counts_that_do_not_compete_get_a_warning(label):
+    rows = [(f"i{n}", n // 2, n // 3, n % 2) for n in range(8)]
+    assert "pass --wide counts" in label(table(rows, ("item", "count_1", "count_2", "count_3"))).err
+
+
 def test_a_few_corrections_are_no_runs(label):
     rows = [(*row, n, 1 + n % 4) for n, row in enumerate([*ROWS, ("i0", "w0", 5), ("i1", "w2", 5)])]
     result = label(table(rows, ("item", "worker", "label", "annotation_id", "confidence")))
@@ -525,11 +541,12 @@ def test_runs_are_found_where_only_the_last_judge_has_them(label, monkeypatch):
     assert label(table(once + again, ("item", "judge", "epoch", "score")), *SCALE).refused("but epoch does")
 
 
-def test_later_times_make_corrections(label):
+def test_later_times_make_corrections_and_a_warning_names_the_column(label):
     content = long("item judge round score ts", lambda i, w, x, run: (i, w, run, min(5, x + run), 1 + run), 2)
     result = label(content)
     assert result.counts["used"] == 60
-    assert "of the ratings replace" in result.err
+    assert "differ in round are taken for corrections" in result.err
+    assert "--worker judge,round" in result.err
     assert outcome(label(content, "--worker", "judge,round", *OUTPUTS)) == (20, 6, 120)
 
 

@@ -18,6 +18,7 @@ from streamrasch.io.validate.rows import BEYOND_CHANCE
 _MAX_COLUMNS = 1000  # A wider table is a crowd's, and its headings are not compared.
 _QUESTIONS_SHOWN = _MAX_COARSE = 10
 _ROWS_CORRELATED = 5000
+_GROUPS_PAIRED, _ROWS_PAIRED = 40, 1000  # Each group is tried beside each other one.
 _FEW_ROWS = 10  # Fewer say next to nothing of how columns correlate.
 _ALIKE = 0.8  # Raters of one question correlate across groups at least this much of what they do within them.
 _POOREST = 0.1  # The poorest raters still correlate this much of what the best do.
@@ -60,8 +61,8 @@ def _paired(layout: Layout, names: list[str]) -> str:
     """Beside each column of answers may stand one that says whose they are, or about what."""
     columns = layout.columns
     ways = _grouped(_cuts(columns.names[:_MAX_COLUMNS]))
-    groups = [(word, group) for way in ways for word, group in way.items() if len(group) > 1]
-    for (word, own), (_, other) in permutations(groups, 2):
+    starts, ends = ([pair for pair in way.items() if len(pair[1]) > 1][:_GROUPS_PAIRED] for way in ways)
+    for (word, own), (_, other) in permutations(starts + ends, 2):
         ids, labels = ([group[slot] for slot in own if slot in other] for group in (own, other))
         if len(ids) < 2 or set(ids) & set(labels) or not set(labels[: len(names)]) <= set(names):
             continue
@@ -78,8 +79,10 @@ def _paired(layout: Layout, names: list[str]) -> str:
 
 def _are_ids(layout: Layout, ids: list[str], labels: list[str], is_named_so: bool, is_taken: bool) -> bool:
     """Ids differ within a row, as answers often do not, and recur from row to row, as comments do not."""
-    cells = (layout.columns.sample(name) for name in (*ids[:2], *labels[:2]))
-    first, second, *answers = (np.array(own.texts, object)[own.index] for own in cells)
+    cells = [layout.columns.sample(name) for name in (*ids[:2], *labels[:2])]
+    is_rated = ~np.isnan(_levels(layout.columns, labels[0]))  # A row of units is not.
+    rows = np.flatnonzero(is_rated | ~is_rated.any())[:_ROWS_PAIRED]
+    first, second, *answers = (np.array(own.texts, object)[own.index[rows]] for own in cells)
     ones, others = Counter(first[first != ""]), Counter(second[second != ""])
     # In a long table, `rater` and `rater_name` beside `label` and `label_name` are one rating.
     if max(len(ones), len(others)) < 2 or not (layout.across or ones & others):
@@ -118,6 +121,7 @@ def _questions(columns: Columns, names: list[str]) -> str:
     is_plain = is_full and all("1" in way or not re.search(r"\d", "".join(way)) for way in ways)
     is_apart |= is_plain and n_rows < _FEW_ROWS and across.mean() <= best / 2
     if not (any(are_raters) or any(are_asked) or is_apart):
+        columns.table.notes.append("its headings share words, but all columns count as one question's raters")
         return ""
     questions = list(ways[at].values())[:_QUESTIONS_SHOWN]
     flags = ", or ".join(f"--wide items {as_flag('label', group.values())}" for group in questions)

@@ -1,6 +1,6 @@
 """Checks that the ratings have the right items and workers, do not wrongly replace each other, and share a scale."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from math import ceil
@@ -85,12 +85,12 @@ class _Repeats:
             except (InputError, Rejected):  # It is too large to unpack.
                 del self._spare[path]
         if len(self._votes).bit_count() == 1:  # Stop early if possible, at a cost that stays linear.
-            self.check()
+            list(self.check())
 
-    def check(self) -> None:
+    def check(self) -> Iterator[str]:
         """Rows that replace each other are no corrections if other columns tell them apart, and no time does.
 
-        With times they are, as in a second round. But a judge's log times its runs too.
+        With times they are, as in a second round, and get a warning. But a judge's log times its runs too.
         """
         *ids, ts, answer = (encoded(pa.concat_arrays(parts)) for parts in zip(*self._votes, strict=True))
         key, layout = combined(*ids), self._layout
@@ -109,6 +109,11 @@ class _Repeats:
                     f"{why.format(listing(names))}. Pass {_ways_apart(layout, names)}. {one} takes only some, "
                     "--worker none counts each row as a vote, and --time none takes later rows for corrections"
                 )
+        if names := _telling_apart(key, answer, spare):
+            yield (
+                f"Warning: rows that differ in {listing(names)} are taken for corrections, so only the latest "
+                f"counts. To count them all, pass {_ways_apart(layout, names)}"
+            )
 
 
 class Validator:
@@ -128,9 +133,9 @@ class Validator:
         if layout.slots[0].raters != NO_WORKER and (layout.columns.options.time or "").lower() != "none":
             self._repeats.setdefault(key, _Repeats(layout)).add(cells, ts)
 
-    def finish(self) -> None:
-        for repeats in self._repeats.values():
-            repeats.check()
+    def finish(self) -> list[str]:
+        """The last checks, and their warnings."""
+        return list(dict.fromkeys(note for repeats in self._repeats.values() for note in repeats.check()))
 
 
 def _check_ids(votes: Votes) -> None:

@@ -37,11 +37,12 @@ def about_reading(layout: Layout, votes: Cells) -> Iterator[str]:
                 f"Leave them out with --where {quote(f'{path.text}!={cell}')}"
             )
     if layout.across == "worker" and "label" in layout.guessed:
-        yield from _about_headings(layout) if layout.columns.table.has_header else _about_blocks(layout)
+        has_header = layout.columns.table.has_header
+        yield from _about_headings(layout, votes) if has_header else _about_blocks(layout)
 
 
-def _about_headings(layout: Layout) -> Iterator[str]:
-    names = layout.headings
+def _about_headings(layout: Layout, votes: Cells) -> Iterator[str]:
+    names, answers = layout.headings, layout.columns.answers
     stems = Counter(match[1] for name in names if (match := re.fullmatch(r"(\D*)\d.*", name)))
     odd = [name for name in names if not re.search(r"\d", name)]
     if odd and 2 * sum(n for n in stems.values() if n > 1) >= len(names):
@@ -49,6 +50,9 @@ def _about_headings(layout: Layout) -> Iterator[str]:
             f"Warning: these columns are taken for workers, but are unlike the others: {listing(odd)}. "
             "--label lists those to take"
         )
+    are_levels = all(answers.could_be_answer(name) or is_named(name, "(count|votes|num).*") for name in names)
+    if are_levels and not all(0 < (answers.number(c) or 0) <= 2 * len(names) for c in votes.answer.counts()):
+        yield "Warning: the columns are taken for workers. If their cells are vote counts, pass --wide counts"
 
 
 def _about_blocks(layout: Layout) -> Iterator[str]:
@@ -75,7 +79,8 @@ def missing_codes(counts: Mapping[float, int]) -> Iterator[str]:
         gap = abs(end - inner)
         is_apart = gap > 1 and (gap > abs(inner - next_inner) or inner in _USUAL_CODES - {0, 7, 8, 9, 100})
         is_lone_negative = end < 0 <= inner and values[-1] > -end
-        if is_lone_negative or (is_apart and (is_ample or end < 0 or end in _USUAL_CODES)):
+        is_far = gap > len(values)  # Most levels would then be unused.
+        if is_lone_negative or is_far or (is_apart and (is_ample or end < 0 or end in _USUAL_CODES)):
             yield (
                 f"Warning: {end:g} is taken as a level, but looks like a code for no answer. "
                 f"If it is one, pass --missing {end:g}; if not, give --levels"
