@@ -123,6 +123,6 @@ def unwrap(value: Any) -> str:
     if not isinstance(value, list | dict | bool):
         return str(value)
     try:
-        return json.dumps(value, default=str)
+        return json.dumps(value, ensure_ascii=False, default=str)
     except (RecursionError, TypeError):
         return "[...]"

@@ -108,6 +108,13 @@ def test_columns_describe_the_items_and_leave_the_labels_alone(label, name):
         assert result.out == label(table(ROWS)).out
 
 
+def test_a_chat_stays_readable_and_a_whole_number_is_one_tag(label):
+    chat = [{"role": "user", "content": "日本語"}, {"role": "bot", "content": "café"}]
+    rows = [{"item": "a", "worker": w, "label": w, "v": v, "chat": chat} for w, v in ((1, 2), (2, 2.0))]
+    assert label(json_lines(rows), "--tag", "v", "--text", "chat", "--state", "state").status == 0
+    assert saved()[:2] == [{"a": {"v": "2"}}, {"a": json.dumps(chat, ensure_ascii=False)}]
+
+
 def test_a_tag_of_small_numbers_is_no_rater_and_a_text_may_name_its_item(label):
     rows = [(f"On {i}", int(i[1:]) % 3, *(x for _, x in v)) for i, v in VOTES.items()]
     result = label(table(rows, ("text", "arm", "ann", "bob", "cy")), "--tag", "arm", "--text", "text")

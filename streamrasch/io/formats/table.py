@@ -30,8 +30,9 @@ def check_text_size(size: int) -> None:
 
 
 def text_cells(values: Sequence[Any]) -> pa.Array:
-    """A column of text from decoded values of any type."""
-    cells = [v if type(v) is str else str(v) if type(v) is int else unwrap(v) for v in values]
+    """A column of text from decoded values of any type. A whole number has no decimals, as in a message."""
+    plain = (int(v) if type(v) is float and v.is_integer() else v for v in values)
+    cells = [v if type(v) is str else str(v) if type(v) is int else unwrap(v) for v in plain]
     check_text_size(sum(map(len, cells)))
     # A JSON escape can spell a lone surrogate, which is not valid UTF-8.
     return from_texts([c if c.isascii() else c.encode(errors="backslashreplace").decode() for c in cells])
