@@ -212,6 +212,8 @@ class Aggregator:
         gold = {name: (frames.code(value, scale), samples[name]) for name, value in truth.items()}
         predicted, probs = frames.predictions(pred_probs, scale)
         if self._engine is None:
+            if len(predicted) and len(task) and not predicted.isin(task).any():
+                warnings.warn("no row of pred_probs is for a rated task; index it by task", stacklevel=2)
             self._engine = Engine.of(Settings(scale, model=self.model))
             self._tasks, self._workers, self._waiting_gold = _Numbering(), _Numbering(), {}
             self._label_type = label.dtype

@@ -16,6 +16,7 @@ from streamrasch.core.events import Events
 from streamrasch.core.ids import MAX_ID_BYTES, Ids, clean_id
 from streamrasch.core.scale import Scale
 from streamrasch.core.timestamps import MAX_TS, from_number, parse_time
+from streamrasch.frames import in_level_order
 
 _NARROW_RANGE = 100  # integer labels that span less than this are converted through a look-up table
 
@@ -46,6 +47,8 @@ def descriptions_of(items: Any, tags: Any, texts: Any, predictions: Any, ts: Any
     """A description for each position. Raises `InputError` at the first bad value, with its position."""
     if hasattr(tags, "columns"):
         tags = tags.to_dict("records")
+    if names := in_level_order(getattr(predictions, "columns", ()), scale):
+        predictions = predictions[names]
     if hasattr(predictions, "__array__"):
         predictions = np.atleast_1d(predictions).tolist()
     given = {"items": items, "tags": tags, "texts": texts, "predictions": predictions, "ts": ts}

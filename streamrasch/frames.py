@@ -57,13 +57,12 @@ def predictions(pred_probs: Any, scale: Scale) -> tuple[pd.Series, np.ndarray]:
         pred_probs = pred_probs.drop(task.name).to_pandas().set_axis(task)
     if not isinstance(pred_probs, pd.DataFrame):
         raise InputError(f"pred_probs must be a DataFrame indexed by task, not {type(pred_probs).__name__}")
-    levels = [_level_of(column, scale) for column in pred_probs.columns]
-    if sorted(levels) != list(range(scale.size)):
+    if not (names := in_level_order(pred_probs.columns, scale)):
         raise InputError(
             f"pred_probs needs one column for each of the levels {scale}, and has: "
             f"{', '.join(map(str, pred_probs.columns))}. levels= sets them"
         )
-    given = pred_probs.iloc[:, np.argsort(levels)].dropna(how="all")
+    given = pred_probs[names].dropna(how="all")
     tasks = pd.Series(given.index.to_flat_index())
     if (is_bad := tasks.isna() | tasks.duplicated()).any():
         raise InputError(
@@ -76,6 +75,12 @@ def predictions(pred_probs: Any, scale: Scale) -> tuple[pd.Series, np.ndarray]:
         except Rejected as error:
             raise InputError(f"pred_probs, for the task {quote(tasks.tolist()[at])}: {error}") from None
     return tasks, probs
+
+
+def in_level_order(columns: Iterable[Any], scale: Scale) -> list[Any]:
+    """A frame's column names, lowest level first, or none unless there is just one for each level."""
+    named = sorted(((_level_of(column, scale), column) for column in columns), key=lambda pair: pair[0])
+    return [column for _, column in named] if [at for at, _ in named] == list(range(scale.size)) else []
 
 
 def _level_of(column: Any, scale: Scale) -> int:

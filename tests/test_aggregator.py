@@ -262,6 +262,11 @@ def test_pred_probs_lower_the_error_however_their_columns_are_given():
         assert Aggregator().fit_predict_proba(thin, pred_probs=same).equals(model.probas_)
 
 
+def test_pred_probs_that_lost_their_index_are_not_ignored_in_silence():
+    with pytest.warns(UserWarning, match="index it by task"):
+        Aggregator().fit(FRAME, pred_probs=PRED_PROBS.set_axis(-1 - np.arange(len(PRED_PROBS))))
+
+
 def test_a_task_with_a_prediction_and_gold_waits_for_its_rating():
     first = next(iter(TRUTH))
     model = Aggregator().fit(FRAME[FRAME["task"] != first], pd.Series({first: 2}), pred_probs=PRED_PROBS)
