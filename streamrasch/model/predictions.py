@@ -32,11 +32,12 @@ NO_TRUTH = 255
 _MOST_VERSIONS = 16
 _MOST_TRIALS, _MOST_CELLS = 2_000, 20_000  # a cell is a trial times a level
 
-_STEEPEST = 50  # the most that a log probability falls from the likeliest level to the next
+_MOST_FOR_A_ZERO, _FALL_OF_A_ZERO = 0.3, 2  # the fall is in log odds, one level from the likeliest
 # This much of a factor is spread over all levels. It is more than the readout spreads, so no prediction can rule
 # out a level as firmly as many votes do.
 _ALL_WRONG = 0.1
 _GAIN_BY_CHANCE = 2.0  # in log-likelihood; a useless classifier gains less, 49 times in 50
+_SHARPER = (2, 4)  # powers of the votes' likelihood
 # A tilt is in log odds for each standard deviation of the levels. Crowds are often off by the first of these.
 _USUAL_TILT, _WIDE_TILT = 0.8, 1.3
 _SPREAD_FOR_GOLD = 0.5  # how far gold is expected to move the weight and the tilt, as a fraction of them
@@ -48,7 +49,7 @@ _WEIGHT, _MIX, _TILT = range(3)
 _LOWEST, _HIGHEST = np.array([0, 0, -np.inf]), np.array([1, 1, np.inf])
 _PRECISION = np.array([0.1, 0.1, 1])  # enough to decide between parameters that the votes cannot tell apart
 #: Versions are told apart, and their fits begin, on these parameters.
-_GRID = np.array(list(itertools.product([0, *4.0 ** np.arange(-3.5, 1.5, 0.5)], [0], [0, -1.5, 1.5])))
+_GRID = np.outer([0, *4.0 ** np.arange(-3.5, 1.5, 0.5)], [1, 0, 0])
 _MOST_STEPS, _SMALL_GAIN = 30, 0.01
 
 
@@ -136,12 +137,12 @@ def _doubt(probs: np.ndarray) -> np.ndarray:
 
 
 def _log(predictions: np.ndarray) -> np.ndarray:
-    """With a floor that falls away from the likeliest level, so that even a hard label has near and far misses."""
-    n_levels = predictions.shape[1]
+    """A zero lies below the other levels, and falls away from the likeliest, so a hard label has near misses."""
+    n_levels, is_zero = predictions.shape[1], predictions == 0
     distance = (np.arange(n_levels) - predictions.argmax(axis=1)[:, None]) / levels_in_a_unit(n_levels)
-    with np.errstate(divide="ignore"):
-        logs = np.log(predictions, dtype=np.float64)
-    return np.maximum(logs, logs.max(axis=1, keepdims=True) - _STEEPEST * distance**2)
+    least = predictions.min(axis=1, keepdims=True, where=~is_zero, initial=_MOST_FOR_A_ZERO)
+    logs = np.log(np.where(is_zero, least, predictions), dtype=np.float64)
+    return logs - is_zero * _FALL_OF_A_ZERO * distance**2
 
 
 def _hedged(probs: np.ndarray) -> np.ndarray:
@@ -203,7 +204,7 @@ def fit_versions(trials: np.ndarray) -> np.ndarray:
     inputs = np.dstack([_log(trials["prediction"]), np.tile(by_level, (len(trials), 1, 1))])
     votes = _Likelihood(inputs, trials["prior"], trials["crowd"])
     gains = np.column_stack([votes.gains(params) for params in _GRID])
-    edges = [0, *change_points(gains, lambda sums: sums.max(axis=1), LEAST_GAIN, _MOST_VERSIONS), len(trials)]
+    edges = [0, *_retrainings(trials, gains), len(trials)]
 
     versions = np.zeros(len(edges) - 1, version_type(len(levels)))
     for version, run in zip(versions, itertools.starmap(slice, itertools.pairwise(edges)), strict=True):
@@ -215,14 +216,21 @@ def fit_versions(trials: np.ndarray) -> np.ndarray:
     return versions
 
 
+def _retrainings(trials: np.ndarray, gains: np.ndarray) -> list[int]:
+    """The trials at which another weight begins to gain most.
+
+    What the items' levels explain of the gains is taken out first, since one file may well be sorted by level.
+    """
+    levels = np.hstack([trials["crowd"], trials["prediction"]], dtype=np.float64)
+    levels -= levels.mean(axis=0)
+    gains = gains - levels @ np.linalg.lstsq(levels, gains, rcond=1e-4)[0]
+    return change_points(gains, lambda sums: sums.max(axis=1), LEAST_GAIN, _MOST_VERSIONS)
+
+
 def _fit(trials: np.ndarray, inputs: np.ndarray, start: np.ndarray) -> np.ndarray:
     """One version's parameters: from the votes, and then from gold."""
-    votes, zeros = _Likelihood(inputs, trials["prior"], trials["crowd"]), np.zeros(len(start))
-    params, gain = votes.maximised(start, zeros, _PRECISION, _LOWEST, _HIGHEST)
-    gain -= votes.maximised(zeros, zeros, _PRECISION, _LOWEST, np.array([0, *_HIGHEST[_MIX:]]))[1]
-    # James and Stein's shrinkage, so that what chance could have given earns nothing.
-    params = params * (1 - _GAIN_BY_CHANCE / max(gain, _GAIN_BY_CHANCE))
-    params *= np.interp(_leak(trials), [_HARMLESS_LEAK, _WHOLE_LEAK], [1, 0])
+    params = _from_votes(trials, inputs, start)
+    trust = np.interp(_leak(trials), [_HARMLESS_LEAK, _WHOLE_LEAK], [1, 0])
 
     # The tilt brings the classifier's levels into line with the crowd's, but it may be the crowd that is off. So a
     # usual gap is left as it is. Of a wide one the classifier bears half, or more beside a reliable crowd.
@@ -231,13 +239,39 @@ def _fit(trials: np.ndarray, inputs: np.ndarray, start: np.ndarray) -> np.ndarra
 
     has_gold = trials["truth"] != NO_TRUTH
     if not (has_gold.any() and params[_WEIGHT]):
-        return params
-    # Gold scales the whole factor, and moves the tilt.
+        return trust * params
+    # Gold scales the whole factor, and moves the tilt. It can also clear a classifier of having seen the votes.
     ways = np.column_stack([params, np.eye(len(params))[_TILT] * gap])
     crowd, truth = trials["crowd"][has_gold], trials["truth"][has_gold]
     gold = _Likelihood(inputs[has_gold] @ ways, crowd, crowd * np.eye(crowd.shape[1])[truth])
-    as_it_is, precision = np.array([1.0, 0.0]), np.full(2, _SPREAD_FOR_GOLD**-2)
+    as_it_is, precision = np.array([trust, 0]), np.full(2, _SPREAD_FOR_GOLD**-2)
     return ways @ gold.maximised(as_it_is, as_it_is, precision, np.array([0, -np.inf]), np.full(2, np.inf))[0]
+
+
+def _from_votes(trials: np.ndarray, inputs: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """A crowd that is better than its probabilities say agrees with a classifier more than it should.
+
+    The weight would grow to explain that, so the votes are sharpened for as long as that explains it much better.
+    """
+
+    def sharpened(power: float) -> _Likelihood:
+        prior = trials["prior"].astype(np.float64)
+        after = rows_to_one(prior * (trials["crowd"] / prior) ** power)
+        # Nothing is gained by foretelling just the mix of levels.
+        return _Likelihood(inputs, rows_to_one(prior * after.mean(axis=0) / prior.mean(axis=0)), after)
+
+    bounded = np.zeros(len(start)), _PRECISION, _LOWEST, _HIGHEST
+    # Much of what an unreliable crowd agrees on is a shared mistake, so its votes start flatter.
+    first = np.clip(0.5 + _reliability(trials), 0.5, 1)
+    params, gain = sharpened(first).maximised(start, *bounded)
+    # James and Stein's shrinkage, so that what chance could have given earns nothing.
+    shrinkage = 1 - _GAIN_BY_CHANCE / max(gain, _GAIN_BY_CHANCE)
+    for power in _SHARPER:
+        new_params, new_gain = sharpened(first * power).maximised(params, *bounded)
+        if new_gain < gain + LEAST_GAIN:
+            break
+        params, gain = new_params, new_gain
+    return shrinkage * params
 
 
 def _reliability(trials: np.ndarray) -> float:

@@ -4,6 +4,7 @@ import functools
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from bench.crowds.classifiers import predicting, simulated, with_predictions
@@ -115,6 +116,19 @@ def test_the_mix_of_levels_does_not_count_twice():
         data.scores(predict(data, with_predictions(engine, some)))[LOG_LOSS] for some in (probs, probs * mix)
     ]
     assert losses[1] < losses[0] + 0.02
+
+
+def test_hard_labels_show_a_weight_that_suits_their_gain():
+    engine = given("hard labels")
+    assert score(engine) < score(alone()) - 0.04 and engine.prediction_weight > 0.2
+
+
+def test_a_classifier_that_only_knows_the_mix_of_levels_earns_nothing():
+    random = np.random.default_rng(1)
+    truth = random.choice(5, N, p=[0.6, 0.2, 0.1, 0.06, 0.04])
+    data = replace(crowd(), truth=truth, answer=noisy(random, truth[crowd().item], 1.0)).first(1)
+    guesses = softmax(np.log(np.bincount(data.answer)) + random.normal(0, 0.2, (N, 5)))
+    assert with_predictions(fit(data), guesses).prediction_weight == 0
 
 
 def test_a_zero_does_not_veto_the_votes():
@@ -245,3 +259,11 @@ def test_the_explanation_shows_what_the_prediction_added():
     assert prediction.label == probs[7].argmax() and labeler.prediction_weight > 0.9
     assert prediction.shift == pytest.approx(after.expected - before.expected) != 0
     assert prediction.support == pytest.approx(after.confidence - before.probs[after.label])
+
+
+def test_a_frame_of_predictions_goes_by_its_columns_names_if_they_are_the_levels():
+    labeler = Labeler("1..3")
+    labeler.update(["a", "b"], ["ann", "ann"], [2, 2])
+    labeler.describe(["a"], predictions=pd.DataFrame({"p_3": [0.8], "p_1": [0.1], "p_2": [0.1]}))
+    labeler.describe(["b"], predictions=pd.DataFrame([[0.1, 0.1, 0.8]]))
+    assert [labeler.explain(item)[-1].label for item in "ab"] == [3, 3]

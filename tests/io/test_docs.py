@@ -63,8 +63,8 @@ def test_notebook(notebook):
     assert notebook["model"].probas_.shape == (2, 3)
 
 
-def test_the_classifier_in_the_loop_gives_better_labels_for_the_same_ratings(notebook):
-    random = np.random.default_rng(0)
+def gain_of_the_loop(notebook, seed):
+    random = np.random.default_rng(seed)
     features = pd.DataFrame(random.normal(size=(500, 10)), index=np.arange(500).astype(str))
     truth = pd.qcut(features.iloc[:, :4].sum(axis=1) + random.normal(0, 0.5, 500), 5, labels=False)
     answers = (truth.to_numpy()[:, None] + random.normal(size=(500, 20))).round().clip(0, 4).astype(int)
@@ -85,6 +85,11 @@ def test_the_classifier_in_the_loop_gives_better_labels_for_the_same_ratings(not
 
     (error, weight), (error_alone, _) = run(), run(retrain=lambda *_: None)
     assert error < error_alone and weight > 0.9
+    return error_alone - error
+
+
+def test_the_classifier_in_the_loop_gives_better_labels_for_the_same_ratings(notebook):
+    assert np.mean([gain_of_the_loop(notebook, seed) for seed in range(3)]) > 0.05
 
 
 def test_soft_labels_give_a_lower_log_loss_than_majority_labels(notebook):

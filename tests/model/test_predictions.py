@@ -58,9 +58,47 @@ def test_any_classifier_is_safe(kind, most):
     assert change_in_error(kind) <= most
 
 
+@pytest.mark.parametrize("seed", range(3, 9))
+def test_the_weak_classifier_does_no_harm_on_any_one_draw(seed):
+    weak = load_predictions(shared("data/movies/predictions_weak.csv"))
+    change = scores(*job("movies", 2, seed), weak) - scores(*job("movies", 2, seed))
+    assert change[ERROR] <= 0.005 and change[LOG_LOSS] <= 0
+
+
 def test_a_shifted_classifier_does_not_drag_a_reliable_crowd():
     data, engine = job("web", 99, 0)
     assert (scores(data, engine, simulated(data, "shifted")) - scores(data, engine))[ERROR] <= 0.01
+
+
+@pytest.mark.parametrize("name", ["web", "rte"])
+def test_an_overconfident_classifier_earns_a_fifth_through_the_queue(name):
+    """These crowds are better than their probabilities say, and that must not swell the weight."""
+    data, weights = job(name, 99, 0)[0].few(800, 0), []
+
+    def report(so_far):
+        weights.append(so_far.prediction_weight)
+        return len(weights) < 4
+
+    through_the_queue(data, simulated(data, "overconfident"), 400, report)
+    assert min(weights) > 0.1 and max(weights) < 0.35
+
+
+@pytest.mark.parametrize("kind", ["fair", "useless"])
+@pytest.mark.parametrize("name", ["rte", "metaphor"])
+def test_a_file_sorted_by_level_is_not_taken_for_retrainings(name, kind):
+    data, engine = job(name, 2, 0)
+    probs = simulated(data, kind)
+    error = scores(data, engine, probs)[ERROR]
+    for levels in (data.truth, predict(data, engine).probs.argmax(axis=1), probs.argmax(axis=1)):
+        in_order = with_predictions(engine, probs, np.argsort(levels, kind="stable"))
+        assert scores(data, in_order)[ERROR] == pytest.approx(error, abs=0.003)
+
+
+def test_random_gold_clears_a_classifier_that_seems_too_good_to_be_true():
+    data = job("web", 99, 0)[0]
+    gold, rest = np.split(np.random.default_rng(0).permutation(data.scored_items()), [100])
+    engine, perfect = fit(data, gold=gold, sample=Sample.RANDOM), np.eye(5)[data.truth.clip(0, 4)]
+    assert scores(data, engine, perfect, rest)[ERROR] < scores(data, engine, None, rest)[ERROR] / 2
 
 
 def test_a_fair_classifier_gains_nearly_what_the_plain_product_does():
