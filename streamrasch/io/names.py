@@ -30,7 +30,9 @@ QUALITY = (
     r"|clarity|safe(ty)?|tone|harm|style|content|overall|conf|sure|depth|detail|structure|valence|arousal)"
     r"(score|rating)?"
 )
-RUN = ".*(epoch|seed|run|trial|sample|repeat|replicate|repetition|temperature)(id|no|number|index)?"
+RUN = (
+    ".*(epoch|seed|run|trial|sample|rep(eat|licate|etition)?|iter(ation)?|temperature)(idx?|no|number|index)?"
+)
 
 #: For each role, patterns of folded names from the most telling to the least. The first with a match decides.
 USUAL = {

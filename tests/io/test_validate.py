@@ -134,6 +134,20 @@ MISREAD = {
         "--worker r1,r2 --label s1,s2 --slots",
         (20, 4, 40),
     ),
+    "questions alone": (
+        wide("item fluency coherence relevance", lambda i, v: [i, *v]),
+        "",
+        "name questions",
+        "--worker @file --label fluency",
+        (20, 1, 20),
+    ),
+    "a row number beside numbered files": (
+        long("id filename rater label", lambda i, w, x, _: (f"5{i[1:]}{w[1]}", f"{i[1:]}.wav", w, x)),
+        "",
+        "gives no item two workers",
+        "--item filename",
+        (20, 3, 60),
+    ),
     "runs with times": (
         long("item judge epoch score ts", lambda i, w, x, run: (i, w, run, min(5, x + run), 1 + run), 2),
         "",
@@ -373,6 +387,7 @@ READ = {
             "gpt_run1 gpt_run2 claude_run1 claude_run2",
             "human_1 human_2 llm_1 llm_2",
             "ann_lee bob_lee ann_wu",
+            "ann_fluency bob_fluency cy_fluency",
             "Anna.Smith Anna.Jones Ben.Smith Ben.Jones",
             "gpt_cot gpt_direct claude_cot claude_direct",
         )
@@ -386,6 +401,14 @@ READ = {
         long("item rater label", lambda i, w, x, _: (i, f"{w}{int(i[1:]) < 10}", x + 5 * (int(i[1:]) < 10))),
         "",
         (20, 6, 60),
+    ),
+    "raters and their few notes": (
+        wide(
+            "id rater_1 rater_1_notes rater_2 rater_2_notes",
+            lambda i, v: [i, v[0], "ok" * (v[0] > 3), v[1], "ab"[v[1] % 2] * (v[1] < 3)],
+        ),
+        "--wide items",
+        (20, 2, 40),
     ),
     "raters and their reasons": (
         wide("item score1 why1 score2 why2", lambda i, v: [i, *pairs(v[:2], (f"As {i} is", f"Not {i}"))]),

@@ -77,7 +77,8 @@ def _is_on_scale(columns: Columns, name: str) -> bool:
 
 def _check_one(columns: Columns, found: list[str], role: str) -> None:
     if len(found) > 1:
-        raise InputError(f"several columns could be the {role}: {listing(found)}. Pick one with --{role}")
+        advice = f"Pick one with --{role}, or list them and pass --slots if a row holds several ratings"
+        raise InputError(f"several columns could be the {role}: {listing(found)}. {advice}")
     if not found:
         raise MissingColumn(
             f"it has no {role} column. {columns.listing()}. Name one with --{role}"

@@ -19,6 +19,7 @@ _MAX_COLUMNS = 1000  # A wider table is a crowd's, and its headings are not comp
 _QUESTIONS_SHOWN = _MAX_COARSE = 10
 _ROWS_CORRELATED = 5000
 _GROUPS_PAIRED, _ROWS_PAIRED = 40, 1000  # Each group is tried beside each other one.
+_FILLED = 0.9  # At least this share of answers have their id.
 _FEW_ROWS = 10  # Fewer say next to nothing of how columns correlate.
 _ALIKE = 0.8  # Raters of one question correlate across groups at least this much of what they do within them.
 _POOREST = 0.1  # The poorest raters still correlate this much of what the best do.
@@ -91,7 +92,9 @@ def _are_ids(layout: Layout, ids: list[str], labels: list[str], is_named_so: boo
     differ = BEYOND_CHANCE * ((first == second) & (first != "")).sum() <= n_by_chance  # but for a slip
     recur = 2 * len(both) <= both.total()
     if not is_taken:
-        return is_named_so or (differ and recur and all(re.fullmatch(r"\S*[^\W\d]\S*", one) for one in both))
+        are_words = all(re.fullmatch(r"\S*[^\W\d]\S*", one) for one in both)
+        is_beside_each = both.total() >= _FILLED * (np.array(answers) != "").sum()  # as notes are not
+        return is_named_so or (differ and recur and are_words and is_beside_each)
     are_alike, are_apart = (answers[0] == answers[1]).any(), both.keys().isdisjoint(np.concatenate(answers))
     is_fine = min(len(ones), len(set(answers[0]))) > _MAX_COARSE  # Two scores out of 100 seldom tie either.
     is_shown = recur and (are_apart or (n_by_chance >= BEYOND_CHANCE and are_alike))
@@ -101,6 +104,9 @@ def _are_ids(layout: Layout, ids: list[str], labels: list[str], is_named_so: boo
 def _questions(columns: Columns, names: list[str]) -> str:
     """Headings such as `ann_tone` and `bob_harm` cross raters with questions. `o1` and `o1-mini` only seem to."""
     names = [name for name in names if any(columns.sample(name).texts)]
+    asked = [name for name in names if is_named(name, QUALITY) and len(_cuts([name])) == 1]  # of one word
+    if 2 * len(asked) > max(len(names), 2):
+        return f"its headings name questions, and not raters. Pass --worker @file {as_flag('label', asked)}"
     is_full = 2 * len(grid := _grid(names, n_shared=2)) >= len(names)
     ways = _grouped(grid := grid if is_full else _grid(names, n_shared=1))
     words = [word for way in ways for word in way]

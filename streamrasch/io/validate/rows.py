@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import filterfalse
 from math import ceil
 
 import numpy as np
@@ -162,7 +163,10 @@ def _is_the_item(votes: Votes, name: str, rival: CodedColumn) -> bool:
     columns, chosen = votes.layout.columns, votes.layout.paths("item")[0]
     n_items, n_rivals, n = int(votes.item.max()) + 1, len(rival.texts), len(votes.item)
     is_id = names_an_id(name) or is_named(name, BARE_ID)
-    is_key = is_id or not any(map(columns.answers.could_be_answer, rival.texts[:_SAMPLED]))  # or a text
+    plain = filterfalse(
+        columns.answers.is_worded, rival.texts[:_SAMPLED]
+    )  # `1.jpg` only looks like `1. Bad`.
+    is_key = is_id or not any(map(columns.answers.could_be_answer, plain))  # or a text
     is_row_number = is_key and (chosen == ROW_NUMBER or is_named(chosen.text, BARE_ID, INDEX))
     n_both = n_distinct(votes.item, rival.index)
     if votes.meet and (n_rivals < n_items or n_both == n_items):
