@@ -16,6 +16,7 @@ from streamrasch.cli import on_files, options
 from streamrasch.cli.logs import about, keeping_warnings, say
 from streamrasch.cli.on_files import STDOUT, check_not_inputs, check_outputs
 from streamrasch.core.errors import InputError, quote
+from streamrasch.core.ids import Ids
 from streamrasch.engine import Engine
 from streamrasch.io import ReadOptions, read_item_table, write_table
 from streamrasch.io.answers import parse_bins
@@ -159,24 +160,27 @@ def review(
 ) -> None:
     """List the items that an expert should label next.
 
-    The table is item,label,sample, with the label empty. Filled in, in whole or in part, it is a --gold file.
-    Items are drawn by chance until there is enough gold to calibrate, and then mostly picked for being
-    doubtful. Those that have gold are skipped, and the groups with least gold come first.
+    The table is item,label,sample, with the label empty, and the items' text if they have any. Filled in, in
+    whole or in part, it is a --gold file. Items are drawn by chance until there is enough gold to calibrate,
+    and then mostly picked for being doubtful. Those that have gold are skipped, and the groups with least gold
+    come first.
     """
     check_outputs([out or STDOUT], source.inputs(by))
     if out:
         _check_unfilled(out)
     if only is not None and not by:
         raise click.UsageError("--group needs --by")
-    job, chosen = source.load(by), {}
+    job, chosen, texts = source.load(by), {}, list[str]()
     for name, engines in job.items():
         chosen[name] = table = stats.review(engines, n, sample, source.by(job, name, by), only)
+        by_member = (engine.texts_of(Ids.of(table["item"])) for engine in engines)
+        texts += [next(filter(None, own), "") for own in zip(*by_member, strict=True)]
         kinds = Counter[str](table["sample"])
         short = "; no other rated item lacks gold" if kinds.total() < n else ""
         listed = f"{kinds['random']:,} random and {kinds['picked']:,} picked"
         with about(name):
             say(f"To label on the levels {engines[0].scale}: {listed}{short}.")
-    write_table(stacked(chosen), out)
+    write_table(stacked(chosen) | ({"text": texts} if any(texts) else {}), out)
     say("Fill in the label column, and give the file as --gold.")
 
 

@@ -167,9 +167,10 @@ def add_gold(job: Job, questions: Mapping[str, Ratings], of_state: bool) -> None
 def add_predictions(job: Job, predicted: Mapping[str, list[Events]]) -> None:
     for name, batches in predicted.items():
         n_unrated = sum(job.apply(name, events, adds_items=True) for events in batches)
-        if 0 < n_unrated == sum(map(len, batches)):
+        if n_unrated:
             with about(name):
-                warn("no item with a prediction has a rating. Are the ids spelled as in the ratings?")
+                share = f"{n_unrated:,} of the {sum(map(len, batches)):,} items with a prediction"
+                warn(f"{share} have no rating. If they should, are the ids spelled as in the ratings?")
 
 
 def settle(job: Job) -> None:

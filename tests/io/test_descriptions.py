@@ -206,6 +206,16 @@ def test_by_takes_a_tag(run, source):
     assert run("estimate", *source.split(), "--by", "nothing").refused("nothing")
 
 
+def test_the_review_list_has_the_texts_and_is_still_a_gold_file(run):
+    texts = {item: f'On "{item}";\n1,2;3\t4' for item in TRUTH}
+    Path("r.csv").write_text(table([(*row, texts[row[0]]) for row in ROWS], (*HEADER, "reply")))
+    assert run("review", "r.csv", "--text", "reply", "--out", "gold.csv").status == 0
+    sheet = pd.read_csv("gold.csv")
+    assert dict(zip(sheet["item"], sheet["text"], strict=True)) == texts
+    sheet.assign(label=2).to_csv("gold.csv", index=False)
+    assert [row["label"] for row in run("label", "r.csv", "--gold", "gold.csv").rows.values()] == ["2"] * 10
+
+
 def test_predictions_reach_the_review_list_from_files_and_from_a_state(run):
     rows, truth = crowd(200, 2, noise=1.0)
     Path("r.csv").write_text(table(rows))
@@ -298,8 +308,8 @@ def test_predictions_that_do_not_fit_are_refused(label, ratings, predictions, fl
 
 
 def test_predictions_for_other_ids_get_a_warning(label):
-    Path("p.csv").write_text(table([(at, *row[1:]) for at, row in enumerate(P_ROWS)], P_HEADER))
-    assert "Are the ids spelled" in label(table(ROWS), *SCALE, "--predictions", "p.csv").err
+    Path("p.csv").write_text(table([*P_ROWS[:7], *((row[0][1:], *row[1:]) for row in P_ROWS[7:])], P_HEADER))
+    assert "3 of the 10 items with a prediction" in label(table(ROWS), *SCALE, "--predictions", "p.csv").err
 
 
 def test_send_takes_predictions_alone(send):
