@@ -8,6 +8,7 @@ from statistics import median_low
 import msgpack
 import pytest
 
+from streamrasch import stats
 from streamrasch.job import load_engines
 from streamrasch.storage import checkpoint
 from streamrasch.storage.folder import StateFolder
@@ -30,6 +31,10 @@ KINDS = {"poll", "send", "flush", "flushed", "commit", "before a write", "torn w
 QUESTIONS = ("describe", "offsets")  # a run of these changes nothing, and counts as one step
 
 
+def job_in(state, **pace):
+    return quick_job(state, by=("version",), **pace)
+
+
 class Crash(BaseException):
     """Nothing in the loop may catch it."""
 
@@ -42,12 +47,18 @@ def story(n_items=120):
         {"op": "gold", "item": "i3", "label": 4, "ts": late},
         {"op": "ban", "worker": "w2", "ts": late},
         {"item": "i1", "worker": "w1", "label": "no such level"},
+        {"op": "describe", "item": "short-lived", "tags": {"version": "its own"}, "ts": T0},
+        *(
+            {"op": "describe", "item": f"i{n}", "tags": {"version": n % 3}, "text": f"text {n}", "ts": T0}
+            for n in range(12)
+        ),
     ]
     events[420:420] = [
         {"op": "forget", "item": "short-lived", "ts": late},
         {"op": "forget", "item": "i5", "ts": late},
         {"op": "retract", "item": events[0]["item"], "worker": events[0]["worker"], "ts": late},
         {"item": "i2", "label": 1},
+        {"op": "describe", "item": "i4", "tags": {"version": "new"}, "text": None, "ts": late},
     ]
     return events + events[:20]
 
@@ -57,13 +68,17 @@ def outcome(cluster, state):
     assert_published(latest(cluster.records("ratings.posteriors")), [engine])
     reports, table = latest(cluster.records("ratings.workers")), engine.worker_table()
     assert [reports[worker]["n_ratings"] for worker in table["worker"]] == list(table["n_ratings"])
+    table, estimates = stats.estimate([engine], "version").table, latest(cluster.records("ratings.estimates"))
+    assert estimates.pop("all")["n_items"] == engine.n_items
+    means = {estimate["group"]: estimate["mean"] for estimate in estimates.values()}
+    assert means == pytest.approx(dict(zip(table["group"], table["mean"], strict=True)), abs=1e-4)
     rejects = [msgpack.unpackb(record.value) for record in cluster.records("ratings.rejects")]
     return digest(engine), {(reject["partition"], reject["offset"], reject["reason"]) for reject in rejects}
 
 
 def unbroken(events, state):
     cluster = log_of(events)
-    run_until_idle(cluster, quick_job(state))
+    run_until_idle(cluster, job_in(state))
     result = outcome(cluster, state)
     assert len(result[1]) == 2
     return result
@@ -123,7 +138,7 @@ def test_a_crash_at_every_step(tmp_path, faulty_disk, pace, every_one):
     def start(name):
         cluster = log_of(events)
         faulty_disk(cluster)
-        return cluster, quick_job(tmp_path / name, **PACES[pace])
+        return cluster, job_in(tmp_path / name, **PACES[pace])
 
     steps = run_with_a_crash(*start("rehearsal"))
     assert set(steps) >= KINDS
@@ -153,7 +168,7 @@ def test_many_crashes_and_lost_deliveries(tmp_path, faulty_disk, seed):
     cluster.fault, cluster.delivers = fault, lambda: next(sent) not in losses
     while True:
         pace = {"batch": rng.randint(30, 400), "slice": rng.randint(20, 200), "hold_s": rng.choice([0, 30])}
-        job = quick_job(tmp_path / "state", catch_up_lag=rng.choice([0, 5000]), **pace)
+        job = job_in(tmp_path / "state", catch_up_lag=rng.choice([0, 5000]), **pace)
         with suppress(Crash):
             run_until_idle(cluster, job)
             break

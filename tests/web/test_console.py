@@ -166,11 +166,19 @@ def test_events_need_the_flag_the_token_and_the_pages_own_site(site):
             pass
 
 
+def test_a_posted_description_is_shown_with_its_item(site):
+    described = {"op": "describe", "item": "posted", "tags": {"version": 3}, "text": "<b>An answer</b>"}
+    assert site.post([described, rate("posted", "ann", SCALE.names[0])]) == (200, {"sent": 2})
+    item = site.get("item", id="posted")
+    assert (item["tags"], item["text"]) == ({"version": "3"}, "<b>An answer</b>")
+
+
 def test_one_bad_event_stops_them_all(site):
     before = digest(site.engine)
     for events, cause in [
         ([BAN, rate("a", "ann", "superb")], "position 1"),
         ([BAN, 7], "must be a map"),
+        ([BAN, {"op": "describe", "item": "a", "text": "x" * 16385}], "the limit is 16384"),
         (BAN | {"ts": 2**62}, "future"),
         ([{}] * (actions.MAX_EVENTS + 1), "limit"),
     ]:
