@@ -62,7 +62,7 @@ RESTS = {
     Task.SETTLE: Rest(0.1, 1, 1),
     Task.RESCAN: Rest(0.25, 50, 10),
     Task.REPORT: Rest(1, 10, 10),
-    Task.SUM: Rest(0, 0, 0),  # see PACED
+    Task.SUM: Rest(0, 1, 2),  # on a quiet topic; see PACED
     Task.ESTIMATE: Rest(0, 0, 0),
     Task.OVERLAP: Rest(0, 0, 0),  # it is seldom wanted, since a daemon should not wait for it to come to rest
     Task.TARGET: Rest(10, 0, 10),
@@ -129,10 +129,8 @@ class Scheduler:
         self._owed_s = 0.0
         self._has_swept = True  # since the last rescan began
         self._last_strict = -math.inf
-        self._paced_at, self._turn_s = (
-            now,
-            0.0,
-        )  # when paced slices last ended, and the time before they began
+        self._paced_at = now  # when paced slices last ended
+        self._turn_s = 0.0  # the time before they began
 
     # What the shard tells it
 
@@ -261,7 +259,8 @@ class Scheduler:
             return -math.inf
         rest = RESCAN_AFTER_SWEEPS if task is Task.RESCAN and self._has_swept else RESTS[task]
         rested = turn.finished + min(max(rest.times * turn.worked_s, rest.least_s), rest.most_s)
-        if self.quiet and rest is not RESTS[Task.RESCAN]:  # nothing more is coming that is worth waiting for
+        # Nothing more is coming that is worth waiting for, but a pass over all items must leave the CPU some rest.
+        if self.quiet and rest not in (RESTS[Task.RESCAN], RESTS[Task.SUM]):
             rested = turn.finished
         settling = self._turns[Task.SETTLE].under_way or (self.quiet and Task.SETTLE in wanted)
         if task not in (Task.SETTLE, Task.ESTIMATE) and settling and turn.wanted_since is not None:

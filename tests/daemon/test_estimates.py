@@ -1,6 +1,7 @@
 """Descriptions and live estimates in the daemon: on the in-process log, and a group's on Apache Kafka."""
 
 import json
+import zlib
 from dataclasses import replace
 
 import msgpack
@@ -130,6 +131,40 @@ def test_frozen_items_stay_in_their_groups_and_lose_their_text(tmp_path):
         "window=2023-11-24T00:00:00Z": 1,
         **{f"version,window=v{n},2023-11-14T00:00:00Z": 20 for n in range(3)},
     }
+
+
+@pytest.mark.parametrize("group", [None, "g"])
+def test_a_frozen_group_goes_once_all_its_items_are_forgotten(tmp_path, group):
+    """Her name is kept for the grouping `user`, which the job publishes, and for `owner`, which it does not."""
+    names = ["alice@example.com"] * 50 + ["bob"] * 50
+    described = [describe(f"i{n}", tags={"user": name, "owner": name}) for n, name in enumerate(names)]
+    gold = [
+        {"op": "gold", "item": f"i{n}", "label": 3, "sample": "random", "ts": T0} for n in range(0, 100, 5)
+    ]
+    cluster = log_of(described + crowd(100) + gold)
+    job = quick_job(tmp_path, by=("user", "user,owner"), horizon_ms=DAY, group=group)
+    late = [{"item": f"late{n}", "worker": "w1", "label": 1, "ts": T0 + 10 * DAY} for n in range(9)]
+    run_until_idle(cluster, job, lambda: feed(cluster, late), *RESTS)
+    assert sum(engine.n_frozen for engine in load_engines(tmp_path)) == 100
+    bob = published(cluster)["user=bob"]
+
+    feed(cluster, [{"op": "forget", "item": f"i{n}", "ts": T0 + 10 * DAY} for n in range(55)])
+    run_until_idle(cluster, job, *RESTS)
+    assert sizes(published(cluster)) == {"all": 109, "user=bob": 50, "user,owner=bob,bob": 50}
+    assert published(cluster)["user=bob"]["n_gold"] == bob["n_gold"] == 10
+    assert published(cluster)["user=bob"]["mean"] == pytest.approx(bob["mean"], abs=0.01)
+    for engine in load_engines(tmp_path):
+        frozen = zlib.decompress(engine.snapshot().arrays["frozen_sums.sums"])
+        assert b"bob" in frozen and b"alice" not in frozen
+
+
+def test_no_piece_of_a_members_larger_sums_stays_on_the_topic(tmp_path, monkeypatch):
+    monkeypatch.setattr(sync, "_PIECE_BYTES", 100)
+    cluster, job = log_of(tagged(30) + crowd(30)), quick_job(tmp_path, by=("version",), group="g")
+    run_until_idle(cluster, job, *RESTS)
+    run_until_idle(cluster, replace(job, by=()), *RESTS)
+    last = {record.key: record.value for record in cluster.records(job.shared)}
+    assert {value for key, value in last.items() if key.startswith(b"piece:")} == {b""}
 
 
 @pytest.mark.parametrize("by", [(), ("region",)])

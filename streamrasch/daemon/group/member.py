@@ -65,7 +65,8 @@ class PartitionShard(Shard):
             context, self.partition, homes.n_partitions, self.engine, self._publisher, self._scheduler, view
         )
         self._counts: dict[str, Count] = {}
-        if view.n_pieces.get(self.partition) and not self._settings.groupings:
+        self._n_pieces = view.n_pieces.get(self.partition, 0)
+        if self._n_pieces and not self._settings.groupings:
             self._share_sums(None)
 
     def submit(self, records: Records, positions: dict[int, int], ends: dict[int, int]) -> None:
@@ -104,7 +105,9 @@ class PartitionShard(Shard):
         return super().poll()
 
     def _share_sums(self, sums: Sums | None) -> None:
-        self._publisher.send(self._settings.shared, *sums_messages(self.partition, sums, self._settings))
+        keys, values = sums_messages(self.partition, sums, self._settings, self._n_pieces)
+        self._n_pieces = len(keys) - 1
+        self._publisher.send(self._settings.shared, keys, values)
 
     def _work(self) -> float:
         wait_s = super()._work()

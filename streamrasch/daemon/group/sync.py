@@ -55,10 +55,16 @@ def ban_messages(bans: Events) -> tuple[list[bytes], list[bytes]]:
     return keys, [b"1"] * len(keys)
 
 
-def sums_messages(partition: int, sums: Sums | None, settings: Settings) -> tuple[list[bytes], list[bytes]]:
-    """In pieces, and then a record that counts them. They share a transaction. None takes the last ones back."""
+def sums_messages(
+    partition: int, sums: Sums | None, settings: Settings, n_before: int
+) -> tuple[list[bytes], list[bytes]]:
+    """In pieces, and then a record that counts them. They share a transaction. None takes the last ones back.
+
+    There are no fewer pieces than before, since one that was left on the topic might name a forgotten group.
+    """
     data = _estimated_by(settings) + sums.to_bytes() if sums else b""
-    pieces = [data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES)]
+    stop = max(len(data), n_before * _PIECE_BYTES)
+    pieces = [data[start : start + _PIECE_BYTES] for start in range(0, stop, _PIECE_BYTES)]
     keys = [*(f"piece:{partition}:{n}" for n in range(len(pieces))), f"sums:{partition}"]
     return [key.encode() for key in keys], [*pieces, str(len(pieces)).encode()]
 

@@ -9,14 +9,13 @@ although the crowd changes.
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from streamrasch.core.slices import Slices
-from streamrasch.engine.kernels.arrays import OUT
-from streamrasch.engine.kernels.scatter import add_rows
-from streamrasch.engine.kernels.votes import slots_of_votes
+from streamrasch.engine.kernels.scatter import add_rows, votes_in_force
 from streamrasch.engine.state.state import State
 from streamrasch.engine.state.sums import rater_type
 
@@ -24,7 +23,8 @@ from streamrasch.engine.state.sums import rater_type
 _PRIOR_VOTES, _PRIOR_VOTES_LATER = 0.5, 0.01
 _BY_CHANCE, _BEYOND_CHANCE = 2.5, 3.5  # standard errors
 _TOLERANCE, _MOST_STEPS = 1e-4, 200
-_VOTES_AT_ONCE, _LEVELS_AT_ONCE = 200_000, 8
+_VOTES_AT_ONCE, _LEVELS_AT_ONCE = 32_768, 8  # so that a block's items stay in the CPU's cache
+_AN_ERA = 1 << 32  # in a rater's key, which is above any worker's row
 
 
 class Averages(NamedTuple):
@@ -33,105 +33,116 @@ class Averages(NamedTuple):
     raters: np.ndarray  # `FrozenSums.raters`, once the items that are freezing have frozen
 
 
-class _Votes(NamedTuple):
-    item: np.ndarray  # its place among the rows
+class _Block(NamedTuple):
+    """The votes in force on a run of the items."""
+
+    items: slice
+    shares: np.ndarray  # of each item: 1 over its number of votes
+    item: np.ndarray  # of each vote, as are the rest: its place in the run
     rater: np.ndarray
     answer: np.ndarray
+
+    def by_item(self, source: np.ndarray, of_vote: np.ndarray) -> np.ndarray:
+        """Each item's sum of one row of `source` for each of its votes."""
+        sums = np.zeros((len(self.shares), source.shape[1]))
+        add_rows(source, np.ones(len(source)), of_vote, self.item, sums)
+        return sums
+
+    def add_means(self, source: np.ndarray, of_vote: np.ndarray, by_rater: np.ndarray) -> None:
+        """Each vote adds its item's mean of those rows to its rater's."""
+        add_rows(self.by_item(source, of_vote), self.shares, self.item, self.rater, by_rater)
 
 
 def averaging(state: State, rows: np.ndarray, is_freezing: np.ndarray | None = None) -> Slices[Averages]:
     """From the votes on these items alone, and what is left of the frozen ones."""
-    votes, raters = yield from _gathering(state, rows)
-    n_votes = (yield from _adding(np.ones((len(raters), 1)), votes.rater, votes.item, len(rows)))[:, 0]
-    shares = 1 / np.maximum(n_votes, 1)
-    of_items = np.column_stack([shares, np.ones(len(rows))])
-    load, n_given = (yield from _adding(of_items, votes.item, votes.rater, len(raters))).T
-    prior = raters["weight"] + np.where(raters["era"], _PRIOR_VOTES_LATER, _PRIOR_VOTES)
+    blocks, raters = yield from _gathering(state, rows)
+    n_levels, n_raters = state.scale.size, len(raters)
+    given, load = np.zeros((n_raters, n_levels + 1)), np.zeros(n_raters)
+    for block in blocks:
+        np.add.at(given.ravel(), block.rater * (n_levels + 1) + block.answer, 1.0)
+        np.add.at(load, block.rater, block.shares[block.item])
+        yield
+    own = given.sum(axis=1) + raters["weight"] + np.where(raters["era"], _PRIOR_VOTES_LATER, _PRIOR_VOTES)
 
     def explained_by(bias: np.ndarray) -> Slices[np.ndarray]:
         """Each rater's summed distance from their items' means, were these biases all that there is."""
-        by_item = yield from _adding(bias, votes.rater, votes.item, len(rows))
-        means = yield from _adding(by_item, votes.item, votes.rater, len(raters), shares)
-        return (n_given + prior)[:, None] * bias - means
+        means = np.zeros_like(bias)
+        for block in blocks:
+            block.add_means(bias, block.rater, means)
+            yield
+        return own[:, None] * bias - means
 
-    n_levels = state.scale.size
     answers, biases = np.empty((len(rows), n_levels), np.float32), np.empty_like(raters["pull"])
     for first in range(0, n_levels, _LEVELS_AT_ONCE):
-        levels = slice(first, first + _LEVELS_AT_ONCE)
-        one_hot = np.eye(n_levels + 1, n_levels)[:, levels]
-        by_item = yield from _adding(one_hot, votes.answer, votes.item, len(rows))
-        target = yield from _adding(one_hot, votes.answer, votes.rater, len(raters))
-        target -= yield from _adding(by_item, votes.item, votes.rater, len(raters), shares)
-        bias = yield from _solving(explained_by, target + raters["pull"][:, levels], n_given - load + prior)
-        by_item -= yield from _adding(bias, votes.rater, votes.item, len(rows))
-        yield
-        biases[:, levels], answers[:, levels] = bias, by_item * shares[:, None]
+        levels = slice(first, min(first + _LEVELS_AT_ONCE, n_levels))
+        one_hot = np.eye(n_levels + 1)[:, levels].copy()
+        means = np.zeros((n_raters, one_hot.shape[1]))
+        for block in blocks:
+            block.add_means(one_hot, block.answer, means)
+            yield
+        target = given[:, levels] - means + raters["pull"][:, levels]
+        biases[:, levels] = bias = yield from _solving(explained_by, target, own - load)
+        for block in blocks:
+            sums = block.by_item(one_hot, block.answer) - block.by_item(bias, block.rater)
+            answers[block.items, levels] = sums * block.shares[:, None]
+            yield
 
     origin = _origin(raters, biases, load + raters["load"])
     if is_freezing is not None:
-        item, rater = (column[is_freezing[votes.item]] for column in votes[:2])
-        weight = np.bincount(rater, 1 - shares[item], len(raters))
-        raters["load"] += np.bincount(rater, shares[item], len(raters))
+        weight = np.zeros(n_raters)
+        for block in blocks:
+            leaves = is_freezing[block.items][block.item]
+            rater, shares = block.rater[leaves], block.shares[block.item[leaves]]
+            np.add.at(weight, rater, 1 - shares)
+            np.add.at(raters["load"], rater, shares)
         raters["weight"] += weight
         raters["pull"] += weight[:, None] * biases
     return Averages(answers, origin, raters[raters["load"] > 0])
 
 
-def _adding(
-    source: np.ndarray, origins: np.ndarray, ends: np.ndarray, size: int, weights: np.ndarray | None = None
-) -> Slices[np.ndarray]:
-    """[size, columns]: each vote adds a row of `source` to a row of the result."""
-    source, sums = np.ascontiguousarray(source), np.zeros((size, source.shape[1]))
-    weights = np.ones(len(source)) if weights is None else weights
-    for start in range(0, len(origins), _VOTES_AT_ONCE):
-        some = slice(start, start + _VOTES_AT_ONCE)
-        add_rows(source, weights, origins[some], ends[some], sums)
+def _gathering(state: State, rows: np.ndarray) -> Slices[tuple[list[_Block], np.ndarray]]:
+    """A copy of these items' votes, and a record for each rater, in order of era and worker."""
+    blocks, n_votes = [], np.cumsum(state.items["length"][rows])
+    starts = np.searchsorted(n_votes, np.arange(0, n_votes.max(initial=0) + 1, _VOTES_AT_ONCE))
+    for start, stop in pairwise([*np.unique(starts).tolist(), len(rows)]):
         yield
-    return sums
-
-
-def _gathering(state: State, rows: np.ndarray) -> Slices[tuple[_Votes, np.ndarray]]:
-    """A copy of these items' votes in force, and a record for each rater, in order of era and worker."""
-    n_workers, n_votes = max(state.ledger.n_workers, 1), state.ledger.n_votes
-    place = np.full(
-        state.ledger.n_items + 1, -1, np.int32
-    )  # the last is for erased votes, which have no item
-    place[rows] = np.arange(len(rows))
-    parts, later_keys = [], []
-    for start in range(0, n_votes, _VOTES_AT_ONCE):
-        some = state.votes[start : min(start + _VOTES_AT_ONCE, n_votes)]
-        item = place[some["item_row"]]
-        kept = np.flatnonzero((some["standing"] != OUT) & (item >= 0))
-        keys = _eras(state, start + kept) * n_workers + some["worker_row"][kept]
-        parts.append((item[kept], keys, some["answer"][kept].astype(np.int32)))
-        later_keys.append(np.unique(keys[keys >= n_workers]))
-        yield
-    item, keys, answer = map(np.concatenate, zip(*parts, strict=True))
-    yield
+        blocks.append(_block(state, rows, slice(start, stop)))
 
     frozen = state.frozen_sums.raters if state.frozen_sums else np.zeros(0, rater_type(state.scale.size))
-    frozen_keys = frozen["era"].astype(np.int64) * n_workers + frozen["worker"]
+    n_workers, frozen_keys = state.ledger.n_workers, _keys(frozen["era"], frozen["worker"])
+    keys = [frozen_keys, *(block.rater for block in blocks)]
     # The keys of later eras lie far apart, so they are numbered on from the last worker.
-    later = np.union1d(np.concatenate(later_keys), frozen_keys[frozen_keys >= n_workers])
-    for some in (keys, frozen_keys):
-        some[some >= n_workers] = n_workers + np.searchsorted(later, some[some >= n_workers])
+    later = np.unique(np.concatenate([np.unique(some[some >= _AN_ERA]) for some in keys]))
     is_used = np.zeros(n_workers + len(later), bool)
-    is_used[keys] = is_used[frozen_keys] = True
-    is_used[later % n_workers] = True  # the origin goes by every worker's first era
+    is_used[later % _AN_ERA] = True  # the origin goes by every worker's first era
+    for some in keys:
+        yield
+        some[some >= _AN_ERA] = n_workers + np.searchsorted(later, some[some >= _AN_ERA])
+        is_used[some] = True
     number = (np.cumsum(is_used) - 1).astype(np.int32)
     raters = np.zeros(np.count_nonzero(is_used), frozen.dtype)
     raters[number[frozen_keys]] = frozen
     raters["era"], raters["worker"] = np.divmod(
-        np.append(np.flatnonzero(is_used[:n_workers]), later), n_workers
+        np.append(np.flatnonzero(is_used[:n_workers]), later), _AN_ERA
     )
-    yield
-    return _Votes(item, number[keys], answer), raters
+    return [block._replace(rater=number[block.rater]) for block in blocks], raters
 
 
-def _eras(state: State, rows: np.ndarray) -> np.ndarray:
-    """The number of each vote's era, which is 0 for its worker's first."""
-    slots, fit = slots_of_votes(state.store, rows.astype(np.int32)), state.fit
-    return np.where(fit.previous[slots] > 0, fit.changes["number"][slots], 0).astype(np.int64)
+def _block(state: State, rows: np.ndarray, items: slice) -> _Block:
+    """Its raters are still `_keys`."""
+    rows, fit = rows[items], state.fit
+    votes = np.empty((4, state.items["length"][rows].sum()), np.int32)
+    item, worker, slot, answer = votes[
+        :, : votes_in_force(state.store, state.items["newest_vote"][rows], votes)
+    ]
+    eras = np.where(fit.previous[slot] > 0, fit.changes["number"][slot], 0)
+    shares = 1 / np.maximum(np.bincount(item, minlength=len(rows)), 1)
+    return _Block(items, shares, item.copy(), _keys(eras, worker), answer.copy())
+
+
+def _keys(eras: np.ndarray, workers: np.ndarray) -> np.ndarray:
+    """One number for each rater. A worker's first era is 0."""
+    return eras.astype(np.int64) * _AN_ERA + workers
 
 
 def _origin(raters: np.ndarray, biases: np.ndarray, load: np.ndarray) -> np.ndarray:

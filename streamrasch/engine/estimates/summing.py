@@ -10,12 +10,14 @@ from streamrasch.core.slices import Slices, T, finished
 from streamrasch.engine.estimates.averaging import averaging
 from streamrasch.engine.estimates.draw import Draw, groups_of, pooling, rated_rows
 from streamrasch.engine.items.posterior import evidence_from_other_items, evidence_of, posterior
-from streamrasch.engine.items.tags import Column, tag_columns
+from streamrasch.engine.items.tags import Column, crossed, tag_codes, tag_columns
 from streamrasch.engine.state.ids import hash_ids
 from streamrasch.engine.state.state import IsBrief, State, never
 from streamrasch.engine.state.sums import (
     FEATURES,
     LISTED,
+    MEMBER,
+    MOST_CELLS,
     MOST_TAGS,
     N_IN_MEMORY,
     N_ITEMS,
@@ -27,6 +29,7 @@ from streamrasch.engine.state.sums import (
     Grouped,
     Sums,
     gold_type,
+    hashed,
     merged,
     summed,
 )
@@ -35,8 +38,10 @@ from streamrasch.model.calibration import UNCALIBRATED, folds, new_cases, rank_c
 from streamrasch.settings import Grouping
 
 _ITEMS_AT_ONCE = 16_384
+_RUNS = 2_048  # of items by arrival; within one, items with the same tags are added as one *bundle*
 _BRIEF_CELLS, _CELLS = 100_000, 1_000_000  # items times states, to be read out in one slice
 _BRIEF_HELD_OUT, _HELD_OUT = 400, 50_000  # votes in one slice; each may have a worker to refit
+_MEMBERS_KEPT = 32  # so a group that has lost 4 in 5 of its items goes too soon once in 1,000 times
 _ITEMS_TO_RANK_AMONG = 2_000
 _ITEMS_TO_AVERAGE_WITH = 20_000  # of those that stay, so that a few freezing items are well corrected too
 
@@ -87,7 +92,7 @@ def fold(state: State, freezing: np.ndarray, outliving: np.ndarray, groupings: S
     rows = rated[is_used]
     answers, _, raters = finished(averaging(state, rows, freezing[rows]))
     leaves, stays = freezing[rows], outliving[rows]
-    singles = [(name,) for name in tag_columns(state, rows[leaves], MOST_TAGS)]
+    singles = [(name,) for name in tag_columns(state, rows[leaves], [], MOST_TAGS)]
     kept = [*dict.fromkeys([*before.tables, *singles])]
     adder = _Adder(state, [*dict.fromkeys([*kept[: max(MOST_TAGS, len(before.tables))], *groupings])], never)
     sums = finished(adder.adding(rows[leaves], answers[leaves], groupings))
@@ -95,9 +100,42 @@ def fold(state: State, freezing: np.ndarray, outliving: np.ndarray, groupings: S
         table.n_in_memory[:] = 0
 
     part.pin(np.cumsum(~freezing)[rows[stays]] - 1, finished(adder.recording(rows[stays], answers[stays])))
-    part.sums, part.raters = np.frombuffer(sums.thinned().to_bytes(), np.uint8), raters
-    part.n_bytes, part.n_raters = len(part.sums), len(raters)
+    part.keep(sums.thinned(), _members(state, part.members, sums, rows[leaves]))
+    part.raters, part.n_raters = raters, len(raters)
     part.gone_after[: len(items)], part.n_gone = gone_after, part.n_gone + int(freezing.sum())
+
+
+def _members(state: State, before: np.ndarray, sums: Sums, freezing: np.ndarray) -> np.ndarray:
+    """For each named group, the frozen items with the lowest hashes, which are as good as drawn by chance."""
+    found, hashes = [], state.item_ids.hashes(freezing)
+    columns = tag_columns(state, freezing, [name for by in sums.tables for name in by])
+    for by in filter(None, sums.tables):
+        codes, values = crossed([columns[name] for name in by], len(freezing))
+        groups = _group_hashes(by, values)[codes]
+        members = np.append(before, np.rec.fromarrays([groups, hashes], MEMBER))
+        found.append(members[np.isin(members["group"], _group_hashes(by, sums.tables[by].groups))])
+    members = np.concatenate([before[:0], *found])
+    members = members[np.lexsort((members["item"], members["group"]))]
+    rank = np.arange(len(members)) - np.searchsorted(members["group"], members["group"])
+    return members[rank < _MEMBERS_KEPT]
+
+
+def _group_hashes(by: Grouping, groups: list[tuple[str, ...]]) -> np.ndarray:
+    return hash_ids(Ids.of([repr((by, group)) for group in groups]))
+
+
+def forget_frozen(state: State, hashes: np.ndarray) -> None:
+    """These items were forgotten. A frozen one stays in the sums, but for groups that it leaves with no member."""
+    part = state.frozen_sums
+    assert part
+    if not (is_forgotten := np.isin(part.members["item"], hashes)).any():
+        return
+    members, (tables, gold) = part.members[~is_forgotten], frozen_sums(state)
+    gone = np.setdiff1d(part.members["group"], members["group"])
+    tables = {
+        by: table.without(np.isin(_group_hashes(by, table.groups), gone)) for by, table in tables.items()
+    }
+    part.keep(Sums(tables, gold), members)
 
 
 def unpin_forgotten(state: State) -> None:
@@ -158,14 +196,18 @@ class _Adder:
         gold["case"]["truth"], gold["case"]["sample"] = truth[has_gold], marks[has_gold]
         yield from self._marking(gold["case"], rows[has_gold], drawn_by)
 
-        tables = {by: merged(by, [_frozen_table(frozen, by, state.scale.size)]) for by in self._groupings}
+        parts = {by: [_frozen_table(frozen, by, state.scale.size)] for by in self._groupings}
         for start in range(0, len(rows), _ITEMS_AT_ONCE):
             some = slice(start, start + _ITEMS_AT_ONCE)
             totals = yield from self._reading(rows[some], answers[some])
             own = slice(*np.searchsorted(recorded, [some.start, some.stop]))
             totals[recorded[own] - start, N_VOTES] = records["n_votes"][own]
             totals[recorded[own] - start, FEATURES] = records["features"][own]
-            yield from self._tabulating(tables, rows[some], totals, has_gold[some])
+            yield from self._tabulating(parts, rows[some], totals, has_gold[some], max(len(rows) // _RUNS, 1))
+        tables = {}
+        for by, own_parts in parts.items():
+            yield
+            tables[by] = merged(by, own_parts)
         if len(frozen.tables) >= MOST_TAGS:  # then frozen items may have had tags that were not kept
             for by in tables.keys() - {*frozen.tables, LISTED}:
                 tables[by].totals[:, N_MISSING] += 1
@@ -215,7 +257,7 @@ class _Adder:
     def _reading(self, rows: np.ndarray, answers: np.ndarray) -> Slices[np.ndarray]:
         """Each item's row of totals. Where there is no need to read it out, its average answer serves twice."""
         state, start = self._state, 0
-        totals = np.zeros((len(rows), FEATURES.start + 2 * state.scale.size), order="F")
+        totals = np.zeros((len(rows), FEATURES.start + 2 * state.scale.size))
         totals[:, [N_ITEMS, N_IN_MEMORY]], totals[:, N_VOTES] = 1, state.ledger.answers[rows].sum(axis=1)
         totals[:, FEATURES] = np.tile(answers, 2)
         while self.reads_out and start < len(rows):
@@ -227,31 +269,49 @@ class _Adder:
         return totals
 
     def _tabulating(
-        self, tables: dict[Grouping, Grouped], rows: np.ndarray, totals: np.ndarray, has_gold: np.ndarray
+        self,
+        parts: dict[Grouping, list[Grouped]],
+        rows: np.ndarray,
+        totals: np.ndarray,
+        has_gold: np.ndarray,
+        run_length: int,
     ) -> Slices[None]:
-        state, part = self._state, self._state.frozen_sums
-        time = rows + 0.5 + (part.n_gone - part.gone_after[rows] if part else 0)
+        """Give each grouping a part for these items."""
         yield
-        columns = tag_columns(state, rows, MOST_TAGS)
+        state, part = self._state, self._state.frozen_sums
+        time = rows + (part.n_gone - part.gone_after[rows] if part else 0)
+        listed = [self._listed[0][rows]] if self._listed else []
+        bundle, first = _numbered(hashed([time // run_length, *tag_codes(state, rows), *listed]))
+        rows, totals, gold = rows[first], summed(bundle, totals, len(first)), bundle[has_gold]
+        time = np.bincount(bundle, time + 0.5) / totals[:, N_ITEMS]
+
+        columns = tag_columns(state, rows, [name for by in parts for name in by], MOST_TAGS)
         if self._listed:
             columns[LISTED[0]] = groups_of(state, rows, LISTED, self._listed)
         tags = {name: _hashes(values)[codes] for name, (codes, values) in columns.items()}
-        for by, table in tables.items():
+        for by, own_parts in parts.items():
             yield
-            is_read = len(by) == 1 and by[0] in columns
-            codes, values = columns[by[0]] if is_read else groups_of(state, rows, by, self._listed)
+            codes, values = crossed([columns[name] for name in by], len(rows))
             # The groups go in order of first appearance. An item that lacks a tag is in none.
-            first = np.full(len(values), len(rows))
-            first[codes[::-1]] = np.arange(len(rows))[::-1]
-            order = [code for code in np.argsort(first).tolist() if all(values[code])]
+            order = [code for code in dict.fromkeys(codes.tolist()) if all(values[code])]
             number = np.full(len(values), -1)
             number[order] = np.arange(len(order))
             inside = (group := number[codes]) >= 0
             others = {name: column[inside] for name, column in tags.items() if name not in by}
-            new = Grouped(
-                [values[code] for code in order],
-                summed(codes, totals, len(values))[order],
-                Cells(group[inside], time[inside], np.ones(inside.sum()), others),
-                np.where(inside, np.cumsum(inside) - 1, -1)[has_gold],
+            own_parts.append(
+                Grouped(
+                    [values[code] for code in order],
+                    summed(codes, totals, len(values))[order],
+                    Cells(group[inside], time[inside], totals[inside, N_ITEMS], others),
+                    np.where(inside, np.cumsum(inside) - 1, -1)[gold],
+                )
             )
-            tables[by] = merged(by, [table, new])
+            if sum(len(own.cells.n) for own in own_parts) > 2 * MOST_CELLS:
+                own_parts[:] = [merged(by, own_parts)]
+
+
+def _numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A number for each key, in order of first appearance, and where each number first appears."""
+    _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return np.argsort(order)[codes], first[order]

@@ -1,6 +1,6 @@
 """Reading descriptions: an item's tags, text and prediction, and the groups into which tags sort items."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 import msgspec
@@ -37,24 +37,33 @@ def tag_names(state: State) -> list[str]:
 
 def groups(state: State, rows: np.ndarray, names: Sequence[str]) -> Column:
     """Row `i` has the `values[codes[i]]` for these tags, with "" for one that it lacks. Returns both."""
-    codes = np.zeros(len(rows), np.int64)
-    values: list[tuple[str, ...]] = [()] if len(rows) else []
-    for name in names:
-        own_codes, own = (
-            _windows(state, rows) if name == WINDOW and state.windows else _tag(*_tag_sets(state, rows), name)
-        )
+    columns = tag_columns(state, rows, names) if names else {}
+    return crossed([columns[name] for name in names], len(rows))
+
+
+def crossed(columns: Sequence[Column], n_rows: int) -> Column:
+    if not columns:
+        return np.zeros(n_rows, np.int64), [()] if n_rows else []
+    codes, values = columns[0]
+    for own_codes, own in columns[1:]:
         pairs, codes = np.unique(codes * len(own) + own_codes, return_inverse=True)
-        values = [(*values[pair // len(own)], own[pair % len(own)]) for pair in pairs.tolist()]
+        values = [values[pair // len(own)] + own[pair % len(own)] for pair in pairs.tolist()]
     return codes, values
 
 
-def tag_columns(state: State, rows: np.ndarray, most: int) -> dict[str, Column]:
-    """The `groups` of each single tag that these rows have, for up to `most` tags."""
+def tag_columns(state: State, rows: np.ndarray, names: Iterable[str], n_more: int = 0) -> dict[str, Column]:
+    """The `groups` of each of these tags, and of the first `n_more` of those that the rows have."""
     codes, sets = _tag_sets(state, rows)
-    found = {name: _tag(codes, sets, name) for name in sorted(set().union(*sets))[:most]}
-    if state.windows:
+    names = dict.fromkeys([*(sorted(set().union(*sets))[:n_more] if n_more else []), *names])
+    found = {name: _tag(codes, sets, name) for name in names}
+    if state.windows and (n_more or WINDOW in names):
         found[WINDOW] = _windows(state, rows)
     return {name: (codes, list(zip(values))) for name, (codes, values) in found.items()}
+
+
+def tag_codes(state: State, rows: np.ndarray) -> list[np.ndarray]:
+    """Numbers that are all equal only for items with the same tags. They cost little, since no tag is read."""
+    return [_set_codes(state, rows), *([_periods(state, rows)] if state.windows else [])]
 
 
 def _tag(codes: np.ndarray, sets: list[Tags], name: str) -> tuple[np.ndarray, list[str]]:
@@ -68,16 +77,27 @@ def _tag_sets(state: State, rows: np.ndarray) -> tuple[np.ndarray, list[Tags]]:
     """A code for each row, and the distinct sets of tags."""
     if not (part := state.descriptions):
         return np.zeros(len(rows), np.int64), [{}]
-    used, codes = np.unique(part.records["tags"][part.of_item[rows]], return_inverse=True)
+    used, codes = np.unique(_set_codes(state, rows), return_inverse=True)
     texts = ["{}"] * (0 in used[:1]) + part.tag_sets.texts(used[used > 0] - 1)
     return codes, msgspec.json.decode(f"[{','.join(texts)}]")
+
+
+def _set_codes(state: State, rows: np.ndarray) -> np.ndarray:
+    part = state.descriptions
+    return part.records["tags"][part.of_item[rows]] if part else np.zeros(len(rows), np.int32)
+
+
+def _periods(state: State, rows: np.ndarray) -> np.ndarray:
+    """The number of each item's window, or -1."""
+    assert state.windows
+    return (state.windows.first_rated[rows] - 1) // state.windows.length_ms
 
 
 def _windows(state: State, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """A code for each row, and the distinct windows' starts. An item with no rating has ""."""
     assert state.windows
     length_ms = state.windows.length_ms
-    periods, codes = np.unique((state.windows.first_rated[rows] - 1) // length_ms, return_inverse=True)
+    periods, codes = np.unique(_periods(state, rows), return_inverse=True)
     return codes, [_time(period * length_ms) if period >= 0 else "" for period in periods.tolist()]
 
 

@@ -9,6 +9,7 @@ has a value for every level, and what it lacks of 1 is "off the scale".
 
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import msgspec
@@ -20,7 +21,7 @@ from streamrasch.engine.state.parts import Part, array, number
 from streamrasch.model.calibration import are_sound, case_type
 from streamrasch.settings import Grouping
 
-MOST_GROUPS = 1_000
+MOST_GROUPS, MOST_CELLS = 1_000, 8_192
 MOST_TAGS = 32  # that frozen items are summed by, and that tell cells apart
 OTHER = ("other",)
 #: The grouping by a list that the caller gives. No tag has this name, and it may have any number of groups.
@@ -28,7 +29,7 @@ LISTED = ("",)
 #: The columns of a group's totals. `N_MISSING` is above 0 if some of its frozen items are not in the rest.
 N_ITEMS, N_IN_MEMORY, N_MISSING, N_VOTES, FEATURES = 0, 1, 2, 3, slice(4, None)
 
-_MOST_CELLS, _MOST_MIXES = 8_192, 2_048  # a mix is a group with a value for each other tag
+_MOST_MIXES = 2_048  # a mix is a group with a value for each other tag
 _LEAST_PERIODS, _MOST_PERIODS = 4, 128  # for each mix
 _VALUES_SPARED = 16  # of a tag that makes too many mixes
 _MOST_GOLD_CELLS = 100_000  # gold items times levels
@@ -48,6 +49,14 @@ def gold_type(n_levels: int) -> np.dtype:
 def summed(index: np.ndarray, rows: np.ndarray, size: int) -> np.ndarray:
     """[size, columns]: the sum of the rows with each index."""
     return np.column_stack([np.bincount(index, column, size) for column in rows.T]).astype(np.float64)
+
+
+def hashed(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """One number for each row of these columns of integers."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        hashes = hashes * _ODD + column.astype(np.uint64)
+    return hashes
 
 
 class Cells(NamedTuple):
@@ -97,6 +106,15 @@ class Grouped(NamedTuple):
     @property
     def features(self) -> np.ndarray:
         return self.totals[:, FEATURES]
+
+    def without(self, is_gone: np.ndarray) -> "Grouped":
+        """A mask of the groups."""
+        group, time, n, tags = self.cells
+        stays = ~is_gone[group]
+        own = {name: values[stays] for name, values in tags.items()}
+        cells = Cells((np.cumsum(~is_gone) - 1)[group[stays]], time[stays], n[stays], own)
+        gold_cells = np.append(np.where(stays, np.cumsum(stays) - 1, -1), -1)[self.gold_cells]
+        return Grouped(list(compress(self.groups, ~is_gone)), self.totals[~is_gone], cells, gold_cells)
 
     def of_gold(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """From a row for each of these gold items to their sum in each group."""
@@ -150,7 +168,7 @@ def _coarsened(cells: Cells, gold_cells: np.ndarray) -> tuple[Cells, np.ndarray]
     mix, tags = _mixes(cells, gold_cells[gold_cells >= 0])
     order = np.lexsort((cells.time, mix.astype(np.min_scalar_type(mix.max()))))
     mix, n, sizes = mix[order], cells.n[order], np.bincount(mix, cells.n)
-    n_periods = np.clip(_MOST_CELLS // len(sizes), _LEAST_PERIODS, _MOST_PERIODS)
+    n_periods = np.clip(MOST_CELLS // len(sizes), _LEAST_PERIODS, _MOST_PERIODS)
     fraction = (np.cumsum(n) - n / 2 - (np.cumsum(sizes) - sizes)[mix]) / sizes[mix]
     is_first = np.diff(mix * n_periods + (fraction * n_periods).astype(np.intp), prepend=-1) > 0
     new, first = np.empty(len(order), np.intp), order[is_first]
@@ -168,10 +186,7 @@ def _mixes(cells: Cells, gold_cells: np.ndarray) -> tuple[np.ndarray, dict[str, 
     """
     tags = dict(cells.tags)
     while True:
-        hashes = cells.group.astype(np.uint64)
-        for values in tags.values():
-            hashes = hashes * _ODD + values
-        distinct, mix = np.unique(hashes, return_inverse=True)
+        distinct, mix = np.unique(hashed([cells.group, *tags.values()]), return_inverse=True)
         if (len(distinct) <= _MOST_MIXES and len(tags) <= MOST_TAGS + 1) or not tags:
             return mix, tags
         n_values, name = max((len(np.unique(values)), name) for name, values in tags.items())
@@ -281,11 +296,18 @@ def rater_type(n_levels: int) -> np.dtype:
     )
 
 
+#: One of the few frozen items by which a group is remembered. Both fields are hashes.
+MEMBER = np.dtype([("group", "<u8"), ("item", "<u8")])
+
+
 class FrozenSums(Part):
     """What the estimates keep of frozen items. Its owner is estimates/summing.py."""
 
     sums = array(np.uint8, "bytes")  # as `Sums.to_bytes` gives them
     raters = array(rater_type, "raters")
+    # A tag's value may name a person, so a group must go when all its items are forgotten. No list of those is
+    # kept, but a random sample is, and the group goes with the last of that.
+    members = array(MEMBER, "members")
     # Some items outlive their neighbours, to await gold or because they got it. They must stand for those
     # neighbours, so they keep the features that they had then, and their place in the order of arrival.
     pinned = array(gold_type, "pinned")
@@ -294,12 +316,22 @@ class FrozenSums(Part):
 
     n_bytes = number(0)
     n_raters = number(0)
+    n_members = number(0)
     n_pinned = number(0)
     n_gone = number(0)
 
     def layout(self, name: str, lengths: Mapping[str, int]) -> tuple[tuple[int, ...], np.dtype]:
-        own = {"bytes": self.n_bytes, "raters": self.n_raters, "pinned": self.n_pinned}
+        own = {
+            "bytes": self.n_bytes,
+            "raters": self.n_raters,
+            "members": self.n_members,
+            "pinned": self.n_pinned,
+        }
         return super().layout(name, {**lengths, **own})
+
+    def keep(self, sums: Sums, members: np.ndarray) -> None:
+        self.sums, self.members = np.frombuffer(sums.to_bytes(), np.uint8), members
+        self.n_bytes, self.n_members = len(self.sums), len(members)
 
     def pin(self, rows: np.ndarray, records: np.ndarray) -> None:
         self.pinned_rows, self.pinned, self.n_pinned = rows.astype(np.int32), records, len(rows)

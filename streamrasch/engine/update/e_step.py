@@ -9,6 +9,7 @@ import numpy as np
 from streamrasch.core.errors import StreamraschError
 from streamrasch.core.events import ARRIVAL, NO_ANSWER, NO_TS, Events, Op, Outcome
 from streamrasch.core.ids import Ids
+from streamrasch.engine.estimates.summing import forget_frozen
 from streamrasch.engine.items.labels import note_if_complete
 from streamrasch.engine.kernels.descriptions import Described
 from streamrasch.engine.kernels.e_step import apply_events
@@ -152,6 +153,8 @@ def _apply_chunk(
     published, forgotten = state.published, items[(ops == Op.FORGET) & (outcomes != Outcome.STALE)]
     for column in (published.figures, published.label, published.doubt, published.finished):
         column[forgotten] = 0
+    if state.frozen_sums and len(forgotten):
+        forget_frozen(state, state.item_ids.hashes(np.unique(forgotten)))
     _update_waits(state, events, items, arrivals, outcomes)
 
 
