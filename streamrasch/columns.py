@@ -10,13 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from streamrasch.core.descriptions import Description, Descriptions, clean_prediction, clean_tags, clean_text
+from streamrasch.core.descriptions import (
+    Description,
+    Descriptions,
+    clean_prediction,
+    clean_tags,
+    clean_text,
+    in_level_order,
+)
 from streamrasch.core.errors import InputError, Rejected
 from streamrasch.core.events import Events
 from streamrasch.core.ids import MAX_ID_BYTES, Ids, clean_id
 from streamrasch.core.scale import Scale
 from streamrasch.core.timestamps import MAX_TS, from_number, parse_time
-from streamrasch.frames import in_level_order
 
 _NARROW_RANGE = 100  # integer labels that span less than this are converted through a look-up table
 

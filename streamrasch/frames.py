@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamrasch.core.descriptions import are_predictions, clean_prediction
+from streamrasch.core.descriptions import are_predictions, clean_prediction, in_level_order
 from streamrasch.core.errors import InputError, Rejected, quote
 from streamrasch.core.events import NO_ANSWER, Sample, parse_sample
 from streamrasch.core.scale import MAX_LEVELS, Level, Scale
@@ -75,18 +75,6 @@ def predictions(pred_probs: Any, scale: Scale) -> tuple[pd.Series, np.ndarray]:
         except Rejected as error:
             raise InputError(f"pred_probs, for the task {quote(tasks.tolist()[at])}: {error}") from None
     return tasks, probs
-
-
-def in_level_order(columns: Iterable[Any], scale: Scale) -> list[Any]:
-    """A frame's column names, lowest level first, or none unless there is just one for each level."""
-    named = sorted(((_level_of(column, scale), column) for column in columns), key=lambda pair: pair[0])
-    return [column for _, column in named] if [at for at, _ in named] == list(range(scale.size)) else []
-
-
-def _level_of(column: Any, scale: Scale) -> int:
-    """A column is named after its level, or is `p_<level>` as in the label table. Any other gives NO_ANSWER."""
-    names = column, str(column).removeprefix("p_")
-    return next((code(name, scale) for name in names if not _is_off(name, scale)), NO_ANSWER)
 
 
 def _is_polars(data: Any) -> bool:

@@ -2,13 +2,15 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamrasch.core.errors import Rejected, quote
 from streamrasch.core.ids import Ids
+from streamrasch.core.scale import Scale
 
 MAX_TAGS, MAX_TAG_BYTES, MAX_TEXT_BYTES = 16, 256, 16 * 1024
 _TOO_LARGE = 1e300  # for a prediction, whose sum must stay finite
@@ -159,6 +161,20 @@ def clean_prediction(prediction: object, n_levels: int) -> tuple[float, ...]:
     if not any(values):
         raise Rejected("bad_prediction", "a prediction's probabilities must not all be 0")
     return tuple(map(float, values))
+
+
+def in_level_order(columns: Iterable[Any], scale: Scale) -> list[Any]:
+    """A frame's column names, lowest level first, or none unless there is just one for each level."""
+    named = sorted(((_level_of(column, scale), column) for column in columns), key=lambda pair: pair[0])
+    return [column for _, column in named] if [at for at, _ in named] == list(range(scale.size)) else []
+
+
+def _level_of(column: Any, scale: Scale) -> int:
+    """A column is named after its level, or is `p_<level>` as in the label table. Any other gives -1."""
+    for name in (column, str(column).removeprefix("p_")):
+        with suppress(Rejected):
+            return scale.code(name)
+    return -1
 
 
 def are_predictions(rows: np.ndarray) -> np.ndarray:
