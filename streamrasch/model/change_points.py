@@ -24,6 +24,10 @@ _OWN_Z, _OWN_Z_IF_LARGE = 4.0, 3.3
 # How much of a move other causes may explain. When the items change, some workers follow them further than most, and
 # harder items raise a poor worker's misses by more than they raise the others' spread.
 _OWN_FOR_OTHERS, _MISS_FOR_OTHERS, _MISS_FOR_SPREAD = 2.0, 0.5, 1.5
+_SHIFT_FOR_SPREAD = (
+    3.0  # how far one of the others may move their mean, for each step that their spread moves
+)
+_NEAR_CUT = 0.5  # the part of a move that must show in the quarter of each side that is nearest to the cut
 # Added to the squared z-score of a change that was found before, so that it neither flickers nor wanders.
 KNOWN_BONUS = 9.0
 
@@ -77,6 +81,16 @@ def _compare(window: tuple, column: int, column_of_squares: int) -> tuple[float,
 
 
 @helper
+def _moved_at_cut(window: tuple, own: float, shift: float) -> bool:
+    """Whether these moves of the worker's answers and of the gap both show in the votes nearest to the cut."""
+    runs, run, start, cut, stop = window
+    before, after = max((cut - start) // 4, FEWEST_BEFORE), max((stop - cut) // 4, FEWEST_BEFORE)
+    near = runs, run, max(cut - before, start), cut, min(cut + after, stop)
+    near_own, near_shift = _compare(near, OWN, OWN_SQUARED)[0], _compare(near, GAP, GAP_SQUARED)[0]
+    return near_own * own > _NEAR_CUT * own**2 and near_shift * shift > _NEAR_CUT * shift**2
+
+
+@helper
 def _evidence(runs: Runs, run: int, start: int, cut: int, stop: int) -> float:
     """The squared z-score of a change at the cut, with its bonus. It is 0 unless only this worker can be the cause."""
     window = runs, run, start, cut, stop
@@ -94,11 +108,16 @@ def _evidence(runs: Runs, run: int, start: int, cut: int, stop: int) -> float:
     # A gap also opens when another worker shifts, or when the items change. Both move the others' answers.
     own_z = _OWN_Z_IF_LARGE if abs(shift) > gap_sd else _OWN_Z
     is_own = own * np.sign(shift) > max(own_z * own_error, _OWN_FOR_OTHERS * others)
+    # The two can cancel in the others' mean. But another worker who shifts parts from the rest, which moves their
+    # spread. And unless the items changed at that very time, the answers and the gap did not move together.
+    parting = abs(spread[1] / n[1] - spread[0] / n[0])
+    is_own &= parting <= max(abs(scatter), abs(shift) / _SHIFT_FOR_SPREAD)
+    is_own = is_own and _moved_at_cut(window, own, shift)
     z = shift / shift_error if is_own and abs(shift) > _LEAST_SHIFT * gap_sd else 0.0
 
     # Misses also grow with a shift, whoever made it, with other or harder items, and with another worker's noise.
     explained = abs(shift) + _MISS_FOR_OTHERS * others
-    explained += _MISS_FOR_SPREAD * abs(spread[1] / n[1] - spread[0] / n[0])
+    explained += _MISS_FOR_SPREAD * parting
     scatter_z = scatter / scatter_error if abs(scatter) - explained > _LEAST_SCATTER * miss_sd else 0.0
     return max(z**2, scatter_z**2) + runs.bonus[cut]
 

@@ -75,6 +75,17 @@ def test_a_change_in_the_items_is_nobodys_and_stays_in_the_labels():
     assert mean_expected([engine], range(300)) - mean_expected([engine], range(300, 600)) > 0.75
 
 
+@pytest.mark.slow
+def test_a_shift_and_an_opposite_change_in_the_items_seldom_put_the_blame_on_the_others():
+    """The two cancel in the mean of a steady judge's colleagues."""
+    named = [
+        who(fitted(panel(halfway(1), seed=seed, items_shift=np.where(np.arange(600) < at, 0, -1))))
+        for at in (150, 400, 500)
+        for seed in range(10)
+    ]
+    assert named.count(["w0"]) >= 23
+
+
 def test_a_judge_who_joins_changes_nobody():
     events = panel(halfway(-2), 4)
     assert not who(fitted(events.take((np.arange(2400) % 4 > 0) | (np.arange(2400) >= 1200))))
