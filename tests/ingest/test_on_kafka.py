@@ -119,7 +119,7 @@ def test_two_questions_reach_their_groups_exactly_through_kills(
             assert not site.rejects()
 
 
-def test_one_config_file_describes_each_item_once(broker, tmp_path):
+def test_one_config_file_describes_the_item_in_each_batch(broker, tmp_path):
     tool, topic, reply = broker.topic(), broker.topic(), "word " * 3000
     config = tmp_path / "job.toml"
     config.write_text(
@@ -140,9 +140,15 @@ def test_one_config_file_describes_each_item_once(broker, tmp_path):
             later = read(source, 2)
         finally:
             bridge.terminate()
-    said = {"op": "describe", "item": "a", "tags": {"version": "v3"}, "prediction": [0.25, 0.75]}
+    said = {
+        "op": "describe",
+        "item": "a",
+        "tags": {"version": "v3"},
+        "text": reply,
+        "prediction": [0.25, 0.75],
+    }
     events = [msgpack.unpackb(record.value) for record in first + later]
-    assert events == [said | {"text": reply}, rating("a", "ann", "1"), said, rating("a", "bob", "2")]
+    assert events == [said, rating("a", "ann", "1"), said, rating("a", "bob", "2")]
 
 
 def test_a_topic_is_copied_keyed_by_item_with_the_times_that_order_it(broker):
