@@ -36,7 +36,9 @@ def short_polls(monkeypatch):
 
 
 def filler():
-    return ({"item": f"filler{n}", "worker": f"filler{n % 5}", "label": 2} for n in itertools.count())
+    """Lone votes count in the mix of answers, so these keep it even, as `crowd` does."""
+    for n in itertools.count():
+        yield {"item": f"filler{n}", "worker": f"filler{n % 4}", "label": 1 + n % 5}
 
 
 class Trickle:
