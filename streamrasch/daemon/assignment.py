@@ -64,6 +64,8 @@ class Assignment(ABC, Generic[S]):
         return self._source.poll(timeout_s, self._settings.batch)
 
     def submit(self, records: Records) -> None:
+        if records:  # at once, or the page could show these ratings as settled until the turn ends
+            self._status.idle = False
         # A fetch's ends may count an open transaction, so once records stop, the metadata's ends stand.
         positions, ends = self._source.positions(), self._source.ends() if records else {}
         self._for_each(lambda shard: shard.submit(records, positions, ends))

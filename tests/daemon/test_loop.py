@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import msgpack
 import pytest
@@ -14,6 +15,7 @@ from streamrasch.core.events import Event, Events, Op, Sample
 from streamrasch.core.scale import Scale
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.outputs import Superseded
+from streamrasch.engine import Engine
 from streamrasch.job import load_engines
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.storage.folder import StateFolder
@@ -87,6 +89,24 @@ def test_a_live_rating_goes_out_in_the_step_that_reads_it(tmp_path):
     run_until_idle(cluster, quick_job(tmp_path), rate)
     assert calls[calls.index("poll") + 1] == "send"
     assert posteriors(cluster)["new"]["n_ratings"] == 1
+
+
+def test_a_daemon_is_not_idle_while_it_takes_in_a_rating(tmp_path, monkeypatch):
+    cluster, apply, were_idle = log_of([]), Engine.apply, []
+    loop = loop_on(cluster, quick_job(tmp_path))
+
+    def watched(*args, **options):
+        were_idle.append(loop.status.idle)
+        return apply(*args, **options)
+
+    def is_set():
+        if loop.status.idle:
+            feed(cluster, crowd(1))
+        return bool(were_idle)
+
+    monkeypatch.setattr(Engine, "apply", watched)
+    loop.run(SimpleNamespace(is_set=is_set))
+    assert were_idle == [False]
 
 
 def test_an_idle_daemon_writes_nothing(tmp_path):

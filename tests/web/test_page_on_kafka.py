@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 from streamrasch.daemon.status import Engines, Status
 from tests.broker import free_port, patiently, read, until
 from tests.daemon import site as kafka
+from tests.daemon.support import latest
 from tests.web import site as web
 from tests.web.expert import Expert
 from tests.web.realistic import LEVELS, cut_off, item_id, overlapping, ratings, readable, worker_id
@@ -263,11 +264,6 @@ def test_the_download_has_the_frozen_items(broker, tmp_path, visit):
         site.send(ratings(N_ITEMS))
         job.start("--horizon", "3s")
         job.settle(5 * N_ITEMS)
-        live = {
-            row["item"]: row["label"]
-            for n in (0, 200)
-            for row in job.get("items", offset=n, limit=200)["items"]
-        }
 
         def freezes():
             site.send([{"item": "last", "worker": "w", "label": "Agree"}])
@@ -278,7 +274,6 @@ def test_the_download_has_the_frozen_items(broker, tmp_path, visit):
         page = visit(job, f"#{urlencode({'q': item_id(7)})}", token=TOKEN)
         expect(page.locator("#list")).to_contain_text("is frozen")
         rows = visit.download(page)
-        assert sorted((row["item"], row["label"]) for row in rows) == sorted(
-            (live | {"last": "Agree"}).items()
-        )
         visit.close()
+        published = {item: message["label"] for item, message in latest(site.read("posteriors")).items()}
+        assert len(rows) == N_ITEMS + 1 and {row["item"]: row["label"] for row in rows} == published
