@@ -83,6 +83,25 @@ def test_two_experts_get_different_items_and_undo_restores_what_was_there(site, 
     assert (ann.item(), gold(site, item)) == (item, ("poor", "picked"))
 
 
+def test_neither_undo_nor_a_change_loses_a_later_answer_of_somebody_else(site, expert_at):
+    expert = expert_at(site)
+    changed, undone = expert.press("4"), expert.press("4")
+    for item in (changed, undone):
+        site.send({"op": "gold", "item": item, "label": "poor", "sample": "picked"})
+    following = expert.item()
+    expert.page.keyboard.press("u")
+    expect(expert.toast).to_contain_text("their answer stays")
+    assert (expert.item(), gold(site, undone)) == (following, ("poor", "picked"))
+
+    expert.desk.get_by_role("button", name="Change").click()
+    assert expert.press("5") == changed
+    expect(expert.toast).to_contain_text("Your answer replaced theirs")
+    expert.item()
+    expert.page.keyboard.press("u")
+    expect(expert.desk.locator(".recent li")).to_have_text([f"{changed}goodChange"])
+    assert gold(site, changed) == ("poor", "picked")
+
+
 def test_undo_takes_back_the_last_action_and_an_older_slip_is_mended_after_a_reload(site, expert_at):
     expert = expert_at(site)
     slip, answered, skipped, following = (expert.press(key) for key in "14su")

@@ -20,6 +20,7 @@ let rest = {}; // the draw that had no item, and until when it is left alone
 //   picks   the [question's number, label] pairs that they have chosen, in order
 //   given   by question, their earlier answers, if they are mending those
 //   before  by question, the gold that Undo restores
+//   known   the [question's number, label] pairs that this tab has sent or replaced
 let queue;
 let log; // the entries that were answered or skipped, the latest last
 
@@ -52,7 +53,7 @@ async function takeItem(wanted) {
   if (rest.draw === draw && performance.now() < rest.until) return;
   const [entry] = (await post("review", undefined, { n: 1, ...wanted })).items;
   const questions = [{ levels: status.levels, has_levels: status.has_levels }];
-  if (entry) drop(entry).push({ questions, ...entry, draw, at: 0, picks: [], before: [] });
+  if (entry) drop(entry).push({ questions, ...entry, draw, at: 0, picks: [], before: [], known: [] });
   else rest = { draw, until: performance.now() + REST_MS };
 }
 
@@ -69,20 +70,34 @@ async function goldOf(item, question) {
   }
 }
 
-// Sends what was picked, which for a skipped item is nothing. Returns whether the broker has it all.
-async function finish(entry) {
-  const { item, sample, questions, picks, given, before } = entry;
+// For each pick, the gold as it stands, or nothing if that cannot be learnt.
+async function goldsOf(entry) {
   try {
-    for (const [k] of picks) before[k] ??= await goldOf(item, questions[k].question);
+    return await Promise.all(entry.picks.map(([k]) => goldOf(entry.item, entry.questions[k].question)));
   } catch ({ code, message }) {
     say(`This was not sent. ${sentence(message)}`, true);
-    if (code === 404) drop(entry); // it has frozen, or was forgotten
-    return false;
+    if (code !== 404) return;
+    drop(entry); // it has frozen, or was forgotten
+    log = log.filter(({ item }) => item !== entry.item);
   }
-  for (const [k, label] of picks) {
+}
+
+// The daemon may have yet to read this tab's latest answers, so any gold that the tab knows of counts as its own.
+const isAnothers = ({ known }, k, { label }) => label !== null && !known.some((pair) => pair[0] === k && pair[1] === label);
+
+// Sends what was picked, which for a skipped item is nothing. Returns whether the broker has it all.
+async function finish(entry) {
+  const { item, sample, questions, picks, given, before, known } = entry;
+  const golds = await goldsOf(entry);
+  if (!golds) return false;
+  const replaces = picks.map(([k], n) => isAnothers(entry, k, golds[n]));
+  for (const [n, [k, label]] of picks.entries()) {
+    if (replaces[n] || !before[k]) before[k] = golds[n];
+    known.push([k, label]); // first, since it may arrive even if the request fails
     if (!(await send({ op: "gold", item, label, sample }, questions[k].question))) return false;
+    known.push([k, golds[n].label]);
   }
-  if (picks.some(([k]) => before[k].label !== null && !given?.[k])) say("Somebody had answered this item meanwhile. Your answer replaced theirs, and Undo restores it.");
+  if (replaces.includes(true)) say("Somebody had answered this item meanwhile. Your answer replaced theirs, and Undo restores it.");
   drop(entry);
   if (picks.length || !given) log = [...log, entry].slice(-MOST_LOGGED);
   return true;
@@ -104,11 +119,15 @@ async function undo() {
   const [entry, last] = [current(), log.at(-1)];
   if (entry?.picks.length) return unpick(entry);
   if (entry?.given) return drop(entry);
-  for (const [k] of last.picks) {
+  const golds = await goldsOf(last);
+  if (!golds) return;
+  const own = last.picks.filter(([k], n) => !isAnothers(last, k, golds[n]));
+  for (const [k] of own) {
     if (!(await send({ op: "gold", item: last.item, ...last.before[k] }, last.questions[k].question))) return;
   }
   log.pop();
-  if (!last.given) bringBack(last);
+  if (own.length < last.picks.length) say("Somebody has answered that item since you did, and their answer stays.");
+  else if (!last.given) bringBack(last);
 }
 
 function mend(item) {
