@@ -11,6 +11,7 @@ ALL = [
     "experts",
     "streams",
     "report",
+    "forecast",
     "predictions",
     "changes",
     "library",

@@ -202,7 +202,7 @@ def test_no_forecast_is_given_until_some_items_are_finished(visit):
         page = visit(site)
         expect(page.locator(".share")).to_have_text("0% finished, 0 of 20")
         site.send(*({"item": f"i{n}", "worker": f"w{w}", "label": "good"} for n in (0, 1) for w in range(10)))
-        expect(page.locator(".share")).to_contain_text("more ratings to go")
+        expect(page.locator(".share")).to_contain_text(re.compile(r"likely \d+ to \d+ more ratings to go"))
         visit.close()
 
 

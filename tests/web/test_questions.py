@@ -102,7 +102,7 @@ def test_the_page_switches_and_bans_in_one_question_or_in_all(site, visit):
     page.get_by_label("Search workers").fill(WORKER)
     page.locator("#list").get_by_role("link", name=WORKER).click()
     for button, done, expected in [
-        ("Ban", "They are banned. ", [ODD]),
+        ("Ban", f"{WORKER}” is banned. ", [ODD]),
         ("Unban", "lifted", []),
         ("Ban in all questions", "banned in all", ["tone", ODD]),
         ("Unban in all questions", "lifted", []),

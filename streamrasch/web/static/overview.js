@@ -6,6 +6,7 @@ import { count, fixed, glossary, h, percent, plural, withCode, words } from "./d
 const ORDER = ["done", "gold", "off_scale", "needs_expert", "open", "unrated"];
 const STALE_S = 120; // as the alert in deploy/alerts.yaml has it
 const FINISHED_TO_FORECAST = 0.1; // of the items; until then, nothing shows how many ratings one takes
+const FORECAST_FACTOR = 2; // it is often this far off at any stage, since the fit moves what counts as finished
 const samples = []; // [seconds, records] over the last few seconds
 
 function rate(records) {
@@ -37,8 +38,10 @@ const roughly = (n) => Number(n.toPrecision(2));
 
 function outlook({ complete, ratings_needed, finished, total_items, has_levels }) {
   if (complete) return h("span.badge", { "data-tone": "done" }, "The job is complete");
-  const isKnown = !has_levels || finished >= FINISHED_TO_FORECAST * total_items;
-  return isKnown && ratings_needed > 0 && h("span", `about ${plural(roughly(ratings_needed), "more rating")} to go`);
+  if (!ratings_needed) return null;
+  if (!has_levels) return h("span", `about ${plural(roughly(ratings_needed), "more rating")} to go`);
+  const [least, most] = [Math.ceil(ratings_needed / FORECAST_FACTOR), ratings_needed * FORECAST_FACTOR].map(roughly);
+  return finished >= FINISHED_TO_FORECAST * total_items && h("span", `likely ${count(least)} to ${count(most)} more ratings to go`);
 }
 
 function progress(status) {
@@ -82,7 +85,7 @@ export function overview(status) {
       total("Topic checked", ago(status.check_age_s), status.check_age_s > STALE_S ? "it may be stale" : "for every item"),
     ),
     glossary([
-      { name: "Finished", hint: "More ratings from the crowd are not worth buying for the item, even if it is not done. Frozen items count." },
+      { name: "Finished", hint: "More ratings from the crowd are not worth buying for the item, even if it is not done. Frozen items count. Gold in the random sample goes on being rated, and finishes as the other items do." },
       status.registered > 0 && { name: "Registered", hint: "The item awaits its first rating, and is not in the list until it has one." },
       status.has_levels && { name: "Done", hint: `The item's label has reached the target of ${+(100 * status.target).toFixed(2)}% confidence.` },
       status.has_levels && { name: "Open", hint: "The item is not finished, so the queue hands it out." },

@@ -64,7 +64,7 @@ const inAll = (questions) => ({ "data-questions": JSON.stringify(questions) });
 
 // Unban stands here, well away from Ban, so that a second click on either cannot undo the first.
 function banNotice({ worker, banned_since }, { total, n_in_force }, { can_write, questions }) {
-  const [event, done] = [{ op: "unban", worker }, "The ban is lifted, and their ratings count again."];
+  const [event, done] = [{ op: "unban", worker }, `The ban on “${worker}” is lifted, and their ratings count again.`];
   const extent = banned_since
     ? ["Banned since ", h("b", moment(banned_since)), `. Of their ${plural(total, "answer")}, the ${count(n_in_force)} from before then still count.`]
     : "Banned. Their answers are set aside, and kept.";
@@ -75,9 +75,9 @@ function banButtons({ worker, verdict, declined_at, banned_since }, questions) {
   const [event, danger] = [{ op: "ban", worker }, { class: "danger" }];
   return h(
     ".choices",
-    action("Ban", event, "They are banned. Their ratings are kept, and Unban brings them back.", { ...danger, disabled: verdict === "banned" && !banned_since && "" }),
-    questions && action("Ban in all questions", event, "They are banned in all questions, and their ratings are kept.", { ...danger, ...inAll(questions) }),
-    declined_at > 0 && action("Ban from the decline on", { ...event, since: declined_at }, `They are banned from ${moment(declined_at)} on.`, danger),
+    action("Ban", event, `“${worker}” is banned. Their ratings are kept, and Unban brings them back.`, { ...danger, disabled: verdict === "banned" && !banned_since && "" }),
+    questions && action("Ban in all questions", event, `“${worker}” is banned in all questions, and their ratings are kept.`, { ...danger, ...inAll(questions) }),
+    declined_at > 0 && action("Ban from the decline on", { ...event, since: declined_at }, `“${worker}” is banned from ${moment(declined_at)} on.`, danger),
   );
 }
 
