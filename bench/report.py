@@ -29,7 +29,9 @@ def scale_trials(jobs: list[Dataset]) -> dict[str, list[bool]]:
             trials[f"Tossed {kind}: found"].append(pair in spoiled.pairs(ALIKE))
             # Swapping the ends of up to four levels turns the scale round, which the votes cannot show.
             if data.n_levels > 4 or pair != (0, data.n_levels - 1):
-                trials[f"Swapped {kind}: found"].append(order_of(swapped(data, *pair)).misplaced() == [*pair])
+                spoiled = order_of(swapped(data, *pair))
+                readings = spoiled.misplaced(), spoiled.misplaced_if_turned()
+                trials[f"Swapped {kind}: found"].append([*pair] in readings)
     return trials
 
 

@@ -54,11 +54,17 @@ def single_ratings(engines: Sequence[Engine]) -> str | None:
 def levels_out_of_order(order: LevelOrder, scale: Scale) -> str | None:
     if not order.tangle():
         return None
-    *others, last = (scale.names[level] for level in order.misplaced())
+
+    def names(levels: list[int], before_last: str) -> str:
+        return ", ".join(scale.names[level] for level in levels[:-1]) + before_last + scale.names[levels[-1]]
+
+    doubt = ""
+    if others := order.misplaced_if_turned():
+        doubt = f" They cannot show which end is high, so the fault may instead lie with {names(others, ' and ')}."
     return (
-        f"the levels {', '.join(others)} and {last} are out of order: from low to high, the ratings put them as "
-        f"{', '.join(scale.names[level] for level in order.tangle())}. Check how they are coded, and how they are "
-        "explained to the raters. Then correct the answers, or the order of --levels"
+        f"the levels {names(order.misplaced(), ' and ')} are out of order: from low to high, the ratings put them as "
+        f"{names(order.tangle(), ', ')}.{doubt} Check how they are coded, and how they are explained to the raters. "
+        "Then correct the answers, or the order of --levels"
     )
 
 

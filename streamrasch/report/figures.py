@@ -73,6 +73,7 @@ def _scale(engines: Sequence[Engine]) -> Row:
         "verdict": "no_fault_shows" if verdict == levels.UNKNOWN and len(verdicts) > 1 else verdict,
         "steps": [step._asdict() for step in order.steps],
         "misplaced": order.misplaced(),
+        "misplaced_if_turned": order.misplaced_if_turned(),
         "seldom_used": sorted(set(range(engines[0].scale.size)) - set(order.order)),
     }
 
@@ -160,10 +161,8 @@ def _workers(engines: Sequence[Engine], n_questions: int) -> Row:
     if not engines[0].model.has_levels:
         table |= engines[0].severities()
     is_tested = table["n_gold"] >= _GOLD_TO_JUDGE_BY
-    accuracies, is_cleared = table["gold_accuracy"][is_tested], np.zeros_like(is_tested)
-    if len(accuracies) > 1:
-        is_cleared[is_tested] = (accuracies >= np.median(accuracies)) & (accuracies > accuracies.min())
-    table["is_cleared"] = is_cleared = is_cleared & np.isin(table["verdict"], DOUBTED)
+    accuracies = table["gold_accuracy"][is_tested]
+    table["is_cleared"] = is_cleared = _cleared(table, is_tested, _blind_accuracy(engines))
     standing = Counter(compress(table["verdict"], ~is_cleared))
     return {
         "doubted": {verdict: n for verdict, n in standing.items() if verdict in DOUBTED},
@@ -175,6 +174,26 @@ def _workers(engines: Sequence[Engine], n_questions: int) -> Row:
         "verdicts": dict(Counter(table["verdict"]).most_common()),
         "rows": rows_of(table, _worker_order(table), n_questions),
     }
+
+
+def _blind_accuracy(engines: Sequence[Engine]) -> float:
+    """How often the best single answer is right on the gold."""
+    gold = np.concatenate([engine.gold_of(engine.item_rows())[0] for engine in engines])
+    counts = np.bincount(gold[gold >= 0], minlength=1)
+    return max(counts.max() / max(counts.sum(), 1), 1 / engines[0].scale.size)
+
+
+def _cleared(workers: Table, is_tested: np.ndarray, blind: float) -> np.ndarray:
+    """Those whom gold speaks for. They clearly beat a blind answer, and match the workers who are not doubted.
+
+    A harsh or lenient worker must clearly beat those too, or nothing shows that it is the others who are shifted.
+    """
+    accuracy = workers["gold_accuracy"]
+    is_doubted, is_shifted = (np.isin(workers["verdict"], verdicts) for verdicts in (DOUBTED, SHIFTED))
+    peers = accuracy[is_tested & ~is_doubted]
+    margin = 1 / np.sqrt(np.maximum(workers["n_gold"], 1))  # two standard errors, at their widest
+    bar = np.maximum(blind + margin, (np.median(peers) if len(peers) else 0) + is_shifted * margin)
+    return is_tested & (is_doubted | is_shifted) & (accuracy >= bar)
 
 
 def _worker_order(workers: Table) -> np.ndarray:

@@ -88,9 +88,16 @@ def _scale(facts: Row) -> Parts:
     if scale["verdict"] == levels.OUT_OF_ORDER:
         yield "No. The levels "
         yield from some(scale["misplaced"])
-        yield " are out of order. Every figure below assumes the order, so do not rely on any until that is mended. "
+        yield " are out of order"
+        if scale["misplaced_if_turned"]:
+            yield ", or else "
+            yield from some(scale["misplaced_if_turned"])
+        yield ". Every figure below assumes the order, so do not rely on any until that is mended. "
     elif scale["verdict"] == levels.ALIKE:
-        yield "No. " if len(scale["steps"]) == 1 else "Only in part. "
+        if not any(step["verdict"] in (levels.APART, levels.IN_ORDER) for step in scale["steps"]):
+            yield "No. Nothing shows that the raters tell any level from the next."
+            return
+        yield "Only in part. "
     elif scale["verdict"] == levels.IN_ORDER:
         yield "Yes. The raters use the levels in order, and tell each from the next. "
     else:
@@ -102,7 +109,7 @@ def _scale(facts: Row) -> Parts:
     )
     yield from pairs(levels.UNKNOWN, "There are too few ratings to compare ", ". ")
     yield from pairs(
-        levels.APART, "The raters tell apart ", ", but their ratings do not show which is the higher. "
+        levels.APART, "The raters tell apart ", ". Their ratings neither confirm nor upset the order there. "
     )
     if scale["seldom_used"]:
         yield "There is too little use of "
@@ -256,15 +263,18 @@ def _trust(workers: Row | None) -> Parts:
         yield f"There is too little evidence to judge {n_unjudged:,} of the {workers['n']:,}."
 
 
+def _shift(worker: Row) -> str:
+    side = "below" if worker["bias"] < 0 else "above"
+    return f"{abs(worker['bias']):.2f} levels {side}" + ", but gold sides with them" * worker["is_cleared"]
+
+
 def _shifts(workers: Row | None) -> Parts:
     if not workers or not any(map(workers["verdicts"].get, SHIFTED)):
         return
     for verdict in filter(workers["verdicts"].get, SHIFTED):
         n, rows = workers["verdicts"][verdict], [row for row in workers["rows"] if row["verdict"] == verdict]
         yield f"{'One worker is' if n == 1 else f'{n:,} workers are'} {verdict}: "
-        yield from _workers_named(
-            rows, n, lambda row: f"{abs(row['bias']):.2f} levels {'below' if row['bias'] < 0 else 'above'}"
-        )
+        yield from _workers_named(rows, n, _shift)
     yield "Each is set against a typical worker on the same items. The fit corrects for it, so their ratings can stay."
 
 
@@ -279,12 +289,16 @@ def _next_steps(facts: Row) -> Parts:
         return
     is_scored, groups = not facts["has_levels"], facts["groups"]
     n_without_gold = items["n"] - max(items["statuses"].get("gold", 0), facts["overall"]["n_gold"])
-    n_wanted = min(_ENOUGH_GOLD - max(facts["check"]["n_gold"], facts["overall"]["n_gold"]), n_without_gold)
+    n_gold = max(facts["check"]["n_gold"], facts["overall"]["n_gold"])
+    n_wanted, noun = (
+        min(_ENOUGH_GOLD - n_gold, n_without_gold),
+        "more random item" if n_gold else "random item",
+    )
     if facts["check"]["obstacle"]:
         steps.append("Have the random gold items rated as often as the others. That measures the accuracy. ")
     elif n_wanted > 0 and not is_scored:
         steps.append(
-            f"Have an expert label {_count(n_wanted, 'more random item')}. To list them, run `streamrasch review` on "
+            f"Have an expert label {_count(n_wanted, noun)}. To list them, run `streamrasch review` on "
             f"this report's ratings and gold, with `-n {n_wanted} --sample random`. Add the filled-in list as a "
             "further `--gold`. That measures the accuracy, and corrects a shared bias. "
         )

@@ -77,9 +77,8 @@ def _ratio(answers: np.ndarray, imagined: np.ndarray, weight: float) -> tuple[fl
     pairs += weight * np.outer(imagined, imagined) / (imagined.sum() - 1)
     pairs = pairs / (weights @ within) - np.outer(totals, totals) / (weights @ between)
     by_rank = 4 * (pairs * gaps).sum(axis=1)
-    by_level = _ranks(by_rank[::-1])[
-        ::-1
-    ]  # A rating lifts its own level by a half, and each higher one by 1.
+    # A rating lifts its own level by a half, and each higher one by 1.
+    by_level = _ranks(by_rank[::-1])[::-1]
     influence += np.concatenate([part @ by_level for part in parts])
     variance = weights @ influence**2 * n_items / (n_items - 1)
     return ratio, math.exp(student_t(n_items - 1) * math.sqrt(variance))

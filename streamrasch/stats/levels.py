@@ -24,9 +24,8 @@ VERDICTS = OUT_OF_ORDER, ALIKE, UNKNOWN, APART, IN_ORDER = (
 )
 
 _VOTES_TO_READ = 100_000
-_LEAST_VOTES = (
-    10  # of a level, to be judged; and of a worker, or they are pooled with the others who have few
-)
+# Of a level, to be judged; and of a worker, or they are pooled with the others who have few.
+_LEAST_VOTES = 10
 _LEAST_PAIRS = 5  # the least weight of a comparison, in pairs of votes, for its error to be trusted
 _ALARM_Z, _CLEAR_Z, _LIKELY_Z = 3, 2.5, 2  # in standard errors
 _FALSE_ALARMS = 0.01  # for a whole scale, however many levels it has
@@ -65,6 +64,13 @@ class LevelOrder(NamedTuple):
     def misplaced(self) -> list[int]:
         tangle = self.tangle()
         return [level for level, found in zip(sorted(tangle), tangle, strict=True) if level != found]
+
+    def misplaced_if_turned(self) -> list[int]:
+        """The levels at fault if the other end is the high one, where that is as simple a reading. To the votes,
+        swapping the ends of five levels is the same as swapping their neighbours."""
+        pairs = zip(sorted(self.order), reversed(self.order), strict=True)
+        others = [level for level, found in pairs if level != found]
+        return others if len(others) <= len(self.misplaced()) else []
 
 
 class _Rise(NamedTuple):
@@ -129,6 +135,15 @@ def level_order(engines: Sequence[Engine]) -> LevelOrder:
 
 def order_of_votes(item: np.ndarray, worker: np.ndarray, answer: np.ndarray, n_levels: int) -> LevelOrder:
     votes = _without_reversed_workers(_Votes(item, worker, answer, n_levels))
+    found = _order_of(votes)
+    # A reversed worker with few votes cannot be proved so, and an alarm must not rest on those who may be. Leaving
+    # them out flatters the scale, so it is done only to check an alarm.
+    if found.tangle() and not (checked := _order_of(_without_suspects(votes))).tangle():
+        return checked
+    return found
+
+
+def _order_of(votes: _Votes) -> LevelOrder:
     votes = votes.where(votes.counts.sum(axis=0)[votes.answer] >= _LEAST_VOTES)
     used = np.flatnonzero(votes.counts.any(axis=0)).tolist()
     if len(used) < 2:
@@ -147,6 +162,14 @@ def _without_reversed_workers(votes: _Votes) -> _Votes:
     )
     total, squares = (np.bincount(votes.worker, (own * others) ** power) for power in (1, 2))
     return votes.where((total >= -_ALARM_Z * np.sqrt(squares))[votes.worker])
+
+
+def _without_suspects(votes: _Votes) -> _Votes:
+    """Those with several votes, which would lie nearer the others' if they were mirrored."""
+    n_levels = votes.counts.shape[1]
+    sides = np.arange(n_levels) - (n_levels - 1) / 2
+    accord = np.bincount(votes.worker, sides[votes.answer] * votes.of_others(sides, slice(None)))
+    return votes.where(((accord >= 0) | (np.bincount(votes.worker) < 2))[votes.worker])
 
 
 def _likeness(places: np.ndarray) -> float:

@@ -172,18 +172,24 @@ def test_the_accuracy_is_said_to_be_that_of_the_corrected_labels():
 
 
 @pytest.mark.parametrize(
-    ("spoil", "answer", "warning"),
+    ("spoil", "pair", "answer", "warning"),
     [
-        (swapped, "No. The levels 2 and 3 are out of order.", "the ratings put them as 3, 2."),
-        (tossed, "Only in part. The raters do not tell apart 2 and 3,", "2 and 3 are not told apart"),
+        (swapped, (0, 4), "No. The levels 1 and 3 are out of order, or else 0 and 4.", "lie with 0 and 4"),
+        (swapped, (2, 3), "No. The levels 2 and 3 are out of order.", "the ratings put them as 3, 2."),
+        (tossed, (2, 3), "Only in part. The raters do not tell apart 2 and 3,", "2 and 3 are not told apart"),
     ],
 )
-def test_it_names_the_levels_that_do_not_work(run, opened, spoil, answer, warning):
-    write(spoil(SOUND, 2, 3))
+def test_it_names_the_levels_that_do_not_work(run, opened, spoil, pair, answer, warning):
+    write(spoil(SOUND, *pair))
     assert run("report", "ratings.csv").err.count(warning) == 1
     page, text = opened()
     assert paragraph(page, "Does the scale work?").startswith(answer) and warning in text
     assert "the levels" in paragraph(page, "What to do next").splitlines()[0]
+
+
+def test_a_scale_that_is_answered_at_random_does_not_work():
+    clicks = replace(SOUND, answer=np.random.default_rng(0).integers(5, size=len(SOUND.item)))
+    assert findings("", [jobs.engine_of(clicks)])["summary"][0]["parts"][0].startswith("No. Nothing shows")
 
 
 def test_two_items_prove_nothing(run, opened):
@@ -215,6 +221,26 @@ def test_a_worker_whom_gold_clears_is_named_and_marked(run, opened):
     run("report", "ratings.csv", "--gold", "gold.csv")
     page, _ = opened()
     assert "in doubt: w0 (right on 100% of" in paragraph(page, "Whom not to trust")
+    assert section(page, "Workers").locator("tr", has_text="cleared by gold").inner_text().startswith("w0")
+
+
+def test_gold_clears_no_random_worker_where_most_are_random():
+    data = rounded(SOUND.truth, n_workers=8, per_item=8)
+    clicks = np.random.default_rng(0).integers(5, size=len(data.item))
+    engine = jobs.engine_of(replace(data, answer=np.where(data.worker < 5, clicks, data.answer)))
+    workers = findings("", [jobs.give(engine, range(100), truth=data.truth)])["workers"]
+    assert (workers["n_tested"], workers["doubted"], workers["n_cleared"]) == (8, {"random": 5}, 0)
+
+
+def test_the_one_judge_who_is_right_is_not_left_as_harsh(run, opened):
+    truth = np.arange(400) % 4
+    data = rounded(truth, noise=0.3, n_workers=5)
+    write(replace(data, answer=np.where(data.worker == 0, truth[data.item], (data.answer + 1).clip(max=4))))
+    write_gold(truth, range(100))
+    run("report", "ratings.csv", "--gold", "gold.csv")
+    page, _ = opened()
+    assert "in doubt: w0 (right on 100% of 100)." in paragraph(page, "Whom not to trust")
+    assert "levels below, but gold sides with them" in paragraph(page, "Who is harsh or lenient")
     assert section(page, "Workers").locator("tr", has_text="cleared by gold").inner_text().startswith("w0")
 
 

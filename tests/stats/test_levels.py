@@ -48,6 +48,20 @@ def test_reversed_workers_do_not_fold_the_scale():
     assert verdicts(order_of(data)) == {IN_ORDER}
 
 
+@pytest.mark.parametrize("n_levels", [3, 5, 7])
+def test_nor_do_reversed_workers_with_four_votes_each(n_levels):
+    data = rounded(np.arange(1050) % n_levels, n_levels, noise=0.5)
+    sound = replace(data, worker=np.random.default_rng(0).permutation(len(data.item)) // 4)
+    mirrored = replace(sound, answer=np.where(sound.worker % 4, sound.answer, n_levels - 1 - sound.answer))
+    assert verdicts(order_of(mirrored)) <= {IN_ORDER, APART}
+    assert order_of(swapped(sound, 0, 1)).misplaced() == [0, 1]
+
+
+@pytest.mark.parametrize(("pair", "others"), [((0, 4), [0, 4]), ((1, 3), [0, 4]), ((1, 2), [])], ids=str)
+def test_it_gives_both_readings_where_the_votes_cannot_choose(pair, others):
+    assert order_of(swapped(rounded(np.arange(500) % 5, noise=0.6), *pair)).misplaced_if_turned() == others
+
+
 @pytest.mark.parametrize("shares", [(0.67, 0.25, 0.08), (0.5, 0.3, 0.14, 0.04, 0.02)])
 def test_slips_do_not_put_a_rare_level_out_of_order(shares):
     random, n_levels = np.random.default_rng(0), len(shares)

@@ -38,7 +38,7 @@ export function overviewSection({ questions, warnings }) {
   return section(
     "Overview",
     "Each question is fitted alone, and has its own summary below.",
-    warningList([...warnings, ...questions.flatMap((facts) => facts.warnings.map((text) => [h("bdi", facts.question), ": ", text]))]),
+    warningList([...warnings, ...questions.flatMap((facts) => facts.warnings.map((text) => [text, " (", h("bdi", facts.question), ")"]))]),
     plainTable(columns, rows),
     hasGroups && questions.length <= QUESTIONS_SIDE_BY_SIDE && meansByQuestion(questions),
   );
