@@ -7,6 +7,7 @@ import argparse
 import itertools
 import time
 from contextlib import closing
+from zlib import crc32
 
 import msgpack
 import numpy as np
@@ -14,7 +15,7 @@ from confluent_kafka import Consumer, TopicPartition
 
 from bench.harness import LEVELS, alternate, report, standard_crowd
 from bench.live import PARTITIONS, events_of, streaming
-from bench.rig import local_rig
+from bench.rig import local_rig, usage
 
 FLAGS = ("--by", "version", "--by", "version,window", "--window", "1d")
 RATE, PER_ITEM = 1000, 3
@@ -23,7 +24,11 @@ GOLD_ITEMS = 500
 
 
 def description(item, version):
-    return {"op": "describe", "item": item, "tags": {"version": version, "region": f"r{hash(item) % 7}"}}
+    return {
+        "op": "describe",
+        "item": item,
+        "tags": {"version": version, "region": f"r{crc32(item.encode()) % 7}"},
+    }
 
 
 def with_descriptions(ratings):
@@ -67,25 +72,25 @@ def trail(rig, scale):
     gold = {r["item"]: {"op": "gold", "sample": "random"} | r for r in old[:GOLD_ITEMS]}
     load(rig, "large", itertools.chain(with_descriptions(old), gold.values()))
     del old
-    for flags in ((), FLAGS):
-        with streaming(rig, len(LEVELS), "large", *flags) as stream:
-            events = []
-            for n in range(int(RATE * max(60 * scale, 10))):
-                item = f"{stream.prefix}-{n // PER_ITEM}"
-                events += [description(item, "v0")] * (n % PER_ITEM == 0)
-                events += events_of([item], [f"w{n % 2000}"], [n // PER_ITEM % len(LEVELS)])
-                if n % PROBE_EVERY == 0:
-                    probe = item if n % (2 * PROBE_EVERY) else f"item-{random.integers(n_items)}"
-                    events.append(description(probe, f"probe-{stream.prefix}-{n}"))
-            trails, latencies = delays(rig, stream, events, bool(flags))
-        p99 = f"a new item's posterior follows within {1000 * np.percentile(latencies, 99):.0f} ms (p99)"
-        if flags:
-            print(f"Estimates trail by {np.median(trails):.1f} s, and at most {max(trails):.1f} s; {p99}")
-        else:
-            print(f"With no estimates, {p99}", flush=True)
+    events, old_items = [], iter(random.permutation(n_items))  # a second probe would hide an item's first
+    for n in range(int(RATE * max(60 * scale, 10))):
+        item = f"new-{n // PER_ITEM}"
+        events += [description(item, "v0")] * (n % PER_ITEM == 0)
+        events += events_of([item], [f"w{n % 2000}"], [n // PER_ITEM % len(LEVELS)])
+        if n % PROBE_EVERY == 0:
+            probe = item if n % (2 * PROBE_EVERY) else f"item-{next(old_items)}"
+            events.append(description(probe, f"probe-{n}"))
+    with streaming(rig, len(LEVELS), "large", *FLAGS) as stream:
+        start, before = time.perf_counter(), usage(stream.daemon).cpu_s
+        trails, latencies = delays(rig, stream, events)
+        cpu = (usage(stream.daemon).cpu_s - before) / (time.perf_counter() - start)
+    print(
+        f"Estimates trail by {np.median(trails):.1f} s, and at most {max(trails):.1f} s. A new item's posterior "
+        f"follows within {1000 * np.percentile(latencies, 99):.0f} ms (p99). The daemon takes {cpu:.0%} of a core"
+    )
 
 
-def delays(rig, stream, events, has_estimates):
+def delays(rig, stream, events):
     """The seconds that each probe took to reach the estimates topic, and each new item the posterior topic."""
     probes, items, trails, latencies, n_sent = {}, {}, [], [], 0
     rate = RATE * len(events) / sum("label" in event for event in events)
@@ -100,7 +105,7 @@ def delays(rig, stream, events, has_estimates):
             for event in events[n_sent:sent]:
                 if "label" in event and event["item"] not in stream.labels:
                     items.setdefault(event["item"], now)
-                elif has_estimates and "probe" in (version := event.get("tags", {}).get("version", "")):
+                elif "probe" in (version := event.get("tags", {}).get("version", "")):
                     probes[f"version={version}".encode()] = now
             n_sent = max(n_sent, sent)
             latencies.extend(now - items.pop(item) for item in list(items) if item in stream.labels)
@@ -108,7 +113,7 @@ def delays(rig, stream, events, has_estimates):
             trails.extend(now - probes.pop(key) for key in keys if key in probes)
 
         stream.follow(from_end(f"{stream.prefix}.posteriors"))
-        estimates.assign(from_end(f"{stream.prefix}.estimates") if has_estimates else [])
+        estimates.assign(from_end(f"{stream.prefix}.estimates"))
         stream.send(events, rate, look)
         deadline = time.perf_counter() + 60
         while probes:  # ratings go on at the same rate
