@@ -8,16 +8,16 @@ from bench.crowds import changes
 from bench.crowds.datasets import ALL_SETS, load_questions
 from bench.tables import add_data_option, print_table
 
-RUNS = 20
+RUNS, ORDERS = 20, 5
 
 
 def shifts(panels):
     gap, moved, reported, bystanders = np.vstack([changes.effects_of_shifts(data) for data in panels]).T
-    delays = changes.delays(panels, every=10, most=50)
+    delays = np.array([changes.delays(panels, every=50, most=50, seed=seed) for seed in range(ORDERS)])
     yield "False gap between the halves: mean, worst", f"{gap.mean():.3f}, {gap.max():.3f}"
     yield "The first half's move: mean, worst", f"{moved.mean():.3f}, {moved.max():.3f}"
     yield "Shifts reported", f"{reported.sum():.0f} of {len(reported)}"
-    yield "Within 30 and 50 ratings", f"{np.sum(delays <= 30)}, {np.sum(delays <= 50)}"
+    yield f"Within 50 ratings, in {ORDERS} orders", f"{np.sum(delays <= 50)} of {delays.size}"
     yield "Other judges reported", f"{bystanders.sum():.0f}"
 
 
@@ -27,6 +27,16 @@ def steady_workers(panels, everything):
     reported, busy = np.sum([changes.false_reports(data) for data in everything], axis=0)
     yield f"Judges reported in {len(jobs)} jobs whose items change", str(blamed)
     yield "Workers reported in a random order", f"{reported}, among {busy} with 100 ratings"
+
+
+def in_the_files_order(sets):
+    found = {
+        name: sum(len(changes.changed(changes.fit_in_time(data))) for data in sets[name]) for name in sets
+    }
+    yield (
+        "Workers reported with row numbers as times",
+        ", ".join(f"{name} {n}" for name, n in found.items() if n),
+    )
 
 
 def two_levels():
@@ -41,5 +51,5 @@ if __name__ == "__main__":
     folder = parser.parse_args().data
     sets = {name: load_questions(folder / name) for name in ALL_SETS}
     panels, everything = sets["summeval"] + sets["cebab"], [data for some in sets.values() for data in some]
-    rows = [*shifts(panels), *steady_workers(panels, everything), *two_levels()]
+    rows = [*shifts(panels), *steady_workers(panels, everything), *in_the_files_order(sets), *two_levels()]
     print_table("Workers who change", ["Measure", "Result"], rows)

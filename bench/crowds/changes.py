@@ -67,9 +67,9 @@ def effects_of_shifts(data: Dataset) -> np.ndarray:
     return np.array(rows)
 
 
-def delay(data: Dataset, judge: int, shift: int, every: int, most: int) -> float:
+def delay(data: Dataset, judge: int, shift: int, every: int, most: int, seed: int) -> float:
     """How many shifted ratings the judge has given when they are first reported, settling `every` so many."""
-    data, is_late = in_random_order(data, judge)
+    data, is_late = in_random_order(data, judge + 100 * seed)
     is_shifted = (data.worker == judge) & is_late[data.item]
     events, engine, done = timed(shifted(data, is_shifted, shift)), Engine(Scale(range(data.n_levels))), 0
     for n in range(every, most + 1, every):
@@ -93,10 +93,10 @@ def flags(n_items: int, seed: int, rates: tuple[float, float] = (0.32, 0.15), n_
     return Dataset(2, item, worker, answer.astype(int), (harm > np.quantile(harm, 1 - rates[0])).astype(int))
 
 
-def delays(panels: list[Dataset], every: int, most: int) -> np.ndarray:
+def delays(panels: list[Dataset], every: int, most: int, seed: int = 0) -> np.ndarray:
     """Of each judge's shift either way."""
     cases = [(data, judge, shift) for data in panels for judge in np.unique(data.worker) for shift in (-1, 1)]
-    return np.array([delay(*case, every, most) for case in cases])
+    return np.array([delay(*case, every, most, seed) for case in cases])
 
 
 def with_other_items(data: Dataset) -> list[Dataset]:

@@ -86,6 +86,15 @@ def test_a_shift_and_an_opposite_change_in_the_items_seldom_put_the_blame_on_the
     assert named.count(["w0"]) >= 23
 
 
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_judges_liking_for_a_topic_is_no_change_but_a_lasting_shift_is(shift):
+    random, (items, workers) = np.random.default_rng(0), np.divmod(np.arange(8000), 4)
+    topic = items // 50
+    felt = random.uniform(0.5, 3, 40)[topic] + random.normal(0, 0.3, (40, 4))[topic, workers]
+    answers = noisy(random, felt + shift * (workers == 0) * (items >= 1000), 0.5)
+    assert who(fitted(ratings(items, workers, answers, T0 + 1000 * items))) == ["w0"] * shift
+
+
 def test_a_judge_who_joins_changes_nobody():
     events = panel(halfway(-2), 4)
     assert not who(fitted(events.take((np.arange(2400) % 4 > 0) | (np.arange(2400) >= 1200))))

@@ -36,6 +36,10 @@ def test_a_real_change_in_the_items_is_blamed_on_nobody():
             assert not changes.changed(changes.fit_in_time(job))
 
 
+def test_topics_that_follow_one_another_are_blamed_on_nobody():
+    assert not changes.changed(changes.fit_in_time(*questions("trec_dl")))
+
+
 @pytest.mark.slow
 def test_hardly_anyone_changes_in_a_random_order():
     reported, busy = np.sum([changes.false_reports(data) for data in questions(*ALL_SETS)], axis=0)

@@ -16,7 +16,16 @@ from streamrasch.engine.state.state import State
 from streamrasch.engine.update.patterns import is_sorted_by_answer
 from streamrasch.engine.update.slots import set_changes, slots_of
 from streamrasch.model import change_points
-from streamrasch.model.change_points import FEWEST_AFTER, FEWEST_BEFORE, GAP, MISS, N, Runs
+from streamrasch.model.change_points import (
+    FEWEST_AFTER,
+    FEWEST_BEFORE,
+    GAP,
+    MISS,
+    OTHERS,
+    OTHERS_SQUARED,
+    N,
+    Runs,
+)
 
 _NEW_VOTES = 5  # make a review due
 # A review reads a few votes before the new ones, which is enough to see a large change. Now and then it reads many.
@@ -24,6 +33,7 @@ _LOOK_BACK, _FAR_BACK, _FAR_BACK_EVERY = 400, 2_000, 128
 _ALL_OF_THE_LATEST, _SOME_OF_THE_REST = 1_000, 3_000  # the votes that a review reads, at the most
 _ENOUGH_BEFORE = 500  # votes before a change, to question it by when some of the history is not read
 _COST_OF_ERAS = 1_000  # reviewing a worker who has changed takes as long as reading this many more votes
+_BATCHES = 16, 64  # votes in a row, whose mean shows whether like items come together
 
 _M_STEP_VOTES, _SLICE_VOTES, _WORKERS_IN_A_SLICE = 4_096, 16_384, 32_768
 # In a large job only some M steps review, so that catching up does not slow. The next settling misses nothing.
@@ -147,6 +157,22 @@ def _came_sorted(state: State, rows: np.ndarray) -> bool:
     return int(np.count_nonzero(np.diff(answers))) < len(np.unique(answers)) and is_sorted_by_answer(state)
 
 
+def _design_effect(sums: np.ndarray, batch: int) -> float:
+    """How many of these votes are worth one on an item drawn by chance (Kish, 1965). Over 1 only if that is clear.
+
+    Items may come topic by topic, and each worker takes to each topic in their own way. It shows in the others'
+    answers, whose mean then jumps from batch to batch. The largest jump is left out, as it may be one change.
+    """
+    batches = np.diff(sums[::batch], axis=0)
+    n, totals, squares = batches[batches[:, N] > 0][:, [N, OTHERS, OTHERS_SQUARED]].T
+    if len(n) < 3:
+        return 1.0
+    variance = max(squares.sum() / n.sum() - (totals.sum() / n.sum()) ** 2, 1e-6)
+    jumps = np.diff(totals / n) ** 2 / (1 / n[1:] + 1 / n[:-1])
+    ratio = np.sort(jumps)[:-1].mean() / variance
+    return max(float(ratio / (1 + 2 * np.sqrt(3 / len(n)))), 1.0)  # less two of its standard errors
+
+
 def _revised(
     state: State, worker: int, rows: np.ndarray, sums: np.ndarray, bonus: np.ndarray, is_whole: bool
 ) -> np.ndarray:
@@ -165,7 +191,8 @@ def _revised(
         bonus[starts[-1] : starts[-1] + 1] = change_points.KNOWN_BONUS
         starts, earlier = starts[:-1], earlier[:-1]
     stops = np.append(starts[1:], len(rows))
-    cuts = change_points.all_cuts(Runs(sums, bonus, starts, stops, earlier))
+    worth = 1 / max(_design_effect(sums, batch) for batch in _BATCHES)
+    cuts = change_points.all_cuts(Runs(worth * sums, bonus, starts, stops, worth * earlier))
 
     changes = []
     for era, (start, stop) in enumerate(zip(starts, stops, strict=True)):
