@@ -22,9 +22,8 @@ from streamrasch.stats.items import By, sums_of
 from streamrasch.stats.strata import MOST_UNCHECKED, Strata, stratifying
 
 _LEAST_GOLD_IN_A_GROUP, _LEAST_FREEDOM = 2, 4
-_POOLED_ITEMS = (
-    10  # a stratum's variance is drawn toward that of all strata, which counts for this many items
-)
+_POOLED_ITEMS = 10  # a stratum's variance is drawn toward that of all strata, as if by so many items
+_GROUPS_SHOWN = 10
 _AMPLE_GOLD = 20  # items; fewer make a doubtful interval, and correct no group but their own
 _SPREAD = 0.3  # how far a weight of the regression may be from its start, over the size of an error
 _UNCHECKED_ERROR = 0.5  # how far off, on average, the items that no gold stands for are allowed to be
@@ -64,7 +63,8 @@ def with_baseline(estimates: Table, baseline: str) -> Table:
     Groups have samples of their own, so their errors add in squares (Newcombe, 1998).
     """
     if baseline not in estimates["group"]:
-        raise InputError(f"the baseline {quote(baseline)} is not one of the groups")
+        some = ", ".join(map(quote, estimates["group"][:_GROUPS_SHOWN]))
+        raise InputError(f"the baseline {quote(baseline)} is not one of the groups, such as {some}")
     at = estimates["group"].index(baseline)
     mean, low, high = (np.asarray(estimates[name], np.float64) for name in ("mean", "low", "high"))
     diff, is_other = mean - mean[at], np.arange(len(mean)) != at

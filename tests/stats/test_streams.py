@@ -13,7 +13,7 @@ from streamrasch.core.events import Event, Events, Op, Outcome
 from streamrasch.core.scale import Scale
 from streamrasch.core.slices import finished
 from streamrasch.engine import Engine, Sums
-from streamrasch.stats import estimate, estimating, review
+from streamrasch.stats import accuracy, estimate, estimating, review
 from tests.engine.crowds import digest
 from tests.stats.jobs import IN_ORDER, TRUTH, drawn, engine_of, freeze_all, give, job, tagged
 
@@ -57,12 +57,34 @@ def test_a_cross_that_was_not_kept_has_figures_only_for_new_groups():
     assert np.isnan(table["mean"]).tolist() == [True] * 4 + [False] * 2
 
 
-def test_items_that_an_earlier_release_froze_leave_no_figure():
-    meta, arrays = freeze_all(engine_of(IN_ORDER.take(IN_ORDER.item < 300))).snapshot()
+def frozen_by_an_earlier_release(engine):
+    meta, arrays = freeze_all(engine).snapshot()
     del meta["parts"]["frozen_sums"]
-    engine = Engine.restore(
+    return Engine.restore(
         (meta, {name: a for name, a in arrays.items() if not name.startswith("frozen_sums")})
     )
+
+
+def test_gold_that_an_earlier_release_froze_still_checks_the_labels():
+    engine = frozen_by_an_earlier_release(give(engine_of(IN_ORDER.take(IN_ORDER.item < 300)), ITEMS[:300:4]))
+    assert accuracy([engine]).n_gold == 75
+    engine.apply(IN_ORDER.take(IN_ORDER.item >= 300).events())
+    checked = accuracy([freeze_all(give(engine, ITEMS[300::4]))])
+    assert checked.n_gold == 125
+    assert checked.accuracy == pytest.approx(accuracy([give(job(), ITEMS[::4])]).accuracy, abs=0.05)
+
+
+def test_a_group_that_one_shard_could_not_name_has_no_partial_figure():
+    shards = [Engine(Scale(range(5))) for _ in range(2)]
+    for shard, item in zip(shards, [np.arange(1200), np.arange(2399, 1199, -1)], strict=True):
+        add(shard, item, item % 3, item % 5, 1)
+        tagged(shard, first=item.min(), user=np.sort(item) % 1200)
+    table = estimate(shards, "user").table
+    assert table["n_items"].tolist() == [2] * 800 + [800] and table["group"][-1] == "other"
+
+
+def test_items_that_an_earlier_release_froze_leave_no_figure():
+    engine = frozen_by_an_earlier_release(engine_of(IN_ORDER.take(IN_ORDER.item < 300)))
     engine.apply(IN_ORDER.take(IN_ORDER.item >= 300).events())
     table = estimate([freeze_all(tagged(engine, a=ITEMS % 2))]).table
     assert table["n_items"][0] == 500 and np.isnan(table["mean"][0]) and "replay" in table["needs"][0]
@@ -83,7 +105,8 @@ def test_frozen_items_are_still_corrected_for_who_rated_what():
     assert means.mean() == pytest.approx(2, abs=0.03)
 
 
-def test_memory_stays_level_and_the_newest_windows_keep_their_names():
+def test_memory_stays_level_and_the_newest_windows_keep_their_names(monkeypatch):
+    monkeypatch.setattr("streamrasch.engine.estimates.summing._MEMBERS_KEPT", 2)  # so that these few reach it
     engine, sizes = Engine(Scale(range(5))), []
     engine.set_window(1000)
     for item in np.arange(8000).reshape(4, -1):

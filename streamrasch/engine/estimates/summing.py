@@ -12,6 +12,7 @@ from streamrasch.engine.estimates.draw import Draw, groups_of, pooling, rated_ro
 from streamrasch.engine.items.posterior import evidence_from_other_items, evidence_of, posterior
 from streamrasch.engine.items.tags import Column, crossed, tag_codes, tag_columns
 from streamrasch.engine.state.ids import hash_ids
+from streamrasch.engine.state.parts import FROZEN
 from streamrasch.engine.state.state import IsBrief, State, never
 from streamrasch.engine.state.sums import (
     FEATURES,
@@ -75,7 +76,7 @@ def summing(
     n_ever = state.ledger.n_items + (state.frozen_sums.n_gone if state.frozen_sums else 0)
     for _, totals, cells, _ in tables.values():
         totals[:, FEATURES][:, :n_levels] += np.outer(totals[:, N_ITEMS], origin)
-        cells.time[:] /= n_ever
+        cells.time[:] /= max(n_ever, 1)
     return Sums(tables, gold)
 
 
@@ -148,10 +149,17 @@ def frozen_sums(state: State) -> Sums:
     n_levels = state.scale.size
     if state.frozen_sums and state.frozen_sums.n_bytes:
         return Sums.from_bytes(state.frozen_sums.sums.tobytes(), n_levels)
-    # An earlier release kept no sums.
-    n_missing = state.ledger.n_frozen - state.ledger.n_frozen_unlisted
-    missing = Grouped.missing([()], np.array([n_missing]), n_levels)
-    return Sums({(): missing}, np.zeros(0, gold_type(n_levels)))
+    # An earlier release kept no sums, but its frozen gold can still check the labels.
+    n_items = state.ledger.n_frozen - state.ledger.n_frozen_unlisted
+    table, cases = Grouped.missing([()], np.array([n_items]), n_levels), state.cases_from(FROZEN)
+    if not n_items:
+        return Sums({(): table}, np.zeros(0, gold_type(n_levels)))
+    gold, n_votes = np.zeros(len(cases), gold_type(n_levels)), cases["votes"].sum(axis=1)
+    gold["case"], gold["label"], gold["n_votes"] = cases, cases["probs"].argmax(axis=1), n_votes
+    gold["features"] = np.hstack([cases["votes"] / np.maximum(n_votes, 1e-6)[:, None], cases["probs"]])
+    gold["on_scale"], table.n_votes[:] = 1, state.ledger.n_frozen_votes
+    cells = Cells(np.zeros(1, np.intp), np.zeros(1), table.n_items.copy(), {})
+    return Sums({(): table._replace(cells=cells, gold_cells=np.zeros(len(gold), np.intp))}, gold)
 
 
 def _frozen_table(frozen: Sums, by: Grouping, n_levels: int) -> Grouped:

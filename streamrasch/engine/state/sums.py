@@ -125,7 +125,7 @@ class Grouped(NamedTuple):
 def merged(by: Grouping, parts: Sequence[Grouped]) -> Grouped:
     """Their sum, within the limits on groups and cells."""
     every = [group for part in parts for group in part.groups]
-    kept = _keeping_names(by, list(dict.fromkeys(every)))
+    kept = _keeping_names(by, [part.groups for part in parts])
     numbers = {group: number for number, group in enumerate(kept)}
     new = np.array([numbers.get(group, len(kept) - 1) for group in every], np.intp)
     totals = summed(new, np.concatenate([part.totals for part in parts]), len(kept))
@@ -146,19 +146,23 @@ def merged(by: Grouping, parts: Sequence[Grouped]) -> Grouped:
     )
 
 
-def _keeping_names(by: Grouping, groups: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
-    """The groups that keep their names, and then `OTHER` if it is needed.
+def _keeping_names(by: Grouping, parts: list[list[tuple[str, ...]]]) -> list[tuple[str, ...]]:
+    """Of these parts' groups, those that keep their names, and then `OTHER` if it is needed.
 
     The first to come keep theirs, so that a name stands for all of its items. But an old window gets no more
     items, and gives way to a new one.
     """
+    groups = list(dict.fromkeys(group for part in parts for group in part))
     named = [group for group in groups if group != OTHER]
     if by == LISTED or len(named) <= MOST_GROUPS:
         return groups
     if WINDOW in by:
-        newest = set(sorted(named, key=lambda group: group[by.index(WINDOW)], reverse=True)[:MOST_GROUPS])
-        named = [group for group in named if group in newest]
-    return [*named[:MOST_GROUPS], OTHER]
+        whole = set(sorted(named, key=lambda group: group[by.index(WINDOW)], reverse=True)[:MOST_GROUPS])
+    else:  # a part that is full may have put some of any other group's items in `OTHER`
+        whole = set(named).intersection(
+            *(part for part in parts if len(part) > MOST_GROUPS and OTHER in part)
+        )
+    return [*[group for group in named if group in whole][:MOST_GROUPS], OTHER]
 
 
 def _coarsened(cells: Cells, gold_cells: np.ndarray) -> tuple[Cells, np.ndarray]:

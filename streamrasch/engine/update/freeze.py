@@ -64,10 +64,10 @@ def freeze(
     while len(uncounted):
         uncounted = uncounted[update_responsibilities(state, uncounted, EVERY, _VOTES_AT_ONCE).n_rows :]
     _keep_statistics(state, frozen, 1 + np.flatnonzero((old[votes["item_row"]] & (votes["answer"] >= 0))[1:]))
-    frozen.set_cases(frozen_cases_after(state, old))
     # An item's gold keeps it in memory for a further horizon.
     is_kept_by_gold = (items["gold"] != NO_GOLD) & (votes["ts"][items["newest_vote"]] < before_ts)
     fold(state, old, waiting | is_kept_by_gold, groupings)
+    frozen.set_cases(frozen_cases_after(state, old))
     keep_trials(state, old)
     hashes = state.item_ids.hashes(np.flatnonzero(old))
     is_new = ~state.are_frozen(hashes)  # a frozen item that was then forgotten has a row again
