@@ -100,12 +100,13 @@ class Publisher:
             unproven.remove(self)
         self.is_waiting &= bool(unproven)
 
-    def finds_another_writer(self, counts: dict[str, Count]) -> bool:
+    def finds_another_writer(self, counts: dict[str, Count], check_ownership: Callable[[], None]) -> bool:
         """Raises `Superseded` if its versions are higher. If they are not, everything is published again."""
         settings = self._settings
         if (version := self._watch.foreign_version(counts, self._n_sent)) is None:
             return False
         is_superseded = version >= self.next_version
+        check_ownership()
         self.next_version = max(self.next_version, self._version_above(version))
         if is_superseded:
             raise Superseded(settings)

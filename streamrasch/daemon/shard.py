@@ -202,8 +202,11 @@ class Shard:
     def _share_sums(self, sums: Sums) -> None:
         self._context.status.estimates.sums = {0: sums}
 
+    def _check_ownership(self) -> None:
+        """Raises if the shard has passed to another member of its group."""
+
     def _watch_outputs(self, ends: dict[str, TopicPosition]) -> None:
-        if self._publisher.finds_another_writer(self._count_output(ends)):
+        if self._publisher.finds_another_writer(self._count_output(ends), self._check_ownership):
             self._tasks.report_again()
 
     def _count_output(self, ends: dict[str, TopicPosition]) -> dict[str, Count]:

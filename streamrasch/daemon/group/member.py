@@ -17,7 +17,7 @@ from streamrasch.daemon.group.strays import Strays, ensure_strays, resume_relay
 from streamrasch.daemon.group.sync import CountSync, SharedView, sums_messages
 from streamrasch.daemon.intake import Taken
 from streamrasch.daemon.offsets import ShardOffsets, resume
-from streamrasch.daemon.outputs import Count, Superseded, UnsavedOutput, read_back
+from streamrasch.daemon.outputs import Count, UnsavedOutput, read_back
 from streamrasch.daemon.shard import Shard
 from streamrasch.daemon.topics import TopicPosition, describe_ratings, ensure_outputs, stop_if_forbidden
 from streamrasch.engine import Engine, Sums
@@ -137,13 +137,12 @@ class PartitionShard(Shard):
             self._counts[topic] = Count(n_records, {p: positions[p] for p in began})
 
     def watch_outputs(self) -> None:
-        try:
-            self._watch_outputs({})
-        except Superseded:
-            # If this member slept, the writer is only the partition's next owner. A commit then fails as fenced.
-            self._strays.tell_watermark()
-            self.flush()
-            raise
+        self._watch_outputs({})
+
+    def _check_ownership(self) -> None:
+        """If this member slept, another writer is only the partition's next owner. A commit then fails as fenced."""
+        self._strays.tell_watermark()
+        self.flush()
 
     def _count_output(self, ends: dict[str, TopicPosition]) -> dict[str, Count]:
         return self._counts
