@@ -76,14 +76,12 @@ def test_a_change_in_the_items_is_nobodys_and_stays_in_the_labels():
 
 
 @pytest.mark.slow
-def test_a_shift_and_an_opposite_change_in_the_items_seldom_put_the_blame_on_the_others():
-    """The two cancel in the mean of a steady judge's colleagues."""
-    named = [
-        who(fitted(panel(halfway(1), seed=seed, items_shift=np.where(np.arange(600) < at, 0, -1))))
-        for at in (150, 400, 500)
-        for seed in range(10)
-    ]
-    assert named.count(["w0"]) >= 23
+@pytest.mark.parametrize("at", [150, 300, 400, 500])
+def test_a_shift_and_an_opposite_change_in_the_items_put_no_blame_on_the_others(at):
+    """The two cancel in the mean of a steady judge's colleagues. At one time, they cancel in w0's own answers too."""
+    for seed in range(10):
+        named = who(fitted(panel(halfway(1), seed=seed, items_shift=np.where(np.arange(600) < at, 0, -1))))
+        assert named == ["w0"] or (at == 300 and not named)
 
 
 @pytest.mark.parametrize("shift", [0, 1])

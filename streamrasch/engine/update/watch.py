@@ -3,11 +3,12 @@
 A *review* reads a bounded number of one worker's votes. It may add changes, and move or withdraw the latest one.
 """
 
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from streamrasch.engine.kernels.arrays import CHANGE, POOL
+from streamrasch.engine.kernels.arrays import CHANGE, OUT, POOL
 from streamrasch.engine.kernels.consensus import running_gaps
 from streamrasch.engine.kernels.scatter import add_rows
 from streamrasch.engine.kernels.votes import sample_votes, slots_of_votes
@@ -34,6 +35,7 @@ _ALL_OF_THE_LATEST, _SOME_OF_THE_REST = 1_000, 3_000  # the votes that a review 
 _ENOUGH_BEFORE = 500  # votes before a change, to question it by when some of the history is not read
 _COST_OF_ERAS = 1_000  # reviewing a worker who has changed takes as long as reading this many more votes
 _BATCHES = 16, 64  # votes in a row, whose mean shows whether like items come together
+_NEAR_A_CUT, _MOST_COLLEAGUES = 200, 8  # the votes on each side, and on each item, that are compared in pairs
 
 _M_STEP_VOTES, _SLICE_VOTES, _WORKERS_IN_A_SLICE = 4_096, 16_384, 32_768
 # In a large job only some M steps review, so that catching up does not slow. The next settling misses nothing.
@@ -173,6 +175,32 @@ def _design_effect(sums: np.ndarray, batch: int) -> float:
     return max(float(ratio / (1 + 2 * np.sqrt(3 / len(n)))), 1.0)  # less two of its standard errors
 
 
+def _is_anothers(state: State, before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether the gap moved between these votes because of one colleague. A worker who shifts parts from them all."""
+    sides = _gaps_by_colleague(state, before[-_NEAR_A_CUT:]), _gaps_by_colleague(state, after[:_NEAR_A_CUT])
+    moves = np.array([sides[1][who] - sides[0][who] for who in sorted(sides[0].keys() & sides[1].keys())])
+    if len(moves) < 2:
+        return False
+    shift, scatter = moves.mean(axis=0)
+    return bool(abs(shift) > abs(scatter) and np.mean(moves[:, 0] / shift < 0.5) >= 0.5)
+
+
+def _gaps_by_colleague(state: State, rows: np.ndarray) -> dict[int, np.ndarray]:
+    """These votes' mean gap and mean miss, against each worker who rated enough of their items."""
+    votes, own = state.votes, state.votes[rows]
+    links = [state.items["newest_vote"][own["item_row"]]]
+    for _ in range(_MOST_COLLEAGUES):
+        links.append(votes["next_of_item"][links[-1]])
+    others = votes[np.array(links)]
+    is_pair = (
+        (np.array(links) > 0) & (others["worker_row"] != own["worker_row"]) & (others["standing"] != OUT)
+    )
+    is_pair &= np.maximum(others["answer"], own["answer"]) < state.scale.size
+    who, gaps = others["worker_row"][is_pair], (own["answer"].astype(int) - others["answer"])[is_pair]
+    each, n = np.unique(who, return_counts=True)
+    return {one: np.mean([gaps, abs(gaps)], axis=1, where=who == one) for one in each[n >= FEWEST_AFTER]}
+
+
 def _revised(
     state: State, worker: int, rows: np.ndarray, sums: np.ndarray, bonus: np.ndarray, is_whole: bool
 ) -> np.ndarray:
@@ -196,7 +224,9 @@ def _revised(
 
     changes = []
     for era, (start, stop) in enumerate(zip(starts, stops, strict=True)):
-        inside = cuts[(cuts >= start) & (cuts < stop)]
+        edges = [start, *cuts[(cuts >= start) & (cuts < stop)], stop]
+        sides = [rows[first:last] for first, last in pairwise(edges)]
+        inside = list(compress(edges[1:-1], (not _is_anothers(state, *pair) for pair in pairwise(sides))))
         parts = np.diff(sums[[start, *inside, stop]], axis=0)
         parts[0] += earlier[era]
         changes.append(began[era].item())
