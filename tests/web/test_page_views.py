@@ -110,7 +110,9 @@ def test_progress_counts_frozen_items_and_says_when_the_job_is_complete(visit):
         site.send({"item": "last", "worker": "worker-01", "label": "good", "ts": 2 * 10**12})
         page = visit(site)
         overview = page.locator("#overview")
-        expect(overview).to_contain_text(re.compile(r"99% finished, 100 of 101about \d+ more rating"))
+        expect(overview).to_contain_text(
+            re.compile(r"99% finished, 100 of 101likely \d+ to \d+ more ratings")
+        )
         expect(overview).to_contain_text("cannot be compared")
 
         checked = {"checked": {"text": "Right on 9 of 10 gold items. Run `streamrasch review`."}}
