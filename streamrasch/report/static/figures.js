@@ -32,20 +32,6 @@ export function rangeOf(k, cuts) {
 
 export const withRanges = (levels, cuts) => levels.map((name, k) => (cuts.length ? `${name} (${rangeOf(k, cuts)})` : name));
 
-// An axis that takes in these values, with a few round numbers along it.
-export function axisOver(values, format) {
-  const known = values.filter((x) => x != null);
-  const [least, most] = known.length ? [Math.min(...known), Math.max(...known)] : [0, 1];
-  const rough = (most - least || 1) / 5;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * [1, 2, 5, 10].find((times) => times * power >= rough - 1e-9);
-  const first = Math.floor(least / step + 1e-9);
-  const n = Math.max(1, Math.ceil(most / step - 1e-9) - first);
-  const ticks = Array.from({ length: n + 1 }, (_, k) => (first + k) * step);
-  const digits = Math.max(0, -Math.floor(Math.log10(step) + 1e-9));
-  return { ticks, place: (x) => (x / step - first) / n, format: format ?? ((x) => fixed(x, digits)) };
-}
-
 // A column that draws each row's {value, low, high} as a dot on a line, and its `mark`, if any, as a ring.
 export function intervalColumn({ ticks, place, format }, figuresOf) {
   const at = (tag, x, more = {}) => x != null && h(tag, { vars: { x: place(x), ...more } });

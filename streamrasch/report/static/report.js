@@ -1,8 +1,8 @@
 // Draws the report from the findings that the page holds.
 
-import { stackedBar } from "../../web/static/charts.js";
+import { axisOver, stackedBar } from "../../web/static/charts.js";
 import { badge, count, fixed, h, percent, plural, withCode } from "../../web/static/dom.js";
-import { axisOver, between, intervalColumn, longTable, names, note, numbers, plainTable, rangeOf, section, shareBar, shareKey, warningList, withRanges } from "./figures.js";
+import { between, intervalColumn, longTable, names, note, numbers, plainTable, rangeOf, section, shareBar, shareKey, warningList, withRanges } from "./figures.js";
 import { groupMean, overviewSection } from "./overview.js";
 import { severitySection, workerSection, wrightSection } from "./workers.js";
 

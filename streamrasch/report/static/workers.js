@@ -1,8 +1,8 @@
 // The report's sections on the workers: their table, their severities and the Wright map.
 
-import { divergingBar, ruler, stackedBar, strip } from "../../web/static/charts.js";
+import { axisOver, divergingBar, ruler, stackedBar, strip } from "../../web/static/charts.js";
 import { badge, count, fixed, h, percent, signed } from "../../web/static/dom.js";
-import { axisOver, intervalColumn, itemHistogram, longTable, names, note, numbers, plainTable, section, withRanges } from "./figures.js";
+import { intervalColumn, itemHistogram, longTable, names, note, numbers, plainTable, section, withRanges } from "./figures.js";
 
 const MAPPED_WORKERS = 30;
 const Z = 1.96;

@@ -56,6 +56,20 @@ export function axisOf({ levels, has_levels }) {
   return { place, names, guides, levels };
 }
 
+// An axis that takes in these values, with a few round numbers along it.
+export function axisOver(values, format, nSteps = 5) {
+  const known = values.filter((x) => x != null);
+  const [least, most] = known.length ? [Math.min(...known), Math.max(...known)] : [0, 1];
+  const rough = (most - least || 1) / nSteps;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * [1, 2, 5, 10].find((times) => times * power >= rough - 1e-9);
+  const first = Math.floor(least / step + 1e-9);
+  const n = Math.max(1, Math.ceil(most / step - 1e-9) - first);
+  const ticks = Array.from({ length: n + 1 }, (_, k) => (first + k) * step);
+  const digits = Math.max(0, -Math.floor(Math.log10(step) + 1e-9));
+  return { ticks, place: (x) => (x / step - first) / n, format: format ?? ((x) => fixed(x, digits)) };
+}
+
 // The names along an axis. Long ones take turns on two lines, which gives each twice the room.
 export function ruler({ place, names }) {
   const texts = names.map(([, name]) => name);

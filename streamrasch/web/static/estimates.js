@@ -1,6 +1,7 @@
 // Each group's mean and its interval, side by side on one axis, and over time where the groups are windows.
 
 import { get } from "./api.js";
+import { axisOver } from "./charts.js";
 import { abridged, count, fixed, h, patch, plural, sentence, signed, table, withCode } from "./dom.js";
 import { amend, href, route } from "./route.js";
 
@@ -9,6 +10,7 @@ const EVERYTHING = "all";
 const MANY = 12; // groups, from which a search is offered
 const MOST_CHARTS = 6; // with more series than this, each gets a small one
 const LEAST_SPAN = 0.1; // of an axis, in levels
+const AXIS_STEPS = 4; // a phone has no room for more
 const DAY_MS = 86400000;
 const ORDERS = {
   "": ["By name", (a, b) => a.series.localeCompare(b.series, "en", { numeric: true }) || b.time - a.time],
@@ -32,17 +34,9 @@ function withTimes(rows, by) {
   return split.map((row) => (isNaN(row.time) ? { ...row, name: row.group } : { ...row, when: when(row.time), name: [row.series, when(row.time)].filter(Boolean).join(", ") }));
 }
 
-// An axis that holds every mean and interval, with a few round ticks.
-function axisOver(rows) {
+function axisOfMeans(rows) {
   const values = rows.flatMap(({ low, mean, high }) => [low, mean, high]).filter((x) => x !== null);
-  const [least, most] = values.length ? [Math.min(...values), Math.max(...values)] : [0, 1];
-  const span = Math.max(most - least, LEAST_SPAN);
-  const power = 10 ** Math.floor(Math.log10(span / 4));
-  const step = power * [1, 2, 5, 10].find((factor) => 4 * factor * power >= span);
-  const [first, last] = [Math.floor(least / step), Math.ceil((least + span) / step)];
-  const place = (x) => (x / step - first) / (last - first);
-  const digits = Math.max(0, -Math.floor(Math.log10(step)));
-  return { place, ticks: Array.from({ length: last - first + 1 }, (_, k) => ({ at: k / (last - first), text: fixed((first + k) * step, digits) })) };
+  return axisOver(values.length ? [...values, Math.min(...values) + LEAST_SPAN] : [], null, AXIS_STEPS);
 }
 
 const peers = (names) => (names.length > 100 ? [] : names); // telling names apart takes the square of their number
@@ -59,10 +53,10 @@ function mark(row, { place }, vars) {
 }
 
 const guides = ({ ticks, place }, baseline) => [
-  ticks.map(({ at }) => h("hr", { vars: { at } })),
+  ticks.map((x) => h("hr", { vars: { at: place(x) } })),
   baseline?.mean != null && h("hr.baseline", { vars: { at: place(baseline.mean) } }),
 ];
-const tickLabels = (ticks) => ticks.map(({ at, text }) => h("span", { vars: { at } }, text));
+const tickLabels = ({ ticks, place, format }) => ticks.map((x) => h("span", { vars: { at: place(x) } }, format(x)));
 
 // A chart for each series, all on the same two axes.
 function overTime(rows, axis, baseline) {
@@ -76,7 +70,7 @@ function overTime(rows, axis, baseline) {
   const chart = ([name, own]) =>
     h("figure", { "data-key": name, role: "img", "aria-label": `The mean over time${name && ` of ${name}`}. The table has the figures.` },
       name && h("figcaption", abridged(name, names)),
-      h(".values", tickLabels(axis.ticks)),
+      h(".values", tickLabels(axis)),
       h(".upright", guides(axis, baseline), own.map((row) => mark(row, axis, { x: ((row.time - windows[0].time) / period + 0.5) / slots }))),
       h(".times", h("span", windows[0].when), h("span", `${windows.at(-1).when} UTC`)));
   return h(".over-time", { class: series.size > MOST_CHARTS && "small", vars: { slots } }, [...series].map(chart));
@@ -93,7 +87,7 @@ function groups(rows, axis, baseline, { by, can_write }) {
   const needs = (row) => row.needs && h("p.needs", `Needs ${row.needs}. `, can_write && row.mean !== null && h("a", { href: toExpert(row) }, "Label some"));
   const columns = [
     { name: by?.replaceAll(",", ", ") ?? "Items", kind: "name", cell: (row) => [abridged(row.name, names), h("small", `${plural(row.n_items, "item")}, ${count(row.n_gold)} gold`)] },
-    { name: h(".values", tickLabels(axis.ticks)), kind: "plot", cell: (row) => [h(".across", { "aria-hidden": "true" }, guides(axis, baseline), mark(row, axis)), needs(row)] },
+    { name: h(".values", tickLabels(axis)), kind: "plot", cell: (row) => [h(".across", { "aria-hidden": "true" }, guides(axis, baseline), mark(row, axis)), needs(row)] },
     { name: "Mean", kind: "number", cell: (row) => [h("b", fixed(row.mean)), h("small", row.low === null ? "no interval" : range(row.low, row.high))] },
     baseline && { name: "Difference", kind: "number", cell: (row) => difference(row, baseline) },
   ];
@@ -152,7 +146,7 @@ export const estimatesView = {
     const rows = withTimes(answer.estimates, answer.by).sort(ORDERS[""][1]);
     const shown = rows.filter(({ name }) => name.toLowerCase().includes(q.trim().toLowerCase()));
     if (Object.hasOwn(ORDERS, order)) shown.sort(ORDERS[order][1]);
-    const [axis, baseline] = [axisOver(rows), rows.find(({ group }) => group === compared)];
+    const [axis, baseline] = [axisOfMeans(rows), rows.find(({ group }) => group === compared)];
     patch(
       section,
       controls(answer, rows, route()),
