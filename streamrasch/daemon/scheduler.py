@@ -67,10 +67,10 @@ RESTS = {
     Task.OVERLAP: Rest(0, 0, 0),  # it is seldom wanted, since a daemon should not wait for it to come to rest
     Task.TARGET: Rest(10, 0, 10),
 }
-#: While records come, each of these begins at most once in so many seconds, and spreads its slices over up to as
-#: many. An event that just misses one SUM is in the next, so estimates trail by up to twice that, and an ESTIMATE.
+#: While records come, each of these begins at most once in so many seconds. An event that just misses one SUM is in
+#: the next, so estimates trail by up to that, a SUM and an ESTIMATE. A freeze makes a running SUM begin again.
 PACED = {Task.SUM: 3.0, Task.ESTIMATE: 1.0}
-MOST_WHEN_PACED = 0.75  # of the time, however large the job
+SHARE_WHEN_PACED = 0.75  # of the time, while one is under way
 #: In one turn of the loop they take about as long as the rest of a turn does, within these bounds.
 PACED_AT_ONCE_S = 0.005, 0.5
 #: After a settling of the whole state, items are far more likely to have moved, so a rescan comes sooner.
@@ -101,10 +101,8 @@ class _Turn:
 
     under_way: bool = False
     worked_s: float = 0.0  # since it last began
-    last_worked_s: float = 0.0  # in all, when it last finished
     began: float = -math.inf
     last_slice: float = -math.inf
-    paused_until: float = -math.inf  # if it is PACED
     finished: float = -math.inf
     wanted_since: float | None = None
 
@@ -152,11 +150,8 @@ class Scheduler:
         turn.worked_s += now - began
         turn.under_way, turn.last_slice, turn.wanted_since = not finished, now, None
         if finished:
-            turn.finished, turn.last_worked_s = now, turn.worked_s
-        if self._is_paced(task):
-            part = max(turn.last_worked_s, turn.worked_s) / PACED[task]
-            turn.paused_until = turn.began + turn.worked_s / min(max(part, MOST_IN_TRAFFIC), MOST_WHEN_PACED)
-        else:
+            turn.finished = now
+        if not self._is_paced(task):
             self._owed_s = max(self._owed_s - (now - began), 0)
             self._traffic.pause_until = began + (now - began) / MOST_IN_TRAFFIC
 
@@ -254,7 +249,7 @@ class Scheduler:
         """When this task may take its next slice."""
         turn = self._turns[task]
         if self._is_paced(task):
-            return turn.paused_until if turn.under_way else turn.began + PACED[task]
+            return turn.began + (turn.worked_s / SHARE_WHEN_PACED if turn.under_way else PACED[task])
         if turn.under_way:
             return -math.inf
         rest = RESCAN_AFTER_SWEEPS if task is Task.RESCAN and self._has_swept else RESTS[task]

@@ -55,8 +55,9 @@ def tag_columns(state: State, rows: np.ndarray, names: Iterable[str], n_more: in
     """The `groups` of each of these tags, and of the first `n_more` of those that the rows have."""
     codes, sets = _tag_sets(state, rows)
     names = dict.fromkeys([*(sorted(set().union(*sets))[:n_more] if n_more else []), *names])
-    found = {name: _tag(codes, sets, name) for name in names}
-    if state.windows and (n_more or WINDOW in names):
+    has_windows = bool(state.windows) and (n_more > 0 or WINDOW in names)
+    found = {name: _tag(codes, sets, name) for name in names if not (has_windows and name == WINDOW)}
+    if has_windows:
         found[WINDOW] = _windows(state, rows)
     return {name: (codes, list(zip(values))) for name, (codes, values) in found.items()}
 
