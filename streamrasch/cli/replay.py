@@ -72,7 +72,7 @@ def _time(_: click.Context, __: click.Parameter, text: str | None) -> int | None
 @click.option(
     "--resume-from-earliest",
     is_flag=True,
-    help="Do with what is left of a compacted or expired topic, and replace the results in --out or under "
+    help="Do with what is left of a compacted topic, and replace the results in --out or under "
     "--out-prefix even if they rest on more, or are on another scale.",
 )
 @options.message_format

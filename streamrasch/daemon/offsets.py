@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from contextlib import closing
 
 import msgspec
 
@@ -9,7 +10,8 @@ from streamrasch.core.errors import InputError, StreamraschError
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.topics import TopicPosition
 from streamrasch.kafka import retention
-from streamrasch.kafka.ports import Topic, Unavailable
+from streamrasch.kafka.ports import Offsets, Topic, Unavailable
+from streamrasch.kafka.reading import read_between
 from streamrasch.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -106,8 +108,6 @@ def resume(context: Context, topic: Topic, meta: CheckpointMeta, partitions: Col
         TopicPosition(topic.id, {partition: starts[partition] for partition in partitions})
     )
     if saved is None:
-        if any(start < ends[partition] for partition, start in offsets.read.items()):
-            stop_if_compacted(context)
         if any(offsets.read.values()):
             log.info("older records of %s have expired; starting at the earliest that are left", name)
     elif meta.topic != name:
@@ -129,17 +129,36 @@ def resume(context: Context, topic: Topic, meta: CheckpointMeta, partitions: Col
             else:
                 offsets.read[p] = offset
     offsets.ends = context.cluster.end_offsets(name)
+    stop_if_compacted(context, offsets.read, offsets.ends)
     return offsets
 
 
-def stop_if_compacted(context: Context) -> None:
-    """Before a new state reads older records, of which Kafka may have kept only one for each item."""
+def stop_if_compacted(context: Context, starts: Offsets, ends: Offsets) -> None:
+    """Before a state reads these records, of which Kafka may have kept only one for each item."""
     settings = context.settings
+    if settings.resume_from_earliest or all(start >= ends[p] for p, start in starts.items()):
+        return
     configs = context.retry(lambda: context.cluster.inspect(settings.topic)).configs
-    if (fault := retention.compacted_ratings(settings.topic, configs)) and not settings.resume_from_earliest:
+    fault = retention.compacted_ratings(settings.topic, configs)
+    if fault and context.retry(lambda: _has_gap(context, starts, ends)):
         raise StreamraschError(
-            f"{fault}, and send the ratings again. To do with those that are left, add --resume-from-earliest"
+            f"unread records are missing: {fault}, and send the ratings again. "
+            "To do with those that are left, add --resume-from-earliest"
         )
+
+
+def _has_gap(context: Context, starts: Offsets, ends: Offsets) -> bool:
+    """Whether an offset before some record is empty. A transaction's marker cannot be told from such a loss."""
+    expected = dict(starts)
+    with closing(context.cluster.source(context.settings.topic)) as source:
+        for records in read_between(source, starts, ends):
+            context.on_wait(0.0)
+            for partition in starts:
+                offsets = records.offset[records.partition == partition]
+                expected[partition] += len(offsets)
+                if len(offsets) and offsets[-1] >= expected[partition]:
+                    return True
+    return False
 
 
 def _go_on_or_stop(settings: Settings, loss: str) -> None:

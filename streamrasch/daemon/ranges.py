@@ -1,5 +1,6 @@
 """What the loop covers in a replay: a range of the ratings topic, in an order that does not depend on timing."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +20,8 @@ from streamrasch.daemon.shard import Shard
 from streamrasch.daemon.topics import TopicMetadata, TopicPosition
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Cluster, OffsetsLost, Source, Topic, retry
+
+log = logging.getLogger(__name__)
 
 STALL_S = 120.0  # long enough for a broker to restart
 
@@ -73,12 +76,13 @@ class Replay(Assignment[Shard]):
             )
         restored = restore(None, settings)
         self._topic, starts, ends, latest = retry(lambda: _find_range(cluster, settings.topic, start, stop))
-        if start == Bound() and any(starts.values()) and not settings.resume_from_earliest:
-            raise StreamraschError(
-                f"older records of {settings.topic} have expired, so items may lack some of their ratings. "
-                "To replay what is left, give --from-time or --from-offset, or add --resume-from-earliest"
+        if start == Bound() and any(starts.values()):
+            log.warning(
+                "older records of %s have expired, so the replay starts at offsets %s", settings.topic, starts
             )
-        stop_if_compacted(context)
+        # Timestamps need not rise with offsets, so a range of times is picked out of all that follows.
+        last = ends if stop.ts is None else latest
+        stop_if_compacted(context, starts, last)
         found = retry(lambda: read_back(context, self._topic.partitions, [restored.meta]))
         self._output_ends = found.ends
         self._source = cleanup.enter_context(closing(retry(lambda: cluster.source(settings.topic))))
@@ -86,8 +90,7 @@ class Replay(Assignment[Shard]):
         # Its one checkpoint comes at the range's end, and a daemon goes on from there.
         offsets = ShardOffsets(TopicPosition(self._topic.id, ends))
         self._add(None, Shard(context, restored, offsets, found, sink, self._folder))
-        # Timestamps need not rise with offsets, so a range of times is picked out of all that follows.
-        self._batches = merged(self._source, starts, ends if stop.ts is None else latest, settings.batch)
+        self._batches = merged(self._source, starts, last, settings.batch)
 
     def before_step(self) -> bool:
         return False

@@ -67,11 +67,10 @@ def test_a_new_state_stops_if_old_ratings_have_expired(site, grouped):
 def test_a_replay_of_what_is_left_replaces_posteriors_only_if_told_to(site):
     expire_all(site)
     site.send([LATE])
-    with pytest.raises(StreamraschError, match=r"have expired.*--resume-from-earliest"):
-        replayed(**where(site, "replayed"))
-    with pytest.raises(StreamraschError, match=r"'i0' has 6 votes there, and 1 here"):
-        replayed(**where(site, "replayed", out_prefix=site.topic, start=Bound(ts=0)))
-    replayed(**where(site, "replayed", start=Bound(ts=0)))
+    for start in (Bound(), Bound(ts=0)):
+        with pytest.raises(StreamraschError, match=r"'i0' has 6 votes there, and 1 here"):
+            replayed(**where(site, "replayed", out_prefix=site.topic, start=start))
+    replayed(**where(site, "replayed"))
     with pytest.raises(StreamraschError, match=REFUSED):
         run_until_it_fails(**where(site, "replayed"))
     assert published_counts(site) == counts(EVENTS)

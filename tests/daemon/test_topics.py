@@ -152,6 +152,29 @@ class TestSettings:
 
             daemon.until(is_erased)
 
+    def test_a_compacted_topic_that_has_lost_nothing_is_read(self, site):
+        site.broker.configure(site.topic, cleanup_policy="compact", min_compaction_lag_ms=3_600_000)
+        site.send(EVENTS)
+        engine, _ = replayed(site.broker.settings(), site.state, site.topic)
+        assert len(engine.item_rows()) == 20
+        site.send(EVENTS)
+        with running(site.broker.settings(), site.state, site.topic) as daemon:
+            daemon.has_read(len(EVENTS))
+
+    @pytest.mark.parametrize("group", [None, pytest.param("g", marks=pytest.mark.slow)])
+    def test_a_state_stops_if_compaction_dropped_ratings_while_it_was_down(self, site, group):
+        where = site.broker.settings(), site.state, site.topic
+        site.send(EVENTS[:1])
+        with running(*where, group=group) as daemon:
+            daemon.has_read(1)
+        site.send(EVENTS[1:])
+        compact(site, site.topic)
+        with pytest.raises(StreamraschError, match=r"unread records are missing.*--resume-from-earliest"):
+            run_until_it_fails(*where, group=group)
+        for accepts in (True, False):  # once is enough
+            with running(*where, group=group, resume_from_earliest=accepts) as daemon:
+                daemon.until(lambda: daemon.status.idle and len(latest(site.read("posteriors"))) == 20)
+
     def test_a_new_state_keeps_off_the_posteriors_once_compaction_has_dropped_ratings(self, site):
         site.send(EVENTS)
         replayed(site.broker.settings(), site.folder / "whole", site.topic, out_prefix=site.topic)

@@ -314,7 +314,7 @@ class Member(Assignment[PartitionShard]):
             for p in partitions:
                 context.on_wait(self._clock.now() - began)
                 folders[p] = PartitionFolder(settings, p, n_partitions, self._view.checkpoints.get(p))
-                states[p] = self._restore(p, folders[p])
+                states[p] = self._restore(context, p, folders[p])
             # 3. See what was published after them.
             found = read_back(context, n_partitions, [restored.meta for restored, _ in states.values()])
             if found.bans:  # another member may have reported one that came after step 2
@@ -329,14 +329,16 @@ class Member(Assignment[PartitionShard]):
             )
         log.info("took over %s; covering partitions %s", _listed(partitions), _listed(self.shards))
 
-    def _restore(self, partition: int, folder: PartitionFolder) -> tuple[Restored, ShardOffsets]:
+    def _restore(
+        self, context: Context, partition: int, folder: PartitionFolder
+    ) -> tuple[Restored, ShardOffsets]:
         settings = replace(self._settings, workers_from=None)
         if settings.gold is not None:
             settings = replace(
                 settings, gold=settings.gold.take(self._homes.of(settings.gold.item) == partition)
             )
         restored = restore(folder.load() or self._carried.load_latest(), settings)
-        offsets = resume(self._context, self._topic, restored.meta, [partition])
+        offsets = resume(context, self._topic, restored.meta, [partition])
         offsets.relay = resume_relay(self._context, restored.meta, offsets, self._topic.partitions)
         return restored, offsets
 
