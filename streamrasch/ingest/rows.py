@@ -7,9 +7,10 @@ row that was written last decides, and of two written at one time, the one that 
 
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from streamrasch.core.errors import StreamraschError
 from streamrasch.kafka.batch import Record
 
 Vote = tuple[str, str, str]  # the question, the item and the worker
@@ -54,7 +55,7 @@ class RowIndex:
         self._db.executescript(_TABLE)
 
     def put(self, record: Record, vote: Vote, holding: Holding) -> None:
-        self._db.execute(_PUT, (row_id(record, vote), json.dumps(vote), *holding, record.partition))
+        self._run(_PUT, (row_id(record, vote), json.dumps(vote), *holding, record.partition))
 
     def held_by(self, row: int) -> list[Vote]:
         return self._votes("SELECT vote FROM held WHERE row = ? AND answer != ''", row)
@@ -65,10 +66,19 @@ class RowIndex:
 
     def standing(self, vote: Vote) -> Holding:
         """That of the row which decides."""
-        return Holding(*self._db.execute(_STANDING, [json.dumps(vote)]).fetchone())
+        return Holding(*self._run(_STANDING, [json.dumps(vote)])[0])
 
     def close(self) -> None:
         self._db.close()
 
     def _votes(self, query: str, row: int) -> list[Vote]:
-        return [tuple(json.loads(vote)) for (vote,) in self._db.execute(query, [row])]
+        return [tuple(json.loads(vote)) for (vote,) in self._run(query, [row])]
+
+    def _run(self, statement: str, values: Sequence[object]) -> list[tuple]:
+        try:
+            return self._db.execute(statement, values).fetchall()
+        except sqlite3.OperationalError as error:
+            raise StreamraschError(
+                f"cannot keep the index of the table's rows in a temporary file: {error}. "
+                "Nothing is lost: set TMPDIR to a folder with room, and start ingest again"
+            ) from None

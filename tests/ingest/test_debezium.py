@@ -15,12 +15,15 @@ topic's name there gives the connector's settings, and then the table:
 
 import itertools
 import json
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from streamrasch.core.errors import StreamraschError
 from streamrasch.core.timestamps import parse_time
+from streamrasch.ingest.rows import Holding, RowIndex
 from streamrasch.kafka.batch import Records
 from streamrasch.kafka.ports import Unavailable
 from streamrasch.records import Mapping
@@ -257,6 +260,13 @@ class TestRowsThatShareAVote:
         rows = {"c": (None, ROW), "d": (ROW | {"id": 2}, None)}
         changes = [change(op, *rows[op], lsn=100 + n) for n, op in enumerate(ops)]
         assert list(self.outcomes(changes, has_key=False)) == [wanted] * 2
+
+    def test_a_full_disk_says_what_to_do(self):
+        (record,) = Records.of([(0, 0, NOW, b"key", b"")])
+        with closing(RowIndex()) as index, pytest.raises(StreamraschError, match=r"disk is full.*TMPDIR"):
+            index._db.execute("PRAGMA max_page_count = 4")
+            for item in range(1000):
+                index.put(record, ("", str(item), "w"), Holding("4", AT, AT, 0))
 
 
 class TestLogicalTypes:
