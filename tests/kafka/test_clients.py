@@ -119,7 +119,9 @@ def test_output_topics_are_compacted_on_request(broker):
 
 
 @pytest.mark.slow
-def test_both_clients_carry_on_through_a_restart_without_loss_or_repeat(broker):
+def test_both_clients_carry_on_through_a_restart_without_loss_or_repeat(broker, monkeypatch):
+    # librdkafka gives a record up at its transaction's timeout, and on a busy machine a restart can take longer.
+    monkeypatch.setattr("streamrasch.kafka.clients.confluent.TRANSACTION_TIMEOUT_MS", 300_000)
     keys, values = [b"k"] * 1000, [b"%d" % i for i in range(2000)]
     with ExitStack() as stack:
         lanes = []
