@@ -76,7 +76,8 @@ class Replay(Assignment[Shard]):
             )
         restored = restore(None, settings)
         self._topic, starts, ends, latest = retry(lambda: _find_range(cluster, settings.topic, start, stop))
-        if start == Bound() and any(starts.values()):
+        earliest = retry(lambda: cluster.start_offsets(settings.topic))
+        if any(0 < offset == earliest[partition] for partition, offset in starts.items()):
             log.warning(
                 "older records of %s have expired, so the replay starts at offsets %s", settings.topic, starts
             )

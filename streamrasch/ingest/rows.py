@@ -1,8 +1,8 @@
 """Which of a table's rows hold each vote, as its change events tell.
 
 Unless the primary key is the vote, several rows can hold one vote, at once or in turn. Their changes lie in different
-partitions and may have the same time, so no single change says whether the vote is gone. All of them together do: the
-row that was written last decides, and of two written at one time, the one that is still there.
+partitions and may have the same time, so no single change says whether the vote is gone. All of them together do: of
+the rows that still hold it, the one that was written last decides.
 """
 
 import json
@@ -27,9 +27,10 @@ _PUT = """
     WHERE part = excluded.part
         OR (excluded.changed, excluded.position, excluded.answer != '') > (changed, position, answer != '')
 """
+# It has the latest time of any row's vote, or it could not replace that of a newer row which is gone.
 _STANDING = """
-    SELECT answer, ts, changed, position FROM held WHERE vote = ?
-    ORDER BY ts DESC, answer != '' DESC, changed DESC, position DESC, row LIMIT 1
+    SELECT answer, max(ts) OVER (), changed, position FROM held WHERE vote = ?
+    ORDER BY answer != '' DESC, ts DESC, changed DESC, position DESC, row LIMIT 1
 """
 
 

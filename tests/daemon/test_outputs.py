@@ -64,12 +64,13 @@ def test_a_new_state_stops_if_old_ratings_have_expired(site, grouped):
             daemon.until(lambda: daemon.status.idle and set(published_counts(site).values()) == {1})
 
 
-def test_a_replay_of_what_is_left_replaces_posteriors_only_if_told_to(site):
+def test_a_replay_of_what_is_left_replaces_posteriors_only_if_told_to(site, caplog):
     expire_all(site)
     site.send([LATE])
     for start in (Bound(), Bound(ts=0)):
         with pytest.raises(StreamraschError, match=r"'i0' has 6 votes there, and 1 here"):
             replayed(**where(site, "replayed", out_prefix=site.topic, start=start))
+    assert caplog.text.count("have expired, so the replay starts at") == 2
     replayed(**where(site, "replayed"))
     with pytest.raises(StreamraschError, match=REFUSED):
         run_until_it_fails(**where(site, "replayed"))

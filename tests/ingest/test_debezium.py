@@ -251,6 +251,15 @@ class TestRowsThatShareAVote:
         wanted = {} if is_deleted_too else {("a", "w"): "5"}
         assert all(found == wanted for found in self.outcomes(changes, replace(MAPPING, time=time)))
 
+    @pytest.mark.parametrize("time", [None, "at"])
+    @pytest.mark.parametrize("moved", [False, True])
+    def test_when_the_newer_row_goes_the_older_one_s_vote_returns(self, time, moved):
+        newer = ROW | {"id": 2, "score": 5, "at": AT}
+        last = change("u", newer, newer | {"usr": "v"}, AT + 9) if moved else change("d", newer, None, AT + 9)
+        changes = [change("c", None, ROW), change("c", None, newer, AT + 5), last]
+        wanted = {("a", "w"): "4"} | ({("a", "v"): "5"} if moved else {})
+        assert list(self.outcomes(changes, replace(MAPPING, time=time))) == [wanted] * 3
+
     def test_an_update_with_no_old_row_ends_the_vote_that_the_row_held(self):
         changes = [change("c", None, ROW), change("u", None, ROW | {"usr": "v"}, AT + 9)]
         assert list(self.outcomes(changes)) == [{("a", "v"): "4"}]
