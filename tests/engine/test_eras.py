@@ -84,6 +84,15 @@ def test_a_shift_and_an_opposite_change_in_the_items_put_no_blame_on_the_others(
         assert named == ["w0"] or (at == 300 and not named)
 
 
+def test_a_smaller_fall_in_the_items_long_after_a_shift_is_nobodys():
+    for seed in range(8):
+        random, items = np.random.default_rng(seed), np.arange(7200) // 3
+        truth = np.rint(random.normal(3.4 - 0.6 * (np.arange(2400) >= 1600), 0.9)).clip(1, 5) - 0.7
+        workers = np.arange(7200) % 3
+        answers = noisy(random, truth[items] + (workers == 0) * (items >= 1200), 0.55)
+        assert who(fitted(ratings(items, workers, answers, T0 + 1000 * items))) == ["w0"]
+
+
 @pytest.mark.parametrize("shift", [0, 1])
 def test_a_judges_liking_for_a_topic_is_no_change_but_a_lasting_shift_is(shift):
     random, (items, workers) = np.random.default_rng(0), np.divmod(np.arange(8000), 4)

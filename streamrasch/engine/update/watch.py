@@ -176,13 +176,26 @@ def _design_effect(sums: np.ndarray, batch: int) -> float:
 
 
 def _is_anothers(state: State, before: np.ndarray, after: np.ndarray) -> bool:
-    """Whether the gap moved between these votes because of one colleague. A worker who shifts parts from them all."""
-    sides = _gaps_by_colleague(state, before[-_NEAR_A_CUT:]), _gaps_by_colleague(state, after[:_NEAR_A_CUT])
-    moves = np.array([sides[1][who] - sides[0][who] for who in sorted(sides[0].keys() & sides[1].keys())])
+    """Whether the gap moved between these votes because of one colleague. A worker who shifts parts from most.
+
+    A colleague may later shift the same way, which hides a part of that. It then shows in full near the cut.
+    """
+    moves = _moves_by_colleague(state, before, after)
     if len(moves) < 2:
         return False
     shift, scatter = moves.mean(axis=0)
-    return bool(abs(shift) > abs(scatter) and np.mean(moves[:, 0] / shift < 0.5) >= 0.5)
+    near = _moves_by_colleague(state, before[-_NEAR_A_CUT:], after[:_NEAR_A_CUT])
+    parts = _most_exceed(moves[:, 0], shift / 2) or _most_exceed(near[:, 0], shift)
+    return bool(abs(shift) > abs(scatter)) and not parts
+
+
+def _most_exceed(moves: np.ndarray, least: float) -> bool:
+    return bool(2 * np.sum(moves * least > least**2) > max(len(moves), 2))
+
+
+def _moves_by_colleague(state: State, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    old, new = _gaps_by_colleague(state, before), _gaps_by_colleague(state, after)
+    return np.reshape([new[who] - old[who] for who in sorted(old.keys() & new.keys())], (-1, 2))
 
 
 def _gaps_by_colleague(state: State, rows: np.ndarray) -> dict[int, np.ndarray]:
@@ -197,8 +210,9 @@ def _gaps_by_colleague(state: State, rows: np.ndarray) -> dict[int, np.ndarray]:
     )
     is_pair &= np.maximum(others["answer"], own["answer"]) < state.scale.size
     who, gaps = others["worker_row"][is_pair], (own["answer"].astype(int) - others["answer"])[is_pair]
-    each, n = np.unique(who, return_counts=True)
-    return {one: np.mean([gaps, abs(gaps)], axis=1, where=who == one) for one in each[n >= FEWEST_AFTER]}
+    each, which, n = np.unique(who, return_inverse=True, return_counts=True)
+    means = np.column_stack([np.bincount(which, values) / n for values in (gaps, abs(gaps))])
+    return dict(zip(each[n >= FEWEST_AFTER].tolist(), means[n >= FEWEST_AFTER], strict=True))
 
 
 def _revised(
