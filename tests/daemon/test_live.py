@@ -36,9 +36,7 @@ def short_polls(monkeypatch):
 
 
 def filler():
-    """Lone votes count in the mix of answers, so these keep it even, as `crowd` does."""
-    for n in itertools.count():
-        yield {"item": f"filler{n}", "worker": f"filler{n % 4}", "label": 1 + n % 5}
+    return ({"item": f"filler{n}", "worker": f"filler{n % 5}", "label": 2} for n in itertools.count())
 
 
 class Trickle:
@@ -46,13 +44,12 @@ class Trickle:
 
     def __init__(self, loop, actions):
         self.loop, self.clock, self.actions = loop, loop.cluster.clock, sorted(actions.items())
-        self.filler, self.sent, self.next_rating, self.check_ages = filler(), [], 0.0, []
+        self.filler, self.next_rating, self.check_ages = filler(), 0.0, []
 
     def is_set(self):
         self.clock.sleep(0.002)  # as if each step took some time
         if self.clock.now() >= self.next_rating:
-            self.sent.append(next(self.filler))
-            feed(self.loop.cluster, self.sent[-1:])
+            feed(self.loop.cluster, [next(self.filler)])
             self.next_rating = self.clock.now() + GAP_S
         self.check_ages.append(self.loop.status.check_age_s)
         assert not self.loop.status.idle
@@ -110,12 +107,11 @@ def test_a_ban_moves_the_items_that_the_worker_never_rated(tmp_path, group):
     events, cluster = crowd(400), log_of([])
     bans = [{"op": "ban", "worker": f"w{n}", "ts": T0 + 10**6} for n in range(0, 20, 3)]
     actions = {0.5: lambda: feed(cluster, events), 3: lambda: feed(cluster, bans), 18: lambda: None}
-    found, trickle = trickle_through(cluster, tmp_path, actions, group=group)
-    settled = fit(events + bans + trickle.sent)
-    label, probs = (column([settled], name) for name in ("label", "probs"))
-    rated = {event["item"] for event in events}
-    assert agreement(labels(found), {item: label[item] for item in rated}) >= 0.98
-    assert max(np.abs(found[item]["probs"] - probs[item]).max() for item in rated) < 0.08
+    found, _ = trickle_through(cluster, tmp_path, actions, group=group)
+    settled = fit(events + bans)
+    assert agreement(labels(found), column([settled], "label")) >= 0.98
+    drift = [np.abs(found[item]["probs"] - probs).max() for item, probs in column([settled], "probs").items()]
+    assert max(drift) < 0.08
 
 
 def test_items_that_nothing_moves_are_not_published_again(tmp_path):

@@ -238,11 +238,14 @@ class CrowdOf(Crowd):
         """The answers on items with one vote, which the counts lack, for each answer that they have.
 
         An item often gets a second vote because of its first, so the counts alone would show that choice as the mix.
+        Before the first such item and after the last, nothing was chosen, and the items may be a batch of their own.
         """
         rows = self._state.spread_rows(_ITEMS_SAMPLED)
         votes = self._state.ledger.answers[rows]
         is_lone = (votes.sum(axis=1) == 1) & (self._state.items["gold"][rows] == NO_GOLD)
-        return votes[is_lone, :-1].sum(axis=0) / max(votes[~is_lone, :-1].sum(), 1)
+        n_with_more = np.cumsum(votes.sum(axis=1) > 1)
+        is_passed_over = is_lone & (n_with_more > 0) & (n_with_more < n_with_more[-1:])
+        return votes[is_passed_over, :-1].sum(axis=0) / max(votes[~is_lone, :-1].sum(), 1)
 
     @cached_property
     def coverage(self) -> float:  # type: ignore[override]
