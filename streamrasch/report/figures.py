@@ -162,7 +162,8 @@ def _workers(engines: Sequence[Engine], n_questions: int) -> Row:
         table |= engines[0].severities()
     is_tested = table["n_gold"] >= _GOLD_TO_JUDGE_BY
     accuracies = table["gold_accuracy"][is_tested]
-    table["is_cleared"] = is_cleared = _cleared(table, is_tested, _blind_accuracy(engines))
+    chance = 1 / engines[0].scale.size
+    table["is_cleared"] = is_cleared = _cleared(table, is_tested, _blind_accuracy(engines), chance)
     standing = Counter(compress(table["verdict"], ~is_cleared))
     return {
         "doubted": {verdict: n for verdict, n in standing.items() if verdict in DOUBTED},
@@ -183,17 +184,20 @@ def _blind_accuracy(engines: Sequence[Engine]) -> float:
     return max(counts.max() / max(counts.sum(), 1), 1 / engines[0].scale.size)
 
 
-def _cleared(workers: Table, is_tested: np.ndarray, blind: float) -> np.ndarray:
-    """Those whom gold speaks for. They clearly beat a blind answer, and match the workers who are not doubted.
+def _cleared(workers: Table, is_tested: np.ndarray, blind: float, chance: float) -> np.ndarray:
+    """Those whom gold speaks for. They clearly beat both chance and the workers who are not doubted.
 
-    A harsh or lenient worker must clearly beat those too, or nothing shows that it is the others who are shifted.
+    For a doubted worker it is enough to match those, and clearly beat a blind answer. For a harsh or lenient one it
+    is not, since nothing would show that it is the others who are shifted.
     """
     accuracy = workers["gold_accuracy"]
     is_doubted, is_shifted = (np.isin(workers["verdict"], verdicts) for verdicts in (DOUBTED, SHIFTED))
     peers = accuracy[is_tested & ~is_doubted]
+    usual = np.median(peers) if len(peers) else blind
     margin = 1 / np.sqrt(np.maximum(workers["n_gold"], 1))  # two standard errors, at their widest
-    bar = np.maximum(blind + margin, (np.median(peers) if len(peers) else 0) + is_shifted * margin)
-    return is_tested & (is_doubted | is_shifted) & (accuracy >= bar)
+    is_better = accuracy >= max(usual, chance) + margin
+    is_as_good = accuracy >= np.maximum(usual, blind + margin)
+    return is_tested & (((is_doubted | is_shifted) & is_better) | (is_doubted & is_as_good))
 
 
 def _worker_order(workers: Table) -> np.ndarray:
