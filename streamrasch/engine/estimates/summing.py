@@ -10,7 +10,8 @@ from streamrasch.core.slices import Slices, T, finished
 from streamrasch.engine.estimates.averaging import averaging
 from streamrasch.engine.estimates.draw import Draw, groups_of, pooling, rated_rows
 from streamrasch.engine.items.posterior import evidence_from_other_items, evidence_of, posterior
-from streamrasch.engine.items.tags import Column, crossed, tag_codes, tag_columns
+from streamrasch.engine.items.tags import Column, crossed, tag_codes, tag_columns, tag_hashes
+from streamrasch.engine.state.descriptions import MOST_TAGS, value_hashes
 from streamrasch.engine.state.ids import hash_ids
 from streamrasch.engine.state.parts import FROZEN
 from streamrasch.engine.state.state import IsBrief, State, never
@@ -19,7 +20,6 @@ from streamrasch.engine.state.sums import (
     LISTED,
     MEMBER,
     MOST_CELLS,
-    MOST_TAGS,
     N_IN_MEMORY,
     N_ITEMS,
     N_MISSING,
@@ -93,7 +93,7 @@ def fold(state: State, freezing: np.ndarray, outliving: np.ndarray, groupings: S
     rows = rated[is_used]
     answers, _, raters = finished(averaging(state, rows, freezing[rows]))
     leaves, stays = freezing[rows], outliving[rows]
-    singles = [(name,) for name in tag_columns(state, rows[leaves], [], MOST_TAGS)]
+    singles = [(name,) for name in tag_hashes(state, rows[leaves])]
     kept = [*dict.fromkeys([*before.tables, *singles])]
     adder = _Adder(state, [*dict.fromkeys([*kept[: max(MOST_TAGS, len(before.tables))], *groupings])], never)
     sums = finished(adder.adding(rows[leaves], answers[leaves], groupings))
@@ -180,8 +180,7 @@ def _frozen_table(frozen: Sums, by: Grouping, n_levels: int) -> Grouped:
 
 
 def _hashes(values: list[tuple[str, ...]]) -> np.ndarray:
-    texts = [text for (text,) in values]
-    return hash_ids(Ids.of(texts)).astype(np.uint32) * np.array(list(map(bool, texts)), bool)
+    return value_hashes([text for (text,) in values]).astype(np.uint32)
 
 
 class _Adder:
@@ -293,10 +292,11 @@ class _Adder:
         rows, totals, gold = rows[first], summed(bundle, totals, len(first)), bundle[has_gold]
         time = np.bincount(bundle, time + 0.5) / totals[:, N_ITEMS]
 
-        columns = tag_columns(state, rows, [name for by in parts for name in by], MOST_TAGS)
+        tags = {name: hashes.astype(np.uint32) for name, hashes in tag_hashes(state, rows).items()}
+        columns = tag_columns(state, rows, [name for by in parts for name in by])
         if self._listed:
             columns[LISTED[0]] = groups_of(state, rows, LISTED, self._listed)
-        tags = {name: _hashes(values)[codes] for name, (codes, values) in columns.items()}
+        tags |= {name: _hashes(values)[codes] for name, (codes, values) in columns.items()}
         for by, own_parts in parts.items():
             yield
             codes, values = crossed([columns[name] for name in by], len(rows))

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-import msgspec
 import numpy as np
 
 from streamrasch.core.descriptions import WINDOW
+from streamrasch.engine.state.descriptions import Tags, value_hashes
 from streamrasch.engine.state.state import State
 
-Tags = dict[str, str]
 #: A code for each of some rows, and for each code the values of some tags.
 Column = tuple[np.ndarray, list[tuple[str, ...]]]
 
@@ -51,15 +50,22 @@ def crossed(columns: Sequence[Column], n_rows: int) -> Column:
     return codes, values
 
 
-def tag_columns(state: State, rows: np.ndarray, names: Iterable[str], n_more: int = 0) -> dict[str, Column]:
-    """The `groups` of each of these tags, and of the first `n_more` of those that the rows have."""
-    codes, sets = _tag_sets(state, rows)
-    names = dict.fromkeys([*(sorted(set().union(*sets))[:n_more] if n_more else []), *names])
-    has_windows = bool(state.windows) and (n_more > 0 or WINDOW in names)
-    found = {name: _tag(codes, sets, name) for name in names if not (has_windows and name == WINDOW)}
-    if has_windows:
-        found[WINDOW] = _windows(state, rows)
+def tag_columns(state: State, rows: np.ndarray, names: Iterable[str]) -> dict[str, Column]:
+    """The `groups` of each of these tags."""
+    found = {name: _tag(state, rows, name) for name in dict.fromkeys(names)}
     return {name: (codes, list(zip(values))) for name, (codes, values) in found.items()}
+
+
+def tag_hashes(state: State, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """For each tag that some of the rows have, up to a limit, a hash of each row's value, or 0."""
+    found = {}
+    if part := state.descriptions:
+        codes = _set_codes(state, rows)
+        found = {name: part.tag_reader.hashes(name, codes) for name in part.tag_reader.names(codes)}
+    if state.windows:
+        periods, names = _windows(state, rows)
+        found[WINDOW] = value_hashes(names)[periods]
+    return {name: hashes for name, hashes in found.items() if hashes.any()}
 
 
 def tag_codes(state: State, rows: np.ndarray) -> list[np.ndarray]:
@@ -67,11 +73,15 @@ def tag_codes(state: State, rows: np.ndarray) -> list[np.ndarray]:
     return [_set_codes(state, rows), *([_periods(state, rows)] if state.windows else [])]
 
 
-def _tag(codes: np.ndarray, sets: list[Tags], name: str) -> tuple[np.ndarray, list[str]]:
-    """From the rows' `_tag_sets` to a code for each row, and the distinct values."""
-    values: dict[str, int] = {}
-    of_set = [values.setdefault(tags.get(name, ""), len(values)) for tags in sets]
-    return np.array(of_set, np.int64)[codes], list(values)
+def _tag(state: State, rows: np.ndarray, name: str) -> tuple[np.ndarray, list[str]]:
+    """A code for each row, and the distinct values."""
+    if name == WINDOW and state.windows:
+        return _windows(state, rows)
+    if not (part := state.descriptions):
+        return np.zeros(len(rows), np.int64), [""]
+    sets = _set_codes(state, rows)
+    _, first, codes = np.unique(part.tag_reader.hashes(name, sets), return_index=True, return_inverse=True)
+    return codes, [tags.get(name, "") for tags in part.tag_reader.sets(sets[first])]
 
 
 def _tag_sets(state: State, rows: np.ndarray) -> tuple[np.ndarray, list[Tags]]:
@@ -79,8 +89,7 @@ def _tag_sets(state: State, rows: np.ndarray) -> tuple[np.ndarray, list[Tags]]:
     if not (part := state.descriptions):
         return np.zeros(len(rows), np.int64), [{}]
     used, codes = np.unique(_set_codes(state, rows), return_inverse=True)
-    texts = ["{}"] * (0 in used[:1]) + part.tag_sets.texts(used[used > 0] - 1)
-    return codes, msgspec.json.decode(f"[{','.join(texts)}]")
+    return codes, part.tag_reader.sets(used)
 
 
 def _set_codes(state: State, rows: np.ndarray) -> np.ndarray:

@@ -7,15 +7,59 @@ end in one array. What was replaced or erased stays there unused until `compact`
 
 from collections.abc import Mapping
 
+import msgspec
 import numpy as np
 
 from streamrasch.core.ids import Ids
 from streamrasch.engine.kernels.arrays import DESCRIPTION
 from streamrasch.engine.kernels.descriptions import copy_texts
-from streamrasch.engine.state.ids import IdTable, for_kernels, grown
+from streamrasch.engine.state.ids import IdTable, for_kernels, grown, hash_ids
 from streamrasch.engine.state.parts import Part, array, number
 
 _SPARE_BYTES = 1 << 20  # so much may lie unused in any case
+MOST_TAGS = 32  # that frozen items are summed by, and that tell cells apart
+
+Tags = dict[str, str]
+
+
+def value_hashes(values: list[str]) -> np.ndarray:
+    """That of no value is 0."""
+    texts = Ids.of(values)
+    return hash_ids(texts) * (texts.stops > texts.starts)
+
+
+class TagReader:
+    """Reads sets of tags by their codes, of which 0 is the empty set.
+
+    With a tag such as a user's id there are nearly as many sets as items, and estimates go over them every few
+    seconds. So it remembers what it needs of each.
+    """
+
+    def __init__(self, table: IdTable) -> None:
+        self._table, self._names, self._is_named = table, list[str](), np.zeros(0, bool)
+        self._by_name: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+
+    def sets(self, codes: np.ndarray) -> list[Tags]:
+        texts = iter(self._table.texts(codes[codes > 0] - 1))
+        return msgspec.json.decode(f"[{','.join(next(texts) if code else '{}' for code in codes.tolist())}]")
+
+    def names(self, codes: np.ndarray) -> list[str]:
+        """Those in these sets and in the ones read before, up to `MOST_TAGS`."""
+        self._is_named = grown(self._is_named, self._table.size + 1)
+        new = np.unique(codes[~self._is_named[codes]])
+        self._is_named[new] = True
+        self._names = [*self._names, *sorted(set().union(*self.sets(new)) - {*self._names})][:MOST_TAGS]
+        return sorted(self._names)
+
+    def hashes(self, name: str, codes: np.ndarray) -> np.ndarray:
+        """Of this tag's value in each set, or 0 where there is none."""
+        known = self._by_name.get(name, (np.zeros(0, np.uint64), np.zeros(0, bool)))
+        hashes, is_read = (grown(own, self._table.size + 1) for own in known)
+        if len(new := np.unique(codes[~is_read[codes]])):
+            hashes[new], is_read[new] = value_hashes([tags.get(name, "") for tags in self.sets(new)]), True
+        if name in self._names:  # a request may ask for any name
+            self._by_name[name] = hashes, is_read
+        return hashes[codes]
 
 
 class Descriptions(Part):
@@ -34,6 +78,7 @@ class Descriptions(Part):
     def adopt(self, tag_sets: IdTable, text: np.ndarray) -> None:
         """Take the tables that the records point into."""
         self.tag_sets, self._text, self._text_size = tag_sets, text, len(text)
+        self.tag_reader = TagReader(tag_sets)
         self._compact_at = 2 * (len(text) + tag_sets.nbytes + self.n_rows) + _SPARE_BYTES
 
     def rebuild_index(self) -> None:

@@ -17,12 +17,12 @@ import numpy as np
 
 from streamrasch.core.descriptions import WINDOW
 from streamrasch.core.errors import InputError
+from streamrasch.engine.state.descriptions import MOST_TAGS
 from streamrasch.engine.state.parts import Part, array, number
 from streamrasch.model.calibration import are_sound, case_type
 from streamrasch.settings import Grouping
 
 MOST_GROUPS, MOST_CELLS = 1_000, 8_192
-MOST_TAGS = 32  # that frozen items are summed by, and that tell cells apart
 OTHER = ("other",)
 #: The grouping by a list that the caller gives. No tag has this name, and it may have any number of groups.
 LISTED = ("",)
