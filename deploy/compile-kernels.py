@@ -7,7 +7,7 @@ from numba.core.dispatcher import Dispatcher
 
 from streamrasch.core.events import Event, Events, Op
 from streamrasch.core.scale import Scale
-from streamrasch.engine import Engine, warm_up
+from streamrasch.engine import Engine, compiling_on_two_cores, warm_up
 from streamrasch.kafka.batch import Records, hash_keys, split_batches
 from streamrasch.messages.codec import encode_events
 from streamrasch.messages.decoder import Decoder
@@ -50,12 +50,13 @@ def kernels():
     for name, module in list(sys.modules.items()):
         if name.startswith("streamrasch."):
             for value in vars(module).values():
-                if isinstance(value, Dispatcher) and not value.targetoptions.get("no_cpython_wrapper"):
+                if isinstance(value, Dispatcher):
                     yield value
 
 
 def main():
-    warm_up()
+    with compiling_on_two_cores():
+        warm_up()
     scale = Scale("1..5")
     events = small_job(scale)
     for model in MODELS:

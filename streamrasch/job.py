@@ -45,12 +45,16 @@ class Job(dict[str, list[Engine]]):
         self.saved_ms = 0
 
     @classmethod
-    def from_files(cls, questions: Mapping[str, "Ratings"], settings: Settings) -> Self:
+    def from_files(
+        cls, questions: Mapping[str, "Ratings"], settings: Settings, will_settle: bool = False
+    ) -> Self:
         """One pass over what `read_questions` gives. Each question is fitted alone."""
         job = cls()
         for name, ratings in questions.items():
             engine = new_engine(replace(settings, question=name, levels=ratings.scale))
             job.n_earlier_workers[name] = engine.size().workers
+            if will_settle:
+                engine.expect_settling()
             for events in ratings:
                 ratings.summary.record(events, engine.apply(events))
                 job.gold_items[name].update(events.item.take(events.op == Op.GOLD).texts())

@@ -15,6 +15,7 @@ from streamrasch.cli.logs import about, say
 from streamrasch.core.errors import InputError
 from streamrasch.core.events import Events
 from streamrasch.core.scale import Scale
+from streamrasch.engine import compiling_on_two_cores
 from streamrasch.io import Ratings, check_output, read_questions
 from streamrasch.io.names import listing
 from streamrasch.io.options import DATES, WIDE, ReadOptions
@@ -138,7 +139,8 @@ def fit(
     """Fit what `read_files` gives, and say what became of the rows and what is amiss with the crowd."""
     scales = {name: ratings.scale for name, ratings in questions.items()}
     predicted = predictions_of(predictions, scales, next(iter(questions.values())).options)
-    job = Job.from_files(questions, settings)
+    with compiling_on_two_cores():
+        job = Job.from_files(questions, settings, will_settle=is_settled)
     say(summary := next(iter(questions.values())).summary)
     if summary.counts["blank"] and summary.counts["blank"] + summary.counts["empty"] == summary.read:
         raise InputError("every answer is blank; pick another column with --label")

@@ -17,7 +17,7 @@ from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.outputs import Basis
 from streamrasch.daemon.ranges import Bound, Range
 from streamrasch.daemon.status import Status
-from streamrasch.engine import Engine
+from streamrasch.engine import Engine, compiling_on_two_cores
 from streamrasch.io import ReadOptions, write_table
 from streamrasch.io.answers import Answers
 from streamrasch.io.formats.detect import open_table
@@ -114,7 +114,7 @@ def replay(
     start, stop = Bound(from_offset, from_time), Bound(to_offset, to_time)
     # A range is meant to have fewer ratings, but the whole topic has them only if it has lost some.
     there = _labels_in(out) if out and out.is_file() and start == stop == Bound() else {}
-    with saying_when_compiling(), closing(connect(kafka)) as cluster:
+    with saying_when_compiling(), compiling_on_two_cores(), closing(connect(kafka)) as cluster:
         for name, own in questions.items():
             with logs.about(name), progress(f"replaying {own.topic}") as show:
                 loop = Loop(cluster, own, Range(start, stop, not no_settle, show, out, there.get(name, {})))

@@ -3,8 +3,9 @@
 The rest of the program imports only these names.
 """
 
-from streamrasch.engine.engine import Engine, warm_up
+from streamrasch.engine.engine import Engine
 from streamrasch.engine.estimates.draw import Draw, Pool, expert_wait_ms
+from streamrasch.engine.first_run import compiling_on_two_cores, warm_up
 from streamrasch.engine.items.changes import Catalog
 from streamrasch.engine.items.labels import STATUSES
 from streamrasch.engine.items.queue import Remaining, Turn
@@ -34,6 +35,7 @@ __all__ = [
     "Snapshot",
     "Sums",
     "Turn",
+    "compiling_on_two_cores",
     "expert_wait_ms",
     "hash_ids",
     "summed",

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamrasch.core.descriptions import Description
 from streamrasch.core.errors import NotFound, Rejected, quote
-from streamrasch.core.events import MAX_TS, Event, Events, Op
+from streamrasch.core.events import MAX_TS, Events
 from streamrasch.core.ids import Ids
 from streamrasch.core.scale import Scale
 from streamrasch.core.slices import Slices, finished
@@ -28,7 +27,7 @@ from streamrasch.engine.items.labels import (
 )
 from streamrasch.engine.items.posterior import evidence_of, posterior
 from streamrasch.engine.items.queue import Candidate, Remaining, Turn, queue, remaining
-from streamrasch.engine.kernels.arrays import CHANGE, OUT
+from streamrasch.engine.kernels.arrays import OUT
 from streamrasch.engine.state.ids import IdTable, hash_ids
 from streamrasch.engine.state.parts import NO_SWEEP
 from streamrasch.engine.state.snapshot import Snapshot, snapshot_of, state_of
@@ -51,6 +50,7 @@ from streamrasch.engine.workers.report import (
 )
 from streamrasch.engine.workers.severity import severities
 from streamrasch.engine.workers.votes import WorkerVotes
+from streamrasch.jit.threads import on_two_threads
 from streamrasch.model.base import ANY_GOLD, FIRST_GOLD, Posteriors
 from streamrasch.model.worker_kernels import ONE_VOTE
 from streamrasch.settings import Grouping, Settings
@@ -141,6 +141,10 @@ class Engine:
         warm_start(self._state, [engine._state for engine in earlier])
         self._note_input()
 
+    def expect_settling(self) -> None:
+        """Nothing will be read before a settling, so a large job may leave out most of its M steps."""
+        self._state.will_settle = True
+
     def settling(self, is_brief: IsBrief = never) -> Iterator[None]:
         """One settling, a slice at a time. Events may come between two slices, and then call for another."""
         if not self.settled:
@@ -160,14 +164,15 @@ class Engine:
         heard_before_ts: int = MAX_TS,
         groupings: Sequence[Grouping] = (),
         wait_ms: int = 0,
+        one_portion: bool = False,
     ) -> int:
         """Drop the published items that have no event with a `ts` since `before_ts`, and for which no record has
         arrived since `heard_before_ts`. This takes a pass over the whole state.
 
         They go on counting in the estimates, for each tag and for these `groupings`. Those that are next in the
-        random draw wait `wait_ms` longer.
+        random draw wait `wait_ms` longer. With `one_portion` it takes only the first of them, to keep the call short.
         """
-        return freeze(self._state, before_ts, heard_before_ts, groupings, wait_ms)
+        return freeze(self._state, before_ts, heard_before_ts, groupings, wait_ms, one_portion)
 
     def update_beliefs(self) -> None:
         """Estimate what holds for the whole crowd anew, as every M step does."""
@@ -316,10 +321,13 @@ class Engine:
 
     def item_table(self, rows: Any = None) -> Table:
         rows = self.item_rows() if rows is None else np.asarray(rows, np.intp)
-        parts = [
-            item_table(self._state, part, read(self._state, part))
-            for part in np.split(rows, range(_ITEMS_AT_ONCE, len(rows), _ITEMS_AT_ONCE))
-        ]
+        runs = np.split(rows, range(_ITEMS_AT_ONCE, len(rows), _ITEMS_AT_ONCE))
+        parts: list[Table] = [{}] * len(runs)
+
+        def read_out(half: int) -> None:
+            parts[half::2] = [item_table(self._state, run, read(self._state, run)) for run in runs[half::2]]
+
+        on_two_threads(read_out, len(runs) > 1)
         return parts[0] if len(parts) == 1 else concat(parts)
 
     def posteriors(self, rows: np.ndarray) -> Posteriors:
@@ -520,21 +528,3 @@ def _listed_row(ids: IdTable, records: np.ndarray, name: str, kind: str) -> int:
     if row < 0 or not records["listed"][row]:
         raise NotFound(f"the {kind} {quote(name)} was not found")
     return row
-
-
-def warm_up() -> None:
-    """Call each kernel once, so that none is compiled in the middle of a daemon's work.
-
-    All models and scales use the same kernels, so one tiny job is enough.
-    """
-    engine = Engine(Scale("1..2"))
-    engine.apply(Events.of([Event(Op.RATE, str(n // 2), str(n % 2), 0, 1) for n in range(80)]))
-    engine.apply(Events.of([Event(Op.DESCRIBE, "0", description=Description(text="a"))]))
-    next(engine.settling())
-    engine.item_feed.pop_due()
-    engine.worker_feed.pop_due()
-    engine.worker_groups()
-    engine._state.votes_of_workers(engine.worker_rows(), 1)
-    engine.worker_votes("0").rank()
-    engine.exchange.set_outside_changes("0", bytes(CHANGE.itemsize))
-    engine.freeze(2)

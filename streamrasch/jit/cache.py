@@ -9,9 +9,15 @@ Each file is read once in a process, so restart Python after an edit: to reload 
 
 import functools
 import hashlib
+import inspect
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+from numba.core import config
+from numba.core.caching import FunctionCache
 
 PACKAGE = Path(__file__).parent.parent
 
@@ -20,6 +26,24 @@ PACKAGE = Path(__file__).parent.parent
 # the rest of the line, or in brackets, among comments that may hold brackets too.
 _IMPORT = re.compile(r"^\s*from streamrasch([\w.]*) import (\((?:#.*\n|[^)#])*\)|.*)", re.MULTILINE)
 _COMMENT = re.compile(r"#.*")
+
+
+class KernelCache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        # numba has one cache folder for the whole process, set by NUMBA_CACHE_DIR, and reads it here. It is
+        # changed only for this moment, so that other libraries are not affected.
+        settings: Any = config
+        users_choice = settings.CACHE_DIR
+        settings.CACHE_DIR = cache_folder(Path(inspect.getfile(function)), users_choice)
+        try:
+            super().__init__(function)
+        finally:
+            settings.CACHE_DIR = users_choice
+
+    def load_overload(self, signature: Any, target: Any) -> Any:
+        """numba would first load its whole compiler, which takes a third of a short run and is not needed."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target)
 
 
 def cache_folder(source: Path, root: str = "") -> str:

@@ -1,55 +1,52 @@
-"""The three kinds of compiled function, with every numba option that the project uses.
+"""The three kinds of compiled function.
 
 Python calls a `kernel`. A `helper` or a `subroutine` can be called only from other compiled code.
+
+All do without numba's runtime, whose counting of references to arrays is slow to compile and to run. So none can
+allocate or return an array: the caller passes room for results, and `stack.zeros` gives scratch.
 """
 
-import functools
-import inspect
+import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import numba
 from numba.core import event
 
-from streamrasch.jit.cache import cache_folder
+from streamrasch.jit.cache import KernelCache
+from streamrasch.jit.linking import make_linkable
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-# `nogil` lets other threads run beside a kernel. With numpy's error model a division by zero does not raise,
-# which saves a check in every loop. `no_cfunc_wrapper` saves compiling an entry point for callers in C.
-# There is no fastmath, because it breaks isnan and makes results differ between CPUs.
-_njit: Any = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-_config: Any = numba.config
+_njit: Any = numba.njit  # its stubs lack some options
 
 
 def kernel(function: F) -> F:
     """Compile an entry point, which Python calls once for a batch, and keep it on disk."""
-    # numba has one cache folder for the whole process, set by NUMBA_CACHE_DIR, and reads it when a function is
-    # decorated. It is changed only for that moment, so that other libraries are not affected.
-    users_choice = _config.CACHE_DIR
-    _config.CACHE_DIR = cache_folder(Path(inspect.getfile(function)), users_choice)
-    try:
-        return _njit(function, cache=True)
-    except RuntimeError:  # no folder is writable, as in a read-only container
-        return _njit(function)
-    finally:
-        _config.CACHE_DIR = users_choice
+    # `nogil` lets other threads run beside a kernel. With numpy's error model a division by zero does not raise,
+    # which saves a check in every loop. `no_cfunc_wrapper` saves compiling an entry point for callers in C.
+    # There is no fastmath, because it breaks isnan and makes results differ between CPUs.
+    dispatcher: Any = _njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
+    with suppress(RuntimeError):  # no folder is writable, as in a read-only container
+        dispatcher._cache = KernelCache(function)
+    return dispatcher
 
 
 def helper(function: F) -> F:
     """Compile a function that kernels call in their loops.
 
-    It is inlined into its callers. `_nrt=False` turns off numba's counting of references to arrays, which
-    would otherwise slow every call. So it must neither allocate nor return an array.
+    It is inlined into its callers, which give it no keyword arguments.
     """
-    return _njit(function, forceinline=True, no_cpython_wrapper=True, _nrt=False)
+    make_linkable(function, inline=True)
+    return function
 
 
 def subroutine(function: F) -> F:
     """Like `helper`, but not inlined: for what is large or rarely called, to keep the compile time down."""
-    return _njit(function, no_cpython_wrapper=True, _nrt=False)
+    make_linkable(function, inline=False)
+    return function
 
 
 @contextmanager
@@ -68,4 +65,27 @@ def on_first_compile(notify: Callable[[], None]) -> Iterator[None]:
             pass
 
     with event.install_listener("numba:compile", Listener()):
+        yield
+
+
+@contextmanager
+def helped_to_compile(function: Callable[[], None]) -> Iterator[None]:
+    """If this block has to compile, another process calls `function`, and so puts its kernels into the cache.
+
+    Threads would not do, since numba compiles under one lock. Nothing waits for that process or depends on it.
+    """
+    code = f"from {function.__module__} import {function.__name__} as function; function()"
+    # It imports from where this process does. Without -P it would also import from the working folder.
+    environment, nowhere = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, subprocess.DEVNULL
+
+    def start() -> None:
+        with suppress(OSError):
+            command = [sys.executable, "-P", "-c", code]
+            process = subprocess.Popen(
+                command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=environment
+            )
+            cleanup.enter_context(process)
+            cleanup.callback(process.kill)
+
+    with ExitStack() as cleanup, on_first_compile(start):
         yield

@@ -20,7 +20,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic as _intrinsic
-from numba.extending import models, overload, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 WIDTH = 8
 
@@ -132,10 +132,13 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        is_record = isinstance(array.dtype, types.Record)  # which may lie across two lines of the cache
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for_reading, in_every_cache_level, as_data = _INT(0), _INT(3), _INT(1)
-        builder.call(function, [address, for_reading, in_every_cache_level, as_data])
+        for offset in (0, array.dtype.size - 1) if is_record else (0,):
+            at = builder.gep(address, [_INT(offset)])
+            builder.call(function, [at, for_reading, in_every_cache_level, as_data])
 
     return types.none(array, index), build
 
@@ -150,18 +153,19 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-def _lanewise(combine: Any) -> Any:
-    """An intrinsic that combines two values lane by lane."""
+def _building(combine: Any) -> Any:
+    """A `build` that combines two values lane by lane."""
 
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            a, b = (_as_lanes(context, builder, *pair) for pair in zip(args, signature.args, strict=True))
-            return combine(builder, a, b)
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b = (_as_lanes(context, builder, *pair) for pair in zip(args, signature.args, strict=True))
+        return combine(builder, a, b)
 
-        return _LANES(left, right), build
+    return build
 
-    return apply
+
+@intrinsic
+def maximum(_: Any, left: Any, right: Any) -> Any:
+    return _LANES(left, right), _building(_larger)
 
 
 def _reduction(combine: Any) -> Any:
@@ -182,21 +186,19 @@ def _reduction(combine: Any) -> Any:
     return apply
 
 
-maximum = _lanewise(_larger)
 total = _reduction(ir.IRBuilder.fadd)
 largest = _reduction(_larger)
 
 
 def _define(operation: Any, combine: Any) -> None:
     """Make a Python operator work on lanes."""
-    apply = _lanewise(combine)
 
-    @overload(operation, jit_options={"forceinline": True})
-    def _(a: Any, b: Any) -> Any:
-        def implementation(a: Any, b: Any) -> Any:
-            return apply(a, b)
+    @type_callable(operation)
+    def _typing(_: Any) -> Any:
+        return lambda left, right: _LANES if _LANES in (left, right) else None
 
-        return implementation if _LANES in (a, b) else None
+    for operands in ((_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)):
+        lower_builtin(operation, *operands)(_building(combine))
 
 
 for _name, _instruction in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")]:

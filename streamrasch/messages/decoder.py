@@ -19,7 +19,7 @@ from streamrasch.core.errors import Rejected, quote
 from streamrasch.core.events import NO_ANSWER, NO_TS, Event, Events, Op, parse_event
 from streamrasch.core.ids import MAX_ID_BYTES, Ids
 from streamrasch.core.scale import Scale
-from streamrasch.jit import helper, kernel
+from streamrasch.jit import helper, kernel, stack
 from streamrasch.kafka.batch import (
     BAD_HEADER,
     KEY_SIZE,
@@ -240,7 +240,7 @@ def scan_events(
     if its time is after `max_ts`, or if `keyed` is set and its key is not its item. A description's row of
     `described` gets the spans that `read_descriptions` takes.
     """
-    spans, scratch = np.empty((N_FIELDS, 2), np.int64), np.empty(MAX_DEPTH, np.int64)
+    spans, scratch = stack.zeros((N_FIELDS, 2), np.int64), stack.zeros((MAX_DEPTH,), np.int64)
     used = 0
     for i in range(len(records)):
         out[ANSWER, i] = UNUSUAL

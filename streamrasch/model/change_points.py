@@ -145,11 +145,14 @@ def _clearest_cut(runs: Runs, run: int) -> int:
 
 
 @kernel
-def clearest_cuts(runs: Runs) -> np.ndarray:
-    """The cut at each run's clearest change, or -1 where it has none."""
-    cuts = np.empty(len(runs.starts), np.int64)
+def _find_cuts(runs: Runs, cuts: np.ndarray) -> None:
     for run in range(len(cuts)):
         cuts[run] = _clearest_cut(runs, run)
+
+
+def clearest_cuts(runs: Runs) -> np.ndarray:
+    """The cut at each run's clearest change, or -1 where it has none."""
+    _find_cuts(runs, cuts := np.empty(len(runs.starts), np.int64))
     return cuts
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamrasch.jit import helper, kernel, subroutine
+from streamrasch.jit import helper, kernel, stack, subroutine
 from streamrasch.jit.lanes import WIDTH, add_to, exp, load, maximum, splat, store, total
 from streamrasch.model.base import IMPOSSIBLE, Logits, Model
 
@@ -49,7 +49,7 @@ def _fill_table(logits: Logits, theta: np.ndarray, table: np.ndarray, scratch: n
 @kernel
 def fill_tables(logits: Logits, params: np.ndarray, rows: np.ndarray, tables: np.ndarray) -> None:
     """tables[row, answer, state] = log P(answer | state, params[row])"""
-    scratch = np.empty(WIDTH, np.float32)
+    scratch = stack.zeros((WIDTH,), np.float32)
     for row in rows:
         _fill_table(logits, params[row], tables[row], scratch)
 
@@ -217,11 +217,14 @@ def fit_workers(
     """Take one step for each row, and add to `sums`."""
     n_dense, n_answers, n_states = logits.features.shape
     size = len(means)
-    vectors, by_feature = np.empty((3, n_states), np.float32), np.empty((2, n_dense, n_states), np.float32)
-    probs = np.empty((n_answers, n_states), np.float32)
+    vectors, by_feature = (
+        stack.zeros((3, n_states), np.float32),
+        stack.zeros((2, n_dense, n_states), np.float32),
+    )
+    probs = stack.zeros((n_answers, n_states), np.float32)
     work = _Scratch(probs, vectors[0], by_feature[0], vectors[1], vectors[2], by_feature[1])
-    slope, step = np.empty(size), np.empty(size)
-    curve = np.empty((size, size))
+    slope, step = stack.zeros((size,), np.float64), stack.zeros((size,), np.float64)
+    curve = stack.zeros((size, size), np.float64)
     for row in rows:
         _derivatives(logits, tables[row], counts[row], work, slope, curve)
         for i in range(size):

@@ -8,12 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamrasch.core.events import Event, Events, Op, Outcome
+from streamrasch.core.ids import Ids
 from streamrasch.engine import Engine
 from streamrasch.engine.kernels import e_step, responsibilities
 from streamrasch.engine.kernels.arrays import COUNTED
 from streamrasch.engine.kernels.votes import slots_of_votes
 from streamrasch.engine.update.m_step import CrowdOf
 from streamrasch.model import MODELS, worker_kernels
+from streamrasch.stats.simulate import simulate_crowd
 from tests.engine.crowds import SCALE, column, counts_of, crowd, digest, fitted, rate, ratings, send
 
 
@@ -210,3 +212,22 @@ def test_a_busy_item_is_explained_by_its_newest_votes():
         *range(200, 1_200)
     ]
     assert why["label"] == ["0", "1"] * 500
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sorted_by", [None, "item", "worker"])
+def test_a_large_job_that_expects_its_settling_ends_with_the_same_labels(sorted_by):
+    made = simulate_crowd(SCALE.size, 80_000, n_workers=800, per_item=5)
+    order = np.argsort(getattr(made, sorted_by), kind="stable") if sorted_by else slice(None)
+    items, workers = (Ids.of(ids[order].astype(str).tolist()) for ids in (made.item, made.worker))
+    plain, sparing = Engine(SCALE), Engine(SCALE)
+    sparing.expect_settling()
+    for engine in (plain, sparing):
+        engine.apply(Events.ratings(items, workers, made.answer[order]))
+    assert sparing.fit_version < plain.fit_version
+    for engine in (plain, sparing):
+        engine.settle()
+    agreed = np.mean(
+        np.equal(*(np.array(engine.item_table()["label"], object) for engine in (plain, sparing)))
+    )
+    assert agreed >= 0.999

@@ -170,7 +170,7 @@ def test_the_utf8_check_agrees_with_pythons():
     )
     for _ in range(20_000):
         raw = bytes(rng.choices(edges, k=rng.randrange(5)))
-        assert is_utf8.py_func(raw, 0, len(raw)) == (raw.decode(errors="ignore").encode() == raw)
+        assert is_utf8(raw, 0, len(raw)) == (raw.decode(errors="ignore").encode() == raw)
 
 
 def test_a_damaged_batch_is_refused_or_stays_within_its_bytes():

@@ -132,9 +132,8 @@ def _block(state: State, rows: np.ndarray, items: slice) -> _Block:
     """Its raters are still `_keys`."""
     rows, fit = rows[items], state.fit
     votes = np.empty((4, state.items["length"][rows].sum()), np.int32)
-    item, worker, slot, answer = votes[
-        :, : votes_in_force(state.store, state.items["newest_vote"][rows], votes)
-    ]
+    n_votes = votes_in_force(state.store, state.items["newest_vote"][rows], np.arange(len(rows)), votes)
+    item, worker, slot, answer = votes[:, :n_votes]
     eras = np.where(fit.previous[slot] > 0, fit.changes["number"][slot], 0)
     shares = 1 / np.maximum(np.bincount(item, minlength=len(rows)), 1)
     return _Block(items, shares, item.copy(), _keys(eras, worker), answer.copy())

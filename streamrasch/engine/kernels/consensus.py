@@ -57,10 +57,15 @@ def list_judged(st: Store, workers: np.ndarray, most: int, rows: np.ndarray) -> 
     return n
 
 
-@kernel
 def running_gaps(st: Store, rows: np.ndarray) -> np.ndarray:
     """`Runs.sums` for these votes, banned ones too. Only a level on an item that has another adds to them."""
-    sums, n_levels = np.zeros((len(rows) + 1, N_SUMS)), st.answers.shape[1] - 1
+    _sum_gaps(st, rows, sums := np.zeros((len(rows) + 1, N_SUMS)))
+    return sums
+
+
+@kernel
+def _sum_gaps(st: Store, rows: np.ndarray, sums: np.ndarray) -> None:
+    n_levels = st.answers.shape[1] - 1
     for i in range(len(rows)):
         prefetch(st.answers, (st.votes[rows[min(i + 8, len(rows) - 1)]].item_row, 0))
         vote, n, total, squares = st.votes[rows[i]], 0, 0, 0
@@ -71,7 +76,6 @@ def running_gaps(st: Store, rows: np.ndarray) -> np.ndarray:
             sums[i + 1, column] = sums[i, column]
         if n and vote.answer < n_levels:
             add_vote(sums[i + 1], vote.answer, n, total, squares)
-    return sums
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamrasch.engine.kernels.arrays import COUNTED, OUT, POOL, Store
 from streamrasch.engine.kernels.votes import slot_of
-from streamrasch.jit import helper, kernel, subroutine
+from streamrasch.jit import helper, kernel, stack, subroutine
 from streamrasch.jit.lanes import WIDTH, add_to, load, maximum, prefetch, splat, store, total
 from streamrasch.model.base import Targets
 from streamrasch.model.item_kernels import item_responsibilities
@@ -179,7 +179,7 @@ def _mute_later_eras(st: Store, chosen: Chosen, position: int, answers: np.ndarr
 @kernel
 def sum_items(st: Store, chosen: Chosen, loglik: np.ndarray, answers: np.ndarray) -> None:
     """Give each item's log-likelihood under today's tables, and its votes for each answer. It changes nothing."""
-    cursors = np.empty(_BLOCK, np.int32)
+    cursors = stack.zeros((_BLOCK,), np.int32)
     for i in range(len(chosen.items)):
         if i % _BLOCK == 0:
             _copy_votes(st, chosen, i, min(i + _BLOCK, len(chosen.items)), cursors, False)
@@ -191,9 +191,9 @@ def recompute_items(
     st: Store, targets: Targets, priors: Priors, n_answers: int, chosen: Chosen, first: int, stop: int
 ) -> None:
     """Store the new log-likelihood and responsibilities of the chosen items from `first` to `stop`."""
-    n_states = st.loglik.shape[1]
-    new, scratch = np.empty(n_states, np.float32), np.zeros(st.answers.shape[1] + WIDTH, np.float32)
-    answers, cursors = np.empty(st.answers.shape[1], np.float32), np.empty(_BLOCK, np.int32)
+    n_states, n_codes = st.loglik.shape[1], st.answers.shape[1]
+    new, scratch = stack.zeros((n_states,), np.float32), stack.zeros((n_codes + WIDTH,), np.float32)
+    answers, cursors = stack.zeros((n_codes,), np.float32), stack.zeros((_BLOCK,), np.int32)
     for i in range(first, stop):
         if (i - first) % _BLOCK == 0:
             _copy_votes(st, chosen, i, min(i + _BLOCK, stop), cursors, True)

@@ -11,13 +11,13 @@ _AHEAD = 16  # items; their votes are fetched into the CPU's cache this far ahea
 
 
 @kernel
-def votes_in_force(st: Store, next_votes: np.ndarray, out: np.ndarray) -> int:
+def votes_in_force(st: Store, next_votes: np.ndarray, still_open: np.ndarray, out: np.ndarray) -> int:
     """Copy the votes of the items that have these newest ones, and return how many there are.
 
     The four rows of `out` get each vote's item, as a place among these, and its worker, slot and answer. The items'
-    lists are walked side by side, which lets the cache misses overlap.
+    lists are walked side by side, which lets the cache misses overlap. `still_open` starts as all the places.
     """
-    n, n_open, still_open = 0, len(next_votes), np.arange(len(next_votes))
+    n, n_open = 0, len(next_votes)
     while n_open:
         n_before, n_open = n_open, 0
         for i in range(n_before):

@@ -94,10 +94,13 @@ def slot_of(st: Store, row: int) -> int:
 
 
 @kernel
-def slots_of_votes(st: Store, rows: np.ndarray) -> np.ndarray:
-    slots = np.empty(len(rows), np.int32)
+def _find_slots(st: Store, rows: np.ndarray, slots: np.ndarray) -> None:
     for i in range(len(rows)):
         slots[i] = slot_of(st, rows[i])
+
+
+def slots_of_votes(st: Store, rows: np.ndarray) -> np.ndarray:
+    _find_slots(st, rows, slots := np.empty(len(rows), np.int32))
     return slots
 
 

@@ -69,6 +69,7 @@ class State:
         self.registry = Registry()
         # These two are not saved. One rises with every input, and the other when freezing renumbers the items.
         self.revision = self.numbering = 0
+        self.will_settle = False  # before anything is read; nor is this saved
 
         n_answers, means = scale.size + 1, model.prior_means.astype(np.float64)
         beliefs = model.first_beliefs()

@@ -27,10 +27,17 @@ from streamrasch.settings import Grouping
 _VOTES_AT_ONCE = 65_536
 # Freezing rewrites the whole state, so one with more items than this waits until a 32nd of them are due.
 _ALWAYS_FREEZE_UP_TO, _WORTH_FREEZING = 100_000, 32
+# A portion has this many votes. In a large state it has a 16th of all, which takes about as long as the rewriting.
+_PORTION, _MOST_PORTIONS = 30_000, 16
 
 
 def freeze(
-    state: State, before_ts: int, heard_before_ts: int, groupings: Sequence[Grouping], wait_ms: int
+    state: State,
+    before_ts: int,
+    heard_before_ts: int,
+    groupings: Sequence[Grouping],
+    wait_ms: int,
+    one_portion: bool,
 ) -> int:
     """Freeze the items that are old by both times, but for those that the topic has wrong.
 
@@ -55,6 +62,9 @@ def freeze(
     old &= ~waiting
     if not _is_worth_it(int(np.count_nonzero(old)), len(items)):
         return 0
+    if one_portion:
+        lengths = items["length"] * old
+        old &= np.cumsum(lengths) - lengths < max(_PORTION, len(votes) // _MOST_PORTIONS)
     mark_moved(state, np.flatnonzero(old))
     old &= state.marks == CURRENT
     if not old.any():

@@ -39,6 +39,7 @@ _WORKERS = 384
 _WORKER_CELLS = 10_000_000  # on a long scale, this allows fewer workers
 
 _PERIODS_IN_HISTORY = 8  # the next M step is due once the changes so far have grown by an eighth
+_ONE_STEP_IN = 4  # is enough in a large job that will settle before it is read; more would save no sweep
 _NEWCOMER_VOTES = 4  # added to a worker's votes, so that one vote alone does not count as a large change
 _SEARCH_AFTER = 0.5  # how much the changes must grow before an M step looks for patterns again
 _LARGEST_PANEL = 4_096  # workers
@@ -50,6 +51,15 @@ MOVED_UNIT = 2 * ONE_VOTE  # moving all of an item takes one vote from some stat
 
 
 def m_step(state: State) -> None:
+    schedule = state.schedule
+    if not (state.will_settle and schedule.period == LONGEST_PERIOD and schedule.m_steps % _ONE_STEP_IN):
+        _step(state)
+    schedule.m_steps += 1
+    schedule.n_recent = 0
+    schedule.period = min(max(schedule.n_changes // _PERIODS_IN_HISTORY, FIRST_PERIOD), LONGEST_PERIOD)
+
+
+def _step(state: State) -> None:
     schedule, n_items = state.schedule, state.ledger.n_items
     update_patterns(state, _SEARCH_AFTER)
     random = np.random.default_rng(schedule.m_steps)
@@ -65,10 +75,6 @@ def m_step(state: State) -> None:
     update_workers(state, most_changed(state, workers, most_workers))
     update_beliefs(state)
     weigh_predictions(state)
-
-    schedule.m_steps += 1
-    schedule.n_recent = 0
-    schedule.period = min(max(schedule.n_changes // _PERIODS_IN_HISTORY, FIRST_PERIOD), LONGEST_PERIOD)
 
 
 # The items
@@ -225,8 +231,10 @@ class CrowdOf(Crowd):
         slots = np.flatnonzero(np.diff(np.cumsum(chances).astype(np.int64), prepend=0))
         first = first_slots(fit, slots)
         slots, first = slots[~fit.has_no_say[first]], first[~fit.has_no_say[first]]
-        own = fit.counts[slots] - state.counts_from(slots, EARLIER_JOB)  # its mix says nothing of this job's
-        answers, is_later = own.sum(axis=2)[:, :-1], slots != first
+        own = fit.counts.take(slots, axis=0)
+        if EARLIER_JOB in state.elsewhere:  # its mix says nothing of this job's
+            own -= state.counts_from(slots, EARLIER_JOB)
+        answers, is_later = np.einsum("was->wa", own)[:, :-1], slots != first  # thrice as fast as `sum`
         # A later era counts with what its worker would have answered in their first, so the mix follows only the items.
         probs = np.exp(fit.tables[first[is_later], :-1])
         answers[is_later] = np.einsum("was,ws->wa", probs, own[is_later].sum(axis=1))
@@ -241,11 +249,12 @@ class CrowdOf(Crowd):
         Before the first such item and after the last, nothing was chosen, and the items may be a batch of their own.
         """
         rows = self._state.spread_rows(_ITEMS_SAMPLED)
-        votes = self._state.ledger.answers[rows]
-        is_lone = (votes.sum(axis=1) == 1) & (self._state.items["gold"][rows] == NO_GOLD)
-        n_with_more = np.cumsum(votes.sum(axis=1) > 1)
+        votes = self._state.ledger.answers.take(rows, axis=0).astype(np.float64)
+        n_votes = votes @ np.ones(votes.shape[1])
+        is_lone = (n_votes == 1) & (self._state.items["gold"][rows] == NO_GOLD)
+        n_with_more = np.cumsum(n_votes > 1)
         is_passed_over = is_lone & (n_with_more > 0) & (n_with_more < n_with_more[-1:])
-        return votes[is_passed_over, :-1].sum(axis=0) / max(votes[~is_lone, :-1].sum(), 1)
+        return (is_passed_over @ votes)[:-1] / max((~is_lone @ votes)[:-1].sum(), 1)
 
     @cached_property
     def coverage(self) -> float:  # type: ignore[override]
