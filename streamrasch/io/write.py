@@ -26,7 +26,7 @@ Columns = Mapping[str, Any]  # each a list of text, with None for an empty cell,
 # Text formats round to this many decimals. That is about all that float32 holds, and rounded probabilities
 # still sum to 1 within about 1e-6.
 DECIMALS = 7
-_BLOCK_ROWS = 1 << 16
+_BLOCK_ROWS, _BLOCKS_AT_ONCE = 1 << 14, 8
 _EMPTY = text_scalar("")
 _MAX_SHEET_ROWS = 1_048_575  # Excel's limit, less the header
 _GUARD = re.compile(r"^'(?=\s*[=+\-@])")
@@ -113,14 +113,20 @@ def _write(table: Columns, form: str | None, file: Any, header: bool = True) -> 
         if header:
             file.write(f"{separator.join(_csv_cells(list(table)).to_pylist())}\n".encode())
     n_rows = len(next(iter(table.values()), ()))
+
+    def block(start: int) -> memoryview:
+        cells = (cells_of(column[start : start + _BLOCK_ROWS]) for column in table.values())
+        parts = chain.from_iterable(zip(map(text_scalar, prefixes), cells, strict=True))
+        rows = to_ids(pc.binary_join_element_wise(*parts, text_scalar(ending), _EMPTY))
+        last_comma = len(",\n") if form == "json" and start + _BLOCK_ROWS >= n_rows else 0
+        return rows.data[: rows.stops[-1] - last_comma].data
+
     # Turning numbers into text is most of the work. Arrow releases the GIL for it, so threads help.
+    starts = range(0, n_rows, _BLOCK_ROWS)
     with ThreadPoolExecutor(2) as pool:
-        for start in range(0, n_rows, _BLOCK_ROWS):
-            cells = pool.map(cells_of, [column[start : start + _BLOCK_ROWS] for column in table.values()])
-            parts = chain.from_iterable(zip(map(text_scalar, prefixes), cells, strict=True))
-            rows = to_ids(pc.binary_join_element_wise(*parts, text_scalar(ending), _EMPTY))
-            last_comma = len(",\n") if form == "json" and start + _BLOCK_ROWS >= n_rows else 0
-            file.write(rows.data[: rows.stops[-1] - last_comma].data)
+        for at in range(0, len(starts), _BLOCKS_AT_ONCE):
+            for text in pool.map(block, starts[at : at + _BLOCKS_AT_ONCE]):
+                file.write(text)
     file.write(b"\n]\n" if form == "json" else b"")
 
 

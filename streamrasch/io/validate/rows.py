@@ -229,7 +229,7 @@ def check_one_scale(events: list[Events], cells: list[CodedColumn], answers: Ans
     values, who = values[is_number], named.index[is_number]
     tops = np.full(len(named.texts), -np.inf)
     np.maximum.at(tops, who, values)
-    for top in (top for top in _USUAL_TOPS if top in values):
+    for top in (top for top in _USUAL_TOPS if top + 3 <= tops.max() and top in values):
         n_above, n_all = (np.bincount(own, minlength=len(tops)) for own in (who[values > top], who))
         is_long = (tops >= max(1.5 * top, top + 3)) & (n_above >= _MANY * n_all)
         is_long &= (n_above > 1) | (n_all >= BEYOND_CHANCE)  # A lone answer may be a code for none.
