@@ -201,7 +201,10 @@ class RecentChanges:
         has_news = any(
             at == now and (number, at) != self._found.get(who) for who, (number, at) in found.items()
         )
-        self._found = found
+        # One that is withdrawn and soon found again is no news.
+        self._found = {
+            who: old for who, old in self._found.items() if old[1] > now - _CHANGE_IS_NEWS_S
+        } | found
         recent = [change for change in changes if found[change.worker][1] > now - _CHANGE_IS_NEWS_S]
         self.warning = worker_changed(sorted(recent, key=lambda change: -found[change.worker][1]))
         return has_news

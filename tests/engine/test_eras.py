@@ -8,9 +8,11 @@ import pytest
 from bench.crowds.changes import changed, fit_in_time, flags
 from streamrasch import Labeler, checks, stats
 from streamrasch.core.errors import InputError
-from streamrasch.core.events import Event, Op
+from streamrasch.core.events import Event, Events, Op
+from streamrasch.core.ids import Ids
 from streamrasch.engine import Engine
 from streamrasch.engine.update.slots import MOST_CHANGES, changes_of
+from streamrasch.stats.simulate import Panel
 from tests.engine.crowds import SCALE, column, counts_of, digest, fitted, noisy, rate, ratings, send
 from tests.engine.test_events import assert_counts_are_the_sum_of_shares
 from tests.engine.test_exchange import trade_until_quiet
@@ -303,3 +305,26 @@ def test_the_warning_holds_for_a_day_and_tells_of_each_change_once():
     send(engine, rate("much later", "w1", 0, T0 + 10**9))
     restarted = checks.RecentChanges(engine)
     assert not restarted.watch(0) and restarted.warning is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [18, 27])
+def test_a_job_that_was_settled_all_along_ends_with_the_changes_of_its_replay(seed):
+    crowd, random = Panel(SCALE.size, 1500, 30, bad_share=0.4), np.random.default_rng(seed)
+    live, again, n_batches = Engine(SCALE), Engine(SCALE), 0
+    live.apply(Events.registrations(Ids.of(crowd.items)))
+    while live.remaining().finished < len(crowd.items):
+        for worker in random.permutation(crowd.workers).tolist():
+            if items := live.next_items(10, worker):
+                n_batches += 1
+                answers = crowd.answers(worker, items, live.n_ratings / 7500)
+                events = Events.ratings(Ids.of(items), Ids.of([worker] * len(items)), answers)
+                for engine in (live, again):
+                    engine.apply(replace(events, ts=np.full(len(items), T0 + n_batches)))
+                live.item_feed.pop_due()
+        live.settle()
+        list(live.item_feed.rescan())
+        live.item_feed.pop_due()
+    again.settle()
+    assert live.changed_workers() == again.changed_workers() != []
+    assert again.item_table()["finished"].mean() >= 0.99

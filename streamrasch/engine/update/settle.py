@@ -30,6 +30,8 @@ from streamrasch.model.worker_kernels import ONE_VOTE, CrowdSums, step_means
 
 ITEM_TOLERANCE = 5e-4  # the probability that the last sweep may move in an average item
 PARAM_TOLERANCE = 0.01  # and an average worker's longest step, since workers may move where items cannot
+# A slow settling stops further from its end. A small state can afford to go on, and then ends where a live fit does.
+_FEW_SWEEPS, _STRICTER_WHEN_SLOW = 8, 4
 MAX_SWEEPS = 200
 MOMENTUM = 0.75
 
@@ -179,6 +181,8 @@ def _has_stopped_moving(state: State) -> bool:
     # In a group, use a looser tolerance: the other shards' counts will soon arrive and start another round.
     if schedule.is_round and schedule.items_moved < max(schedule.first_moved / 5, 10 * tolerance):
         return True
+    if state.ledger.n_votes <= _ALWAYS_SWEEP_UP_TO and schedule.sweeps > _FEW_SWEEPS:
+        tolerance /= _STRICTER_WHEN_SLOW
     return schedule.items_moved <= tolerance and schedule.params_moved <= PARAM_TOLERANCE * state.fit.n_slots
 
 

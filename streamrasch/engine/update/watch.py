@@ -1,6 +1,7 @@
 """Watching the workers for changes. `model/change_points.py` has the test, and slots.py acts on what it finds.
 
 A *review* reads a bounded number of one worker's votes. It may add changes, and move or withdraw the latest one.
+A review of their whole history starts afresh, so that a daemon and its replay end with the same changes.
 """
 
 from itertools import compress, pairwise
@@ -12,7 +13,7 @@ from streamrasch.engine.kernels.arrays import CHANGE, OUT, POOL
 from streamrasch.engine.kernels.consensus import running_gaps
 from streamrasch.engine.kernels.scatter import add_rows
 from streamrasch.engine.kernels.votes import sample_votes, slots_of_votes
-from streamrasch.engine.state.parts import EARLIER_JOB
+from streamrasch.engine.state.parts import EARLIER_JOB, NO_SWEEP
 from streamrasch.engine.state.state import State
 from streamrasch.engine.update.patterns import is_sorted_by_answer
 from streamrasch.engine.update.slots import set_changes, slots_of
@@ -41,8 +42,8 @@ _M_STEP_VOTES, _SLICE_VOTES, _WORKERS_IN_A_SLICE = 4_096, 16_384, 32_768
 # In a large job only some M steps review, so that catching up does not slow. The next settling misses nothing.
 _PERIOD_TO_SKIP_ONE, _MOST_SKIPPED = 512, 7
 # Votes can be judged only once others have rated their items, which may be long after. So a settling reviews all
-# history again whenever the changes have grown by this much.
-_GROWTH_FOR_ALL = 1.05
+# history again whenever the changes have grown by this much, and each settling of a small state does.
+_GROWTH_FOR_ALL, _SMALL_STATE = 1.05, 20_000  # the latter in votes
 
 
 def review_some(state: State, workers: np.ndarray) -> None:
@@ -57,7 +58,8 @@ def review_some(state: State, workers: np.ndarray) -> None:
 def review_next(state: State) -> bool:
     """One slice of a pass over all the workers who are due. Returns whether the pass goes on."""
     schedule, n_workers = state.schedule, state.ledger.n_workers
-    if not (start := schedule.next_to_review) and schedule.n_changes > _GROWTH_FOR_ALL * schedule.reviewed_at:
+    growth = 1 if state.ledger.n_votes <= _SMALL_STATE and schedule.phase == NO_SWEEP else _GROWTH_FOR_ALL
+    if not (start := schedule.next_to_review) and schedule.n_changes > growth * schedule.reviewed_at:
         schedule.reviewed_at, state.workers["reviewed"] = schedule.n_changes, 0
     stop = min(start + _WORKERS_IN_A_SLICE, n_workers)
     due = _due(state, np.arange(start, stop))
@@ -144,12 +146,13 @@ def _review(state: State, workers: np.ndarray) -> None:
     if not len(workers):
         return
     history, records = _read(state, workers), state.workers
+    is_afresh = history.is_whole & (records["reviewed"][workers] == 0)
     records["reviewed"][workers] = records["changes"][workers]
     is_suspect = change_points.clearest_cuts(history.runs) >= 0
     for run in np.flatnonzero(is_suspect | records["has_eras"][workers]):
         start, stop, runs = history.runs.starts[run], history.runs.stops[run], history.runs
         rows, sums, bonus = history.rows[start:stop], runs.sums[start : stop + 1], runs.bonus[start:stop]
-        changes = _revised(state, workers[run], rows, sums, bonus, history.is_whole[run])
+        changes = _revised(state, workers[run], rows, sums, bonus, history.is_whole[run], is_afresh[run])
         set_changes(state, workers[run], changes[:0] if _came_sorted(state, rows) else changes)
 
 
@@ -216,13 +219,22 @@ def _gaps_by_colleague(state: State, rows: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def _revised(
-    state: State, worker: int, rows: np.ndarray, sums: np.ndarray, bonus: np.ndarray, is_whole: bool
+    state: State,
+    worker: int,
+    rows: np.ndarray,
+    sums: np.ndarray,
+    bonus: np.ndarray,
+    is_whole: bool,
+    is_afresh: bool,
 ) -> np.ndarray:
     """All of the worker's changes, after a search of each of their eras among these votes."""
     slots, ts = slots_of(state, np.array([worker])), state.votes["ts"][rows]
     began, earlier = state.fit.changes[slots], state.gaps_elsewhere(slots)
     since, row = began["since"][1:, None], began["row"][1:, None]
     starts = np.append(0, ((ts < since) | ((ts == since) & (rows < row))).sum(axis=1))
+    # Eras that have frozen votes must stay, and so must those whose forerunners have gone.
+    if is_afresh and not earlier[1:, N].any() and (np.diff(began["number"]) == 1).all():
+        slots, began, earlier, since, starts = slots[:1], began[:1], earlier[:1], since[:0], starts[:1]
     is_exact = (ts == since).any(axis=1) & (starts[1:] < len(rows))
     bonus[starts[1:][is_exact]] = -np.inf  # or two eras could begin at once
 
