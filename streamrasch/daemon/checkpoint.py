@@ -34,9 +34,9 @@ from streamrasch.storage.folder import KEEP, StateFolder
 log = logging.getLogger(__name__)
 
 SOONER_AT_REST = 5  # times, so that `export` soon shows what the topic does
-# After a trickle of fewer records than this fraction of the ratings, a restart would have next to nothing to
-# read again. So a large state then rests this many times as long, up to a limit.
-TRICKLE, LONGER_IN_A_TRICKLE, LONGEST_TRICKLE_REST_S = 0.001, 10, 30.0
+# Reading records again is cheap, and writing a large state is not. So while they come, it waits one interval for each
+# so many bytes, up to a limit, unless the unsaved records pass this fraction of its ratings.
+BYTES_FOR_AN_INTERVAL, LONGEST_WAIT_S, WORTH_SAVING = 10_000_000, 300.0, 0.1
 # A forgotten item is in the folder until new checkpoints have replaced all that are kept. Those come at least this
 # often, or in a state of more ratings than this, that much less often.
 ERASING_EVERY_S, ERASING_RATINGS = 4.0, 1_000_000
@@ -142,7 +142,8 @@ class Checkpointer:
         # How things stood when the last checkpoint began.
         self._saved_revision: tuple | None = None
         self._n_granted = self._status.leases.n_granted
-        self._last_began, self._rest_s = -math.inf, 0.0
+        self._last_began, self._rest_s, self._n_bytes = -math.inf, 0.0, 0
+        self._froze_at = self._clock.now()
         # The checkpoints still to be written, before nothing forgotten is left. The last run may not have got that far.
         self._erasures_owed = KEEP if self._engine.has_forgotten else 0
         self._space = _CopySpace()
@@ -174,12 +175,22 @@ class Checkpointer:
             if self._is_saved:
                 self._last_began = self._status.last_checkpoint = self._clock.now()
             else:
-                self._room = self._context.writer.submit(self._space.prepare, self._engine.size().bytes)
+                self._n_bytes = self._engine.size().bytes
+                self._room = self._context.writer.submit(self._space.prepare, self._n_bytes)
 
     def begin_if_prepared(self, output_ends: dict[str, TopicPosition]) -> None:
         if self.is_prepared:
             steps, self._room = self._save(output_ends, in_background=True), None
             self._writing = next(steps), steps
+        elif (
+            self.has_changes
+            and 0 < self._context.settings.checkpoint_every_s <= self._clock.now() - self._froze_at
+        ):
+            self._freeze()  # so that a state which is saved less often does not swell
+
+    def _freeze(self) -> None:
+        self._froze_at = self._clock.now()
+        self._intake.begin_freezing()
 
     def finish(self, wait: bool = False) -> None:
         if self._writing and (wait or self._writing[0].done()):
@@ -207,9 +218,9 @@ class Checkpointer:
         publisher.confirm()
         # 2. Note where the output topics ended a moment ago. An older position only means more to read back.
         outputs = publisher.known_until(output_ends, offsets)
+        self._freeze()
         # 3. Copy the state, its offsets and its leases at one instant.
         with self._status.engines.lock:
-            self._intake.freeze_old_items()
             copying = self._clock.now()  # a longer rest would not make freezing cheaper, so it is not counted
             position, (fit, arrays) = offsets.position(), self._engine.snapshot(copy=False)
             meta = CheckpointMeta(
@@ -265,17 +276,13 @@ class Checkpointer:
         return not (self.has_changes or self.has_new_leases) and self._offsets.read == self._offsets.saved
 
     def _interval_s(self, at_rest: bool) -> float:
-        wait_s, rest_s, n_ratings = (
-            self._context.settings.checkpoint_every_s,
-            self._rest_s,
-            self._engine.n_ratings,
-        )
+        wait_s, n_ratings = self._context.settings.checkpoint_every_s, self._engine.n_ratings
         if at_rest:
             wait_s /= SOONER_AT_REST if self.has_changes else 1
-        elif sum(self._offsets.read.values()) - sum(self._offsets.saved.values()) < TRICKLE * n_ratings:
-            rest_s = max(rest_s, min(LONGER_IN_A_TRICKLE * rest_s, LONGEST_TRICKLE_REST_S))
+        elif sum(self._offsets.read.values()) - sum(self._offsets.saved.values()) < WORTH_SAVING * n_ratings:
+            wait_s = max(wait_s, min(wait_s * self._n_bytes / BYTES_FOR_AN_INTERVAL, LONGEST_WAIT_S))
         erasing_s = ERASING_EVERY_S * max(n_ratings / ERASING_RATINGS, 1) if self._erasures_owed else math.inf
-        return min(max(wait_s, rest_s), erasing_s)
+        return min(max(wait_s, self._rest_s), erasing_s)
 
 
 class _CopySpace:

@@ -44,6 +44,8 @@ class Intake:
         self._event_times: dict[int, int] = {}
         self._sent_times: dict[int, int] = {}
         self._gold_since: float | None = None
+        self._old_before: tuple[int, int] | None = None  # by `ts` and by arrival, while a freezing goes on
+        self._has_just_frozen = False
 
     def take(self, records: Records) -> Taken:
         status, now_ms = self._status, self._clock.since_1970_ms()
@@ -99,22 +101,37 @@ class Intake:
             self._event_times[partition] = int(np.median(event_times[partitions == partition]))
             self._sent_times[partition] = int(np.median(sent_times[partitions == partition]))
 
-    def freeze_old_items(self) -> None:
+    def begin_freezing(self) -> None:
         """An item freezes once its events are old, and also arrived long ago."""
-        if not self._horizon_ms or self._awaits_gold() or self._engine.is_restarting:
+        if not self._horizon_ms:
             return
         # A partition that lags may still bring ratings for items that look old from the others.
         now_ms, lagging = self._clock.since_1970_ms(), [p for p, lag in self._offsets.lag.items() if lag]
         event_time = min([now_ms, self._engine.latest_ts, *(self._event_times.get(p, 0) for p in lagging)])
         sent_times = [self._sent_times.get(p, 0) for p in lagging] + self._offsets.sent_times_elsewhere()
         if event_time > self._horizon_ms:
-            before_ts, heard_before_ts = (
-                event_time - self._horizon_ms,
-                min([now_ms, *sent_times]) - self._horizon_ms,
-            )
-            self._engine.freeze(
-                before_ts, heard_before_ts, self._status.groupings, expert_wait_ms(self._horizon_ms)
-            )
+            self._old_before = event_time - self._horizon_ms, min([now_ms, *sent_times]) - self._horizon_ms
+        self._freeze_a_portion()
+        self._has_just_frozen = True
+
+    @property
+    def is_freezing(self) -> bool:
+        return self._old_before is not None
+
+    def go_on_freezing(self) -> None:
+        """Call it once in each turn. Records are read between two portions, so none waits for a whole freezing."""
+        if self.is_freezing and not self._has_just_frozen:
+            self._freeze_a_portion()
+        self._has_just_frozen = False
+
+    def _freeze_a_portion(self) -> None:
+        engine, n_frozen = self._engine, 0
+        if self._horizon_ms and not (self._awaits_gold() or engine.is_restarting) and self._old_before:
+            wait_ms = expert_wait_ms(self._horizon_ms)
+            with self._status.engines.lock:
+                n_frozen = engine.freeze(*self._old_before, self._status.groupings, wait_ms, one_portion=True)
+        if not n_frozen:
+            self._old_before = None
 
     def _awaits_gold(self) -> bool:
         """A frozen label is final, so it should have had the benefit of gold that has already come."""

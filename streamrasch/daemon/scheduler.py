@@ -71,7 +71,7 @@ RESTS = {
 #: the next, so estimates trail by up to that, a SUM and an ESTIMATE. A freeze makes a running SUM begin again.
 PACED = {Task.SUM: 3.0, Task.ESTIMATE: 1.0}
 SHARE_WHEN_PACED = 0.75  # of the time, while one is under way
-#: In one turn of the loop they take about as long as the rest of a turn does, within these bounds.
+#: In one turn of the loop they take about that share, within these bounds.
 PACED_AT_ONCE_S = 0.005, 0.5
 #: After a settling of the whole state, items are far more likely to have moved, so a rescan comes sooner.
 RESCAN_AFTER_SWEEPS = Rest(0.25, 4, 5)
@@ -219,7 +219,8 @@ class Scheduler:
         """Those that get a slice in this turn. One long turn, as for a checkpoint, earns them no more time."""
         last_s, self._turn_s = self._turn_s, now() - self._paced_at
         least_s, most_s = PACED_AT_ONCE_S
-        until = now() + max(least_s, min(last_s, self._turn_s, most_s))
+        earned_s = min(last_s, self._turn_s) * SHARE_WHEN_PACED / (1 - SHARE_WHEN_PACED)
+        until = now() + max(least_s, min(earned_s, most_s))
         while now() < until and (task := self._behind_pace(now(), wanted())):
             yield task
         self._paced_at = now()

@@ -61,10 +61,11 @@ class Shard:
     def poll(self) -> float:
         """One turn: publish what was just rated, then do some tasks. Returns the seconds until there is more."""
         self._checkpointer.finish()
+        self._intake.go_on_freezing()
         self._publisher.end_waiting_if_safe(self.offsets)
         wait_s = self._work()
         self._checkpointer.prepare_if_due(self.idle)
-        return wait_s
+        return 0 if self._intake.is_freezing else wait_s
 
     def update(self, metadata: TopicMetadata, closes_segments: bool) -> None:
         """Take what the broker has just told of the topics."""

@@ -5,6 +5,8 @@ import time
 import pytest
 
 from streamrasch import stats
+from streamrasch.engine import Engine
+from streamrasch.engine.update import freeze
 from streamrasch.job import load_engines
 from streamrasch.messages.producer import send_events
 from tests.daemon.support import (
@@ -111,3 +113,26 @@ def test_the_next_items_of_the_draw_wait_a_week_and_all_count_in_the_estimate(tm
     assert engines[0].n_items == pytest.approx(n_waiting + 1, abs=1)
     table = stats.estimate(engines).table
     assert (table["n_items"][0], table["mean"][0]) == (801, pytest.approx(2))
+
+
+def test_one_checkpoint_freezes_all_that_is_old_a_portion_at_a_time(tmp_path, monkeypatch):
+    portions, whole = [], Engine.freeze
+
+    def noted(*arguments, **options):
+        portions.append(whole(*arguments, **options))
+        return portions[-1]
+
+    monkeypatch.setattr(freeze, "_PORTION", 100)
+    monkeypatch.setattr(Engine, "freeze", noted)
+    cluster, then = log_of([], 1), NOW - 60 * DAY
+    feed(cluster, [rating(f"i{n}", "w1", then) for n in range(450)], timestamp=then)
+    feed(cluster, [rating("today", "w1", NOW)], timestamp=NOW)
+    job = quick_job(tmp_path, horizon_ms=30 * DAY)
+    run_until_idle(cluster, job, lambda: None, lambda: None)
+    first = portions.index(100)
+    assert portions[first : first + 6] == [100, 100, 100, 100, 50, 0]
+    engines = load_engines(tmp_path)
+    assert engines[0].item_table()["item"] == ["today"]
+    table = stats.estimate(engines).table
+    assert (table["n_items"][0], table["mean"][0]) == (451, pytest.approx(2))
+    assert len(latest(cluster.records("ratings.posteriors"))) == 451

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from streamrasch.daemon.intake import Intake
 from streamrasch.engine import Engine
 from streamrasch.job import load_engines
 from streamrasch.settings import Settings
@@ -243,3 +244,18 @@ def test_the_first_ratings_of_registered_items_are_no_sign_of_unconnected_worker
 
     loop.run(Quiet())
     assert ("unconnected_workers" in loop.status.notices.current) != is_queued
+
+
+def test_a_large_state_is_saved_less_often_and_freezes_all_the_same(tmp_path, monkeypatch):
+    begun = []
+    monkeypatch.setattr(Intake, "begin_freezing", lambda _: begun.append(True))
+
+    def counts(folder):
+        begun.clear()
+        _, trickle = trickle_through(log_of(crowd(3000)), tmp_path / folder, {30: lambda: None})
+        return trickle.loop.status.checkpoints, len(begun)
+
+    usual, freezings = counts("small")
+    monkeypatch.setattr("streamrasch.daemon.checkpoint.BYTES_FOR_AN_INTERVAL", 1000)
+    fewer, still = counts("large")
+    assert fewer <= 3 < 5 <= usual and still >= freezings - 1
