@@ -1,6 +1,7 @@
 """`label` as a whole process: beside pandas and crowd-kit on several crowds, and on ten times the rows."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -38,18 +39,23 @@ def write_crowd(path, items, workers, labels):
     return path
 
 
-def measure(*arguments):
+def measure(*arguments, **environment):
     """The seconds and the peak megabytes of one Python process."""
     command = [sys.executable, "-c", WATCHER, sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
     if done.returncode:
         raise RuntimeError(done.stderr)
     seconds, peak = map(float, done.stdout.split())
     return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def label(path):
-    return measure("-m", "streamrasch", "label", path, "--out", path.with_name("labels.csv"))
+def label(path, **environment):
+    return measure("-m", "streamrasch", "label", path, "--out", path.with_name("labels.csv"), **environment)
+
+
+def first_label(path):
+    with tempfile.TemporaryDirectory() as no_kernels:
+        return label(path, NUMBA_CACHE_DIR=no_kernels)
 
 
 def compare(work, ours, peer):
@@ -74,6 +80,10 @@ def main(scale=1.0, repeats=3, data=DATA):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         label(write_crowd(folder / "warm.csv", *standard_crowd(20_000)))  # compiles the kernels
+        path = write_crowd(folder / "first.csv", *standard_crowd(200, 20))
+        peer = partial(measure, "-c", PEER, path, folder / "peer.csv")
+        runs = alternate({"ours": partial(first_label, path), "peer": peer}, repeats)
+        compare("The first label, of 1,000 rows, beside pandas and crowd-kit", runs["ours"], runs["peer"])
         for crowd, columns in crowds(n_items, data):
             path = write_crowd(folder / f"{crowd}.csv", *columns)
             sides = {

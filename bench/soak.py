@@ -1,11 +1,10 @@
-"""Ten million ratings through the daemon's own loop: steadiness under a horizon, and the longest pause without.
+"""Millions of ratings through the daemon's own loop: steadiness under a horizon, the longest pause, and disk writes.
 
 The records are generated in this process and the output is dropped, so no broker's time or memory is counted.
 Decoding, encoding and checkpoints to disk are the real ones. Each part runs in a fresh process.
 """
 
 import multiprocessing
-import os
 import sys
 import tempfile
 import threading
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import msgpack
 import numpy as np
+import psutil
 
 from bench.harness import LEVELS
 from streamrasch.core.scale import Scale
@@ -75,7 +75,7 @@ class Crowd:
 
 
 class Drain:
-    def send(self, *_):
+    def send(self, *_, partition=None):
         """Drops the records."""
 
     close = send
@@ -125,7 +125,7 @@ def daemon(crowd, **settings):
 
 
 def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return psutil.Process().memory_info().rss
 
 
 def soak(size, checkpoint_every_s=1):
@@ -180,6 +180,24 @@ def longest_pause(size):
         )
 
 
+def disk_writes(size, seconds):
+    """A daemon that holds this many ratings takes 1,000 more each second."""
+    crowd = Crowd(size + 1000 * seconds, lambda offsets: offsets)
+    crowd.end = lambda: size
+    with daemon(crowd) as (status, until):
+        until(lambda: status.idle and status.records == size)
+        idle_at = time.monotonic()
+        until(lambda: status.last_checkpoint > idle_at)
+        start, before, n_before = time.monotonic(), psutil.Process().io_counters(), status.checkpoints
+        crowd.end = lambda: min(size + int(1000 * (time.monotonic() - start)), crowd.size)
+        until(lambda: status.records == crowd.size)
+        written = psutil.Process().io_counters().write_chars - before.write_chars
+        print(
+            f"Holding {size:,} ratings, and taking 1,000 a second: {written / 1e6 / seconds:.3g} MB written a "
+            f"second, in {status.checkpoints - n_before} checkpoints over {seconds} s"
+        )
+
+
 def _compile():
     """The first steps of a new installation compile kernels, which is no pause of the loop's making."""
     with redirect_stdout(None):
@@ -190,7 +208,8 @@ def _compile():
 def main(scale=1.0, repeats=1):
     """Each part runs once: it is long, and its figure is a worst case or a ratio within the run."""
     size = max(round(10_000_000 * scale / BLOCK), 10) * BLOCK
-    for part, *arguments in ([_compile], [soak, size], [longest_pause, size]):
+    writes = [disk_writes, size * 3 // 10, max(round(300 * scale), 5)]
+    for part, *arguments in ([_compile], [soak, size], [longest_pause, size], writes):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             fresh.submit(part, *arguments).result()
 
