@@ -28,7 +28,8 @@ lint: .venv/.has-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.has-bench
+bench: .venv/.has-test .venv/.has-bench
+	$(BIN)/pytest -s tests/engine/test_verdicts.py
 	$(BIN)/python -m bench
 
 $(BIN)/python:

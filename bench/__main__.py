@@ -25,6 +25,8 @@ ALL = [
     "page",
     "group",
 ]
+# What docs/results.md needs beyond a benchmark's defaults.
+FLAGS = {"readout": ["--left-out"], "experts": ["--draws", "600"]}
 
 if unknown := set(sys.argv[1:]) - set(ALL):
     sys.exit(f"no benchmark is called {', '.join(sorted(unknown))}; there are {', '.join(ALL)}")
@@ -33,7 +35,7 @@ print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_v
 failed = []
 for name in sys.argv[1:] or ALL:
     print(f"\n# {name}\n", flush=True)
-    if subprocess.run([sys.executable, "-m", f"bench.{name}"]).returncode:
+    if subprocess.run([sys.executable, "-m", f"bench.{name}", *FLAGS.get(name, [])]).returncode:
         failed.append(name)
 if failed:
     sys.exit(f"failed: {', '.join(failed)}")
