@@ -183,30 +183,26 @@ class RecentChanges:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.warning: str | None = None
-        # Each worker's latest change, by its number, and when it was found. A restart does not tell of old ones again.
+        # When each was found, by its worker and number. A restart does not tell of old ones again.
         self._found = {
-            change.worker: (change.number, -math.inf)
+            (change.worker, change.number): -math.inf
             for change in engine.changed_workers()
             if change.since < engine.latest_ts - 1000 * _CHANGE_IS_NEWS_S
         }
 
     def watch(self, now: float) -> bool:
         """Returns whether `warning` tells of a new change."""
-        changes, found = self._engine.changed_workers(), {}
-        for change in changes:
-            number, at = self._found.get(change.worker, (0, now))
-            if change.number != number:  # a lower number means that the latest change was withdrawn
-                at = now if change.number > number else -math.inf
-            found[change.worker] = change.number, at
-        has_news = any(
-            at == now and (number, at) != self._found.get(who) for who, (number, at) in found.items()
-        )
-        # One that is withdrawn and soon found again is no news.
-        self._found = {
-            who: old for who, old in self._found.items() if old[1] > now - _CHANGE_IS_NEWS_S
-        } | found
-        recent = [change for change in changes if found[change.worker][1] > now - _CHANGE_IS_NEWS_S]
-        self.warning = worker_changed(sorted(recent, key=lambda change: -found[change.worker][1]))
+        latest = {(change.worker, change.number): change for change in self._engine.changed_workers()}
+        highest, has_news = dict(sorted(self._found)), False
+        for worker, number in latest.keys() - self._found.keys():
+            is_new = number > highest.get(worker, 0)  # or else a later one was withdrawn
+            self._found[worker, number], has_news = now if is_new else -math.inf, has_news or is_new
+        # One that has gone is remembered for a day, so that it is no news if it comes back.
+        found = self._found = {
+            key: at for key, at in self._found.items() if key in latest or at > now - _CHANGE_IS_NEWS_S
+        }
+        recent = [key for key in latest if found[key] > now - _CHANGE_IS_NEWS_S]
+        self.warning = worker_changed([latest[key] for key in sorted(recent, key=lambda key: -found[key])])
         return has_news
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -21,6 +22,7 @@ from streamrasch.io.names import listing
 from streamrasch.io.options import DATES, WIDE, ReadOptions
 from streamrasch.io.predictions import predictions_for, read_prediction_table
 from streamrasch.io.progress import progress
+from streamrasch.jit import on_first_compile
 from streamrasch.job import Job
 from streamrasch.settings import Settings
 
@@ -139,7 +141,7 @@ def fit(
     """Fit what `read_files` gives, and say what became of the rows and what is amiss with the crowd."""
     scales = {name: ratings.scale for name, ratings in questions.items()}
     predicted = predictions_of(predictions, scales, next(iter(questions.values())).options)
-    with compiling_on_two_cores():
+    with on_first_compile(_say_compiling), compiling_on_two_cores():
         job = Job.from_files(questions, settings, will_settle=is_settled)
     say(summary := next(iter(questions.values())).summary)
     if summary.counts["blank"] and summary.counts["blank"] + summary.counts["empty"] == summary.read:
@@ -151,6 +153,11 @@ def fit(
         settle(job)
     check(job)
     return job
+
+
+def _say_compiling() -> None:
+    if sys.stderr.isatty():  # a script's log should not depend on the cache
+        say("Compiling the kernels; later runs reuse them.")
 
 
 def check(job: Job, has_names: bool = True) -> None:

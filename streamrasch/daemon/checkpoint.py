@@ -35,7 +35,8 @@ log = logging.getLogger(__name__)
 
 SOONER_AT_REST = 5  # times, so that `export` soon shows what the topic does
 # Reading records again is cheap, and writing a large state is not. So while they come, it waits one interval for each
-# so many bytes, up to a limit, unless the unsaved records pass this fraction of its ratings.
+# so many bytes, up to a limit, unless the unsaved records pass this fraction of its ratings. Leases cannot be read
+# again, so they never wait.
 BYTES_FOR_AN_INTERVAL, LONGEST_WAIT_S, WORTH_SAVING = 10_000_000, 300.0, 0.1
 # A forgotten item is in the folder until new checkpoints have replaced all that are kept. Those come at least this
 # often, or in a state of more ratings than this, that much less often.
@@ -277,9 +278,10 @@ class Checkpointer:
 
     def _interval_s(self, at_rest: bool) -> float:
         wait_s, n_ratings = self._context.settings.checkpoint_every_s, self._engine.n_ratings
+        n_unsaved = sum(self._offsets.read.values()) - sum(self._offsets.saved.values())
         if at_rest:
             wait_s /= SOONER_AT_REST if self.has_changes else 1
-        elif sum(self._offsets.read.values()) - sum(self._offsets.saved.values()) < WORTH_SAVING * n_ratings:
+        elif n_unsaved < WORTH_SAVING * n_ratings and not (self.has_new_leases or self.failure):
             wait_s = max(wait_s, min(wait_s * self._n_bytes / BYTES_FOR_AN_INTERVAL, LONGEST_WAIT_S))
         erasing_s = ERASING_EVERY_S * max(n_ratings / ERASING_RATINGS, 1) if self._erasures_owed else math.inf
         return min(max(wait_s, self._rest_s), erasing_s)

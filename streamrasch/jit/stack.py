@@ -1,4 +1,4 @@
-"""Scratch arrays for kernels, which have no heap."""
+"""Scratch arrays for kernels, which have no heap. The most that one takes is 550 KB, on a scale of 101 levels."""
 
 from typing import Any
 

@@ -30,6 +30,7 @@ _SHIFT_FOR_SPREAD = (
 _NEAR_CUT = 0.5  # the part of a move that must show in the quarter of each side that is nearest to the cut
 # Added to the squared z-score of a change that was found before, so that it neither flickers nor wanders.
 KNOWN_BONUS = 9.0
+TRY_IT = 1e-9  # a cut with any bonus is tried, and of the others only some are
 
 # A brief change would be lost in a long history, so each cut is tried with windows of several lengths.
 _SHORTEST_WINDOW = 16  # votes after the cut
@@ -40,7 +41,9 @@ class Runs(NamedTuple):
     """Runs of votes, each one worker's in order of time. The cut `i` lies just before the vote `i`."""
 
     sums: np.ndarray  # [votes + 1, N_SUMS]: over all the votes before each cut
-    bonus: np.ndarray  # [votes]: 0, KNOWN_BONUS, or minus infinity between two votes that have no order
+    bonus: (
+        np.ndarray
+    )  # [votes]: 0, TRY_IT, KNOWN_BONUS, or minus infinity between two votes that have no order
     starts: np.ndarray  # int64 [runs]
     stops: np.ndarray  # int64 [runs]
     earlier: np.ndarray  # [runs, N_SUMS]: over the votes before the run that are known only as sums

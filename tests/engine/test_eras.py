@@ -328,3 +328,13 @@ def test_a_job_that_was_settled_all_along_ends_with_the_changes_of_its_replay(se
     again.settle()
     assert live.changed_workers() == again.changed_workers() != []
     assert again.item_table()["finished"].mean() >= 0.99
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_lasting_change_stays_found_through_many_settlings(seed):
+    events, engine, found = panel(np.repeat([0, 0.8], [150, 350]), n_judges=4, seed=seed), Engine(SCALE), []
+    for start in range(0, len(events), 28):
+        engine.apply(events.take(slice(start, start + 28)))
+        engine.settle()
+        found.append(len(engine.changed_workers()))
+    assert found[-1] == 1 and np.sum(np.diff(found) < 0) <= 1

@@ -1,7 +1,7 @@
 """Watching the workers for changes. `model/change_points.py` has the test, and slots.py acts on what it finds.
 
 A *review* reads a bounded number of one worker's votes. It may add changes, and move or withdraw the latest one.
-A review of their whole history starts afresh, so that a daemon and its replay end with the same changes.
+A review of their whole history starts afresh, so that what it finds does not depend on earlier reviews.
 """
 
 from itertools import compress, pairwise
@@ -147,6 +147,7 @@ def _review(state: State, workers: np.ndarray) -> None:
         return
     history, records = _read(state, workers), state.workers
     is_afresh = history.is_whole & (records["reviewed"][workers] == 0)
+    history.runs.bonus[np.repeat(is_afresh, history.runs.stops - history.runs.starts)] += change_points.TRY_IT
     records["reviewed"][workers] = records["changes"][workers]
     is_suspect = change_points.clearest_cuts(history.runs) >= 0
     for run in np.flatnonzero(is_suspect | records["has_eras"][workers]):
