@@ -28,6 +28,9 @@ _VOTES_TO_READ = 100_000
 _LEAST_VOTES = 10
 _LEAST_PAIRS = 5  # the least weight of a comparison, in pairs of votes, for its error to be trusted
 _ALARM_Z, _CLEAR_Z, _LIKELY_Z = 3, 2.5, 2  # in standard errors
+_MUCH_LESS = (
+    0.9  # an order under which neighbours meet less than this, beside the scale's own, is no better one
+)
 _FALSE_ALARMS = 0.01  # for a whole scale, however many levels it has
 # In standard deviations of one rating. However poor the raters, a step this long is one that is worth having.
 _USEFUL_STEP = 0.15
@@ -195,7 +198,18 @@ class _Ranking:
         if _likeness(places[used]) < _likeness(-places[used]):
             self._scores, places, order = -scores, -places, order[::-1]
         self._places, self.order = places, sorted(order, key=places.__getitem__)
+        # Where raters are very precise for so many levels, a folded order scores as well as the true one.
+        if self._neighbours_meet(self.order) < _MUCH_LESS * self._neighbours_meet(used):
+            places[used] = np.linspace(0, np.ptp(places[used]), len(used))
+            self._scores, self.order = places.copy(), used
         self._usual = max(np.ptp(places[used]) / (len(used) - 1), _USEFUL_STEP)
+
+    def _neighbours_meet(self, order: list[int]) -> float:
+        """How often two raters of an item give levels that are neighbours in this order, for how common those are."""
+        lower, upper = order[:-1], order[1:]
+        return float(
+            np.sum(self._together[lower, upper] / np.sqrt(self._shares[lower] * self._shares[upper]))
+        )
 
     def _best_scores(self, used: list[int]) -> np.ndarray:
         """The scores under which two raters agree best, by correspondence analysis. Their variance is 1."""

@@ -8,7 +8,8 @@ from bench.crowds.datasets import Dataset
 from bench.crowds.recipes import HELD_BACK, UNLIKE, Recipe, assign, rounded
 from bench.crowds.scales import order_of, swapped, tossed
 from streamrasch.stats import level_order
-from streamrasch.stats.levels import ALIKE, APART, IN_ORDER
+from streamrasch.stats.levels import ALIKE, APART, IN_ORDER, order_of_votes
+from streamrasch.stats.simulate import simulate_crowd
 from tests.stats.jobs import job, partitions
 
 SOUND = Recipe((35, 24, 16, 12, 7, 4, 2), per_item=10, noise=0.35, random_fraction=0.1).draw(1000)
@@ -82,3 +83,11 @@ def test_partitions_give_the_same_verdicts():
     assert [step[:3] for step in level_order(partitions()).steps] == [
         step[:3] for step in level_order([job()]).steps
     ]
+
+
+@pytest.mark.parametrize("n_levels", [21, 51, 101])
+def test_a_long_scale_with_precise_raters_is_not_taken_for_folded(n_levels):
+    for seed in range(4):
+        crowd = simulate_crowd(n_levels, seed=seed)
+        votes = np.array([crowd.item, crowd.worker, crowd.answer], np.intp)[:, crowd.answer < n_levels]
+        assert order_of_votes(*votes, n_levels).tangle() == []
