@@ -28,9 +28,8 @@ _VOTES_TO_READ = 100_000
 _LEAST_VOTES = 10
 _LEAST_PAIRS = 5  # the least weight of a comparison, in pairs of votes, for its error to be trusted
 _ALARM_Z, _CLEAR_Z, _LIKELY_Z = 3, 2.5, 2  # in standard errors
-_MUCH_LESS = (
-    0.9  # an order under which neighbours meet less than this, beside the scale's own, is no better one
-)
+# From this many levels, an order is no better if neighbours meet less often than this, beside the scale's own order.
+_LONG_SCALE, _LESS_OFTEN = 10, 0.95
 _FALSE_ALARMS = 0.01  # for a whole scale, however many levels it has
 # In standard deviations of one rating. However poor the raters, a step this long is one that is worth having.
 _USEFUL_STEP = 0.15
@@ -199,7 +198,8 @@ class _Ranking:
             self._scores, places, order = -scores, -places, order[::-1]
         self._places, self.order = places, sorted(order, key=places.__getitem__)
         # Where raters are very precise for so many levels, a folded order scores as well as the true one.
-        if self._neighbours_meet(self.order) < _MUCH_LESS * self._neighbours_meet(used):
+        found, given = self._neighbours_meet(self.order), self._neighbours_meet(used)
+        if len(used) >= _LONG_SCALE and found < _LESS_OFTEN * given:
             places[used] = np.linspace(0, np.ptp(places[used]), len(used))
             self._scores, self.order = places.copy(), used
         self._usual = max(np.ptp(places[used]) / (len(used) - 1), _USEFUL_STEP)
