@@ -90,16 +90,19 @@ class _Votes:
     """The votes on items that have two or more."""
 
     def __init__(self, item: np.ndarray, worker: np.ndarray, answer: np.ndarray, n_levels: int) -> None:
-        is_shared = np.bincount(item)[item] > 1
-        rows, self.item = np.unique(item[is_shared], return_inverse=True)
+        has_two = np.bincount(item) > 1
+        is_shared = has_two[item]
+        self.item = (np.cumsum(has_two) - 1)[item[is_shared]]
         self.worker, self.answer = worker[is_shared], answer[is_shared]
-        cells = np.bincount(self.item * n_levels + self.answer, minlength=len(rows) * n_levels)
+        cells = np.bincount(self.item * n_levels + self.answer, minlength=has_two.sum() * n_levels)
         self.counts = cells.reshape(-1, n_levels).astype(np.float64)
         self.n_others = self.counts.sum(axis=1) - 1
         self.is_pooled = np.bincount(self.worker)[self.worker] < _LEAST_VOTES
         self._stratum = np.where(self.is_pooled, 0, self.worker + 1)
 
     def where(self, kept: np.ndarray) -> "_Votes":
+        if kept.all():
+            return self
         return _Votes(self.item[kept], self.worker[kept], self.answer[kept], self.counts.shape[1])
 
     def of_others(self, scores: np.ndarray, at: np.ndarray | slice) -> np.ndarray:
