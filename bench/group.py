@@ -20,7 +20,7 @@ from streamrasch.storage.folder import StateFolder
 MEMBERS, PARTITIONS = 4, 6
 # A daemon is at rest once it has used less than IDLE_CPU of a core for REST_S seconds. That is longer than
 # members ever wait before they send each other their counts, so a pause between two exchanges is not rest.
-REST_S, IDLE_CPU = 6, 0.04
+REST_S, IDLE_CPU = 6, 0.08  # an idle member's polling takes about 0.05
 
 
 class Outcome(NamedTuple):
