@@ -193,7 +193,7 @@ class RecentChanges:
     def watch(self, now: float) -> bool:
         """Returns whether `warning` tells of a new change."""
         latest = {(change.worker, change.number): change for change in self._engine.changed_workers()}
-        highest, has_news = dict(sorted(self._found)), False
+        highest, has_news = dict(sorted(self._found)), False  # each worker's highest number so far
         for worker, number in latest.keys() - self._found.keys():
             is_new = number > highest.get(worker, 0)  # or else a later one was withdrawn
             self._found[worker, number], has_news = now if is_new else -math.inf, has_news or is_new

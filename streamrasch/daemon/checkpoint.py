@@ -34,9 +34,9 @@ from streamrasch.storage.folder import KEEP, StateFolder
 log = logging.getLogger(__name__)
 
 SOONER_AT_REST = 5  # times, so that `export` soon shows what the topic does
-# Reading records again is cheap, and writing a large state is not. So while they come, it waits one interval for each
-# so many bytes, up to a limit, unless the unsaved records pass this fraction of its ratings. Leases cannot be read
-# again, so they never wait.
+# Reading records again is cheap, and writing a large state is not. So while records come, a checkpoint waits one
+# interval for each BYTES_FOR_AN_INTERVAL of state. It does not wait once the unsaved records number WORTH_SAVING of
+# the ratings, nor with new leases, which cannot be read again.
 BYTES_FOR_AN_INTERVAL, LONGEST_WAIT_S, WORTH_SAVING = 10_000_000, 300.0, 0.1
 # A forgotten item is in the folder until new checkpoints have replaced all that are kept. Those come at least this
 # often, or in a state of more ratings than this, that much less often.

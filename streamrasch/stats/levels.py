@@ -28,7 +28,8 @@ _VOTES_TO_READ = 100_000
 _LEAST_VOTES = 10
 _LEAST_PAIRS = 5  # the least weight of a comparison, in pairs of votes, for its error to be trusted
 _ALARM_Z, _CLEAR_Z, _LIKELY_Z = 3, 2.5, 2  # in standard errors
-# From this many levels, an order is no better if neighbours meet less often than this, beside the scale's own order.
+# On a scale this long, the order that the votes suggest is dropped if raters give its neighbouring levels together
+# less often than this fraction of the rate under the scale's own order.
 _LONG_SCALE, _LESS_OFTEN = 10, 0.95
 _FALSE_ALARMS = 0.01  # for a whole scale, however many levels it has
 # In standard deviations of one rating. However poor the raters, a step this long is one that is worth having.

@@ -69,7 +69,7 @@ class State:
         self.registry = Registry()
         # These two are not saved. One rises with every input, and the other when freezing renumbers the items.
         self.revision = self.numbering = 0
-        self.will_settle = False  # before anything is read; nor is this saved
+        self.will_settle = False  # see `Engine.expect_settling`; it is not saved either
 
         n_answers, means = scale.size + 1, model.prior_means.astype(np.float64)
         beliefs = model.first_beliefs()

@@ -39,7 +39,8 @@ _WORKERS = 384
 _WORKER_CELLS = 10_000_000  # on a long scale, this allows fewer workers
 
 _PERIODS_IN_HISTORY = 8  # the next M step is due once the changes so far have grown by an eighth
-_ONE_STEP_IN = 4  # is enough in a large job that will settle before it is read; more would save no sweep
+# A large job that will settle before it is read takes one M step in this many. More would not shorten the settling.
+_ONE_STEP_IN = 4
 _NEWCOMER_VOTES = 4  # added to a worker's votes, so that one vote alone does not count as a large change
 _SEARCH_AFTER = 0.5  # how much the changes must grow before an M step looks for patterns again
 _LARGEST_PANEL = 4_096  # workers

@@ -23,7 +23,7 @@ from streamrasch.engine.update.m_step import (
 )
 from streamrasch.engine.update.patterns import update_patterns
 from streamrasch.engine.update.slots import give_slots
-from streamrasch.engine.update.watch import review_next
+from streamrasch.engine.update.watch import SMALL_STATE, review_next
 from streamrasch.engine.update.weigh import weigh_predictions
 from streamrasch.model.base import NO_GOLD
 from streamrasch.model.worker_kernels import ONE_VOTE, CrowdSums, step_means
@@ -35,8 +35,7 @@ _FEW_SWEEPS, _STRICTER_WHEN_SLOW = 8, 4
 MAX_SWEEPS = 200
 MOMENTUM = 0.75
 
-_ALWAYS_SWEEP_UP_TO = 20_000  # votes
-_SWEEP_ABOVE = 1 / 200  # a larger state is swept once this fraction of its votes has changed
+_SWEEP_ABOVE = 1 / 200  # a state that is not small is swept once this fraction of its votes has changed
 # The work of one slice in cells, which are votes times states. A sweep gives the same result with either.
 _SLICE_CELLS, _BRIEF_CELLS = 6_400_000, 150_000
 _WORKER_SLICE_CELLS, _FEWEST_SLOTS = 800_000, 32
@@ -63,7 +62,7 @@ def settling(state: State, is_brief: IsBrief) -> Iterator[None]:
         while review_next(state):
             yield
         n_votes = state.ledger.n_votes
-        if n_votes > _ALWAYS_SWEEP_UP_TO and schedule.unswept <= _SWEEP_ABOVE * n_votes:
+        if n_votes > SMALL_STATE and schedule.unswept <= _SWEEP_ABOVE * n_votes:
             _settle_nearby(state)
         else:
             _begin_settling(state)
@@ -129,7 +128,7 @@ def _is_due_a_restart(state: State) -> bool:
         return schedule.n_changes > _GROWTH_TO_RETRY * schedule.restarted_at
     return (
         not state.elsewhere  # such counts could not be taken back
-        and ledger.n_votes <= min(_ALWAYS_SWEEP_UP_TO, state.model.votes_for_one_optimum * ledger.n_workers)
+        and ledger.n_votes <= min(SMALL_STATE, state.model.votes_for_one_optimum * ledger.n_workers)
         and schedule.n_changes > 2 * schedule.restarted_at
     )
 
@@ -181,7 +180,7 @@ def _has_stopped_moving(state: State) -> bool:
     # In a group, use a looser tolerance: the other shards' counts will soon arrive and start another round.
     if schedule.is_round and schedule.items_moved < max(schedule.first_moved / 5, 10 * tolerance):
         return True
-    if state.ledger.n_votes <= _ALWAYS_SWEEP_UP_TO and schedule.sweeps > _FEW_SWEEPS:
+    if state.ledger.n_votes <= SMALL_STATE and schedule.sweeps > _FEW_SWEEPS:
         tolerance /= _STRICTER_WHEN_SLOW
     return schedule.items_moved <= tolerance and schedule.params_moved <= PARAM_TOLERANCE * state.fit.n_slots
 

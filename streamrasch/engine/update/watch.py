@@ -43,7 +43,8 @@ _M_STEP_VOTES, _SLICE_VOTES, _WORKERS_IN_A_SLICE = 4_096, 16_384, 32_768
 _PERIOD_TO_SKIP_ONE, _MOST_SKIPPED = 512, 7
 # Votes can be judged only once others have rated their items, which may be long after. So a settling reviews all
 # history again whenever the changes have grown by this much, and each settling of a small state does.
-_GROWTH_FOR_ALL, _SMALL_STATE = 1.05, 20_000  # the latter in votes
+_GROWTH_FOR_ALL = 1.05
+SMALL_STATE = 20_000  # votes; up to this many, a settling can afford to go over all of them
 
 
 def review_some(state: State, workers: np.ndarray) -> None:
@@ -58,7 +59,7 @@ def review_some(state: State, workers: np.ndarray) -> None:
 def review_next(state: State) -> bool:
     """One slice of a pass over all the workers who are due. Returns whether the pass goes on."""
     schedule, n_workers = state.schedule, state.ledger.n_workers
-    growth = 1 if state.ledger.n_votes <= _SMALL_STATE and schedule.phase == NO_SWEEP else _GROWTH_FOR_ALL
+    growth = 1 if state.ledger.n_votes <= SMALL_STATE and schedule.phase == NO_SWEEP else _GROWTH_FOR_ALL
     if not (start := schedule.next_to_review) and schedule.n_changes > growth * schedule.reviewed_at:
         schedule.reviewed_at, state.workers["reviewed"] = schedule.n_changes, 0
     stop = min(start + _WORKERS_IN_A_SLICE, n_workers)
