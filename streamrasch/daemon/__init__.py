@@ -6,6 +6,7 @@ each of those owns an engine and these parts:
 
     offsets.py      how far it has read
     intake.py       records into events
+    horizon.py      when old items freeze
     scheduler.py    when it publishes, and when each of tasks.py gets a slice
     publisher.py    results into records; outputs.py keeps them off another state's
     checkpoint.py   saving, in a fixed order, and restoring

@@ -21,7 +21,7 @@ from streamrasch import checks
 from streamrasch.core.errors import InputError, StreamraschError
 from streamrasch.core.events import Event, Events, Op
 from streamrasch.daemon.context import Context
-from streamrasch.daemon.intake import Intake
+from streamrasch.daemon.horizon import Freezer
 from streamrasch.daemon.offsets import CheckpointMeta, ShardOffsets
 from streamrasch.daemon.publisher import Publisher
 from streamrasch.daemon.topics import TopicPosition
@@ -128,14 +128,14 @@ class Checkpointer:
         context: Context,
         restored: Restored,
         offsets: ShardOffsets,
-        intake: Intake,
+        freezer: Freezer,
         publisher: Publisher,
         destination: Destination,
         shard: int,
     ) -> None:
         self._context, self._status, self._clock = context, context.status, context.clock
         self._engine, self._restored = restored
-        self._offsets, self._intake, self._publisher = offsets, intake, publisher
+        self._offsets, self._freezer, self._publisher = offsets, freezer, publisher
         self._destination, self._shard = destination, shard
         self._status.leases.restore(shard, restored.meta.leases, self._clock)
         #: Why the last checkpoint could not be written, if so.
@@ -144,7 +144,6 @@ class Checkpointer:
         self._saved_revision: tuple | None = None
         self._n_granted = self._status.leases.n_granted
         self._last_began, self._rest_s, self._n_bytes = -math.inf, 0.0, 0
-        self._froze_at = self._clock.now()
         # The checkpoints still to be written, before nothing forgotten is left. The last run may not have got that far.
         self._erasures_owed = KEEP if self._engine.has_forgotten else 0
         self._space = _CopySpace()
@@ -183,15 +182,6 @@ class Checkpointer:
         if self.is_prepared:
             steps, self._room = self._save(output_ends, in_background=True), None
             self._writing = next(steps), steps
-        elif (
-            self.has_changes
-            and 0 < self._context.settings.checkpoint_every_s <= self._clock.now() - self._froze_at
-        ):
-            self._freeze()  # so that a state which is saved less often does not swell
-
-    def _freeze(self) -> None:
-        self._froze_at = self._clock.now()
-        self._intake.begin_freezing()
 
     def finish(self, wait: bool = False) -> None:
         if self._writing and (wait or self._writing[0].done()):
@@ -219,7 +209,7 @@ class Checkpointer:
         publisher.confirm()
         # 2. Note where the output topics ended a moment ago. An older position only means more to read back.
         outputs = publisher.known_until(output_ends, offsets)
-        self._freeze()
+        self._freezer.begin()
         # 3. Copy the state, its offsets and its leases at one instant.
         with self._status.engines.lock:
             copying = self._clock.now()  # a longer rest would not make freezing cheaper, so it is not counted

@@ -9,6 +9,7 @@ import math
 from streamrasch.core.events import Op
 from streamrasch.daemon.checkpoint import Checkpointer, Destination, Restored
 from streamrasch.daemon.context import Context
+from streamrasch.daemon.horizon import Freezer
 from streamrasch.daemon.intake import Intake, Taken
 from streamrasch.daemon.offsets import ShardOffsets
 from streamrasch.daemon.outputs import Count, Superseded, UnsavedOutput
@@ -38,7 +39,8 @@ class Shard:
         self._context, self._settings, self._clock = context, context.settings, context.clock
         self.engine, self.offsets, self._outputs_began = restored.engine, offsets, found.ends
         self._number = number
-        self._intake = Intake(context, self.engine, offsets)
+        self._freezer = Freezer(context, self.engine, offsets)
+        self._intake = Intake(context, self.engine, self._freezer)
         self._publisher = Publisher(context, self.engine, restored.meta, found, sink, self._own_output)
         self._scheduler = Scheduler(self._settings, context.traffic, self._clock.now())
         # Workers' reports and estimates are of the whole job, so they are left to the first shard.
@@ -46,7 +48,7 @@ class Shard:
             context, self.engine, self._publisher, self._scheduler, number == 0, self._share_sums
         )
         self._checkpointer = Checkpointer(
-            context, restored, offsets, self._intake, self._publisher, destination, number
+            context, restored, offsets, self._freezer, self._publisher, destination, number
         )
         #: Quiet, settled, and with nothing left to publish.
         self.idle = False
@@ -61,11 +63,11 @@ class Shard:
     def poll(self) -> float:
         """One turn: publish what was just rated, then do some tasks. Returns the seconds until there is more."""
         self._checkpointer.finish()
-        self._intake.go_on_freezing()
+        self._freezer.go_on()
         self._publisher.end_waiting_if_safe(self.offsets)
         wait_s = self._work()
         self._checkpointer.prepare_if_due(self.idle)
-        return 0 if self._intake.is_freezing else wait_s
+        return 0 if self._freezer.is_under_way else wait_s
 
     def update(self, metadata: TopicMetadata, closes_segments: bool) -> None:
         """Take what the broker has just told of the topics."""
@@ -73,6 +75,8 @@ class Shard:
         self._watch_outputs(metadata.output_ends)  # before a checkpoint passes over another writer's records
         # Checkpoints begin only here, since freezing depends on a lag that is up to date.
         self._checkpointer.begin_if_prepared(metadata.output_ends)
+        if self._checkpointer.has_changes:
+            self._freezer.begin_if_due()
         if closes_segments:
             some = self.engine.item_ids.take(self.engine.item_rows()[:_ITEMS_TO_CLOSE_SEGMENTS])
             with self._context.status.engines.lock:

@@ -41,9 +41,7 @@ class Runs(NamedTuple):
     """Runs of votes, each one worker's in order of time. The cut `i` lies just before the vote `i`."""
 
     sums: np.ndarray  # [votes + 1, N_SUMS]: over all the votes before each cut
-    bonus: (
-        np.ndarray
-    )  # [votes]: 0, TRY_IT, KNOWN_BONUS, or minus infinity between two votes that have no order
+    bonus: np.ndarray  # [votes]: 0, TRY_IT, KNOWN_BONUS, or -inf between two votes that have no order
     starts: np.ndarray  # int64 [runs]
     stops: np.ndarray  # int64 [runs]
     earlier: np.ndarray  # [runs, N_SUMS]: over the votes before the run that are known only as sums

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from streamrasch.daemon.intake import Intake
+from streamrasch.daemon.horizon import Freezer
 from streamrasch.engine import Engine
 from streamrasch.job import load_engines
 from streamrasch.settings import Settings
@@ -247,15 +247,16 @@ def test_the_first_ratings_of_registered_items_are_no_sign_of_unconnected_worker
 
 
 def test_a_large_state_is_saved_less_often_and_freezes_all_the_same(tmp_path, monkeypatch):
-    begun = []
-    monkeypatch.setattr(Intake, "begin_freezing", lambda _: begun.append(True))
+    begun, begin = [], Freezer.begin
+    monkeypatch.setattr(Freezer, "begin", lambda freezer: begun.append(begin(freezer)))
 
     def counts(folder):
         begun.clear()
-        _, trickle = trickle_through(log_of(crowd(3000)), tmp_path / folder, {30: lambda: None})
+        cluster, actions = log_of(crowd(3000)), {30: lambda: None}
+        _, trickle = trickle_through(cluster, tmp_path / folder, actions, horizon_ms=10**13)
         return trickle.loop.status.checkpoints, len(begun)
 
     usual, freezings = counts("small")
     monkeypatch.setattr("streamrasch.daemon.checkpoint.BYTES_FOR_AN_INTERVAL", 1000)
     fewer, still = counts("large")
-    assert fewer <= 3 < 5 <= usual and still >= freezings - 1
+    assert fewer <= 3 < 5 <= usual and freezings - 1 <= still <= freezings + 1
