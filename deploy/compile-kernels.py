@@ -7,7 +7,7 @@ from numba.core.dispatcher import Dispatcher
 
 from streamrasch.core.events import Event, Events, Op
 from streamrasch.core.scale import Scale
-from streamrasch.engine import Engine, compiling_on_two_cores, warm_up
+from streamrasch.engine import Engine, warm_up
 from streamrasch.kafka.batch import Records, hash_keys, split_batches
 from streamrasch.messages.codec import encode_events
 from streamrasch.messages.decoder import Decoder
@@ -55,8 +55,7 @@ def kernels():
 
 
 def main():
-    with compiling_on_two_cores():
-        warm_up()
+    warm_up()
     scale = Scale("1..5")
     events = small_job(scale)
     for model in MODELS:

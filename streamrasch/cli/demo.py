@@ -24,7 +24,7 @@ from streamrasch.core.scale import Scale
 from streamrasch.daemon.loop import Loop
 from streamrasch.daemon.status import Busy
 from streamrasch.daemon.topics import ensure_outputs
-from streamrasch.engine import compiling_on_two_cores, warm_up
+from streamrasch.engine import warm_up
 from streamrasch.jit import on_first_compile
 from streamrasch.kafka.memory import MemoryCluster
 from streamrasch.messages.codec import unpack
@@ -166,8 +166,7 @@ def demo(
         run = _Run(loop, running, producer, panel)
         click.echo(run.board.introduction())
         # The first few ratings go all the way through, so that compiling does not interrupt the show.
-        with compiling_on_two_cores():
-            warm_up()
+        warm_up()
         run.until_settled(lambda: None)
         run.work(WARM_UP_FRACTION)
         run.until_settled(lambda: None)

@@ -73,7 +73,7 @@ def run(
     stop = stop_on_signals()  # before the imports, which take a while
 
     from streamrasch.daemon.loop import Loop
-    from streamrasch.engine import compiling_on_two_cores, warm_up
+    from streamrasch.engine import warm_up
     from streamrasch.kafka.connection import connect
     from streamrasch.messages.producer import EventProducer
 
@@ -99,8 +99,7 @@ def run(
             }
             console = web.Console(writers, item_url, lease / 1000, posteriors)
             stack.enter_context(web.serve(statuses, http, http_token, console))
-        with compiling_on_two_cores():
-            warm_up()
+        warm_up()
         run_together(loops, stop)
 
 

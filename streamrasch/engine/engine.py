@@ -13,18 +13,12 @@ from streamrasch.core.events import MAX_TS, Events
 from streamrasch.core.ids import Ids
 from streamrasch.core.scale import Scale
 from streamrasch.core.slices import Slices, finished
-from streamrasch.core.tables import Table, concat, names_of
+from streamrasch.core.tables import Table, names_of
 from streamrasch.engine.estimates.draw import Pool, pooling
 from streamrasch.engine.estimates.summing import frozen_sums, summing, unless_renumbered
 from streamrasch.engine.items import tags
 from streamrasch.engine.items.changes import ItemFeed
-from streamrasch.engine.items.labels import (
-    explain,
-    explain_prediction,
-    item_table,
-    reachable_confidence,
-    read,
-)
+from streamrasch.engine.items.labels import explain, explain_prediction, reachable_confidence, read_table
 from streamrasch.engine.items.posterior import evidence_of, posterior
 from streamrasch.engine.items.queue import Candidate, Remaining, Turn, queue, remaining
 from streamrasch.engine.kernels.arrays import OUT
@@ -50,12 +44,10 @@ from streamrasch.engine.workers.report import (
 )
 from streamrasch.engine.workers.severity import severities
 from streamrasch.engine.workers.votes import WorkerVotes
-from streamrasch.jit.threads import on_two_threads
 from streamrasch.model.base import ANY_GOLD, FIRST_GOLD, Posteriors
 from streamrasch.model.worker_kernels import ONE_VOTE
 from streamrasch.settings import Grouping, Settings
 
-_ITEMS_AT_ONCE = 16_384  # this many stay in the CPU's cache while they are read out
 _GROWTH_FOR_A_STAMP = 1.05
 
 
@@ -320,15 +312,7 @@ class Engine:
         return self._state.ledger.answers[rows]
 
     def item_table(self, rows: Any = None) -> Table:
-        rows = self.item_rows() if rows is None else np.asarray(rows, np.intp)
-        runs = np.split(rows, range(_ITEMS_AT_ONCE, len(rows), _ITEMS_AT_ONCE))
-        parts: list[Table] = [{}] * len(runs)
-
-        def read_out(half: int) -> None:
-            parts[half::2] = [item_table(self._state, run, read(self._state, run)) for run in runs[half::2]]
-
-        on_two_threads(read_out, len(runs) > 1)
-        return parts[0] if len(parts) == 1 else concat(parts)
+        return read_table(self._state, self.item_rows() if rows is None else np.asarray(rows, np.intp))
 
     def posteriors(self, rows: np.ndarray) -> Posteriors:
         """Before an item's own gold pins it."""

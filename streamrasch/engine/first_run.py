@@ -16,10 +16,13 @@ from streamrasch.jit import helped_to_compile
 
 
 def warm_up() -> None:
-    """Call each kernel once, so that none is compiled in the middle of a daemon's work.
+    """Call each kernel once, so that none is compiled in the middle of a daemon's work."""
+    with compiling_on_two_cores():
+        _run_a_tiny_job()
 
-    All models and scales use the same kernels, so one tiny job is enough.
-    """
+
+def _run_a_tiny_job() -> None:
+    """All models and scales use the same kernels, so one job is enough."""
     engine = Engine(Scale("1..2"))
     engine.apply(Events.of([Event(Op.RATE, str(n // 2), str(n % 2), 0, 1) for n in range(80)]))
     engine.apply(Events.of([Event(Op.DESCRIBE, "0", description=Description(text="a"))]))

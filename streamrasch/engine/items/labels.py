@@ -6,7 +6,7 @@ import numpy as np
 
 from streamrasch.core.descriptions import PREDICTION
 from streamrasch.core.events import Sample
-from streamrasch.core.tables import Table, names_of
+from streamrasch.core.tables import Table, concat, names_of
 from streamrasch.engine.items.posterior import (
     MOST_VOTES_TO_SUM,
     evidence_and_votes,
@@ -17,6 +17,7 @@ from streamrasch.engine.items.posterior import (
 )
 from streamrasch.engine.kernels.arrays import OUT, POOL
 from streamrasch.engine.state.state import State
+from streamrasch.jit.threads import on_two_threads
 from streamrasch.model.base import FIRST_GOLD, NO_GOLD, Posteriors
 from streamrasch.model.predictions import version_of
 
@@ -30,6 +31,7 @@ _VALUE_FOR_EACH_VOTE, _MOST_VALUE = 0.025, 0.12
 _DONT_KNOWS_TO_FINISH = 3  # one or two can put an item off the scale, and stopping there loses labels
 # Two settlings of the same votes give probabilities that differ by up to a fifth of this. See `note_if_complete`.
 _SLACK = 0.01
+_ITEMS_AT_ONCE = 16_384  # this many stay in the CPU's cache while they are read out
 _ITEMS_SAMPLED = 3_000
 # The target is out of reach if, among the sampled items, there are enough finished ones and too few reach it.
 # The easiest items finish first, so those must also be a good part of all.
@@ -115,6 +117,17 @@ def note_if_complete(state: State) -> None:
     """
     if not state.schedule.unsettled and read(state, state.spread_listed_rows(_ITEMS_SAMPLED)).finished.all():
         state.schedule.complete_with = state.ledger.n_in_force
+
+
+def read_table(state: State, rows: np.ndarray) -> Table:
+    runs = np.split(rows, range(_ITEMS_AT_ONCE, len(rows), _ITEMS_AT_ONCE))
+    parts: list[Table] = [{}] * len(runs)
+
+    def read_out(half: int) -> None:
+        parts[half::2] = [item_table(state, run, read(state, run)) for run in runs[half::2]]
+
+    on_two_threads(read_out, len(runs) > 1)
+    return parts[0] if len(parts) == 1 else concat(parts)
 
 
 def item_table(state: State, rows: np.ndarray, reading: Reading) -> Table:
