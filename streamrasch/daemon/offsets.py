@@ -88,9 +88,13 @@ class ShardOffsets:
         self.read = {p: positions.get(p, offset) for p, offset in self.read.items()}
         self.ends |= ends
 
+    @property
+    def reached(self) -> dict[int, int]:
+        """The shard has taken all that is its own before these, from whichever partition."""
+        return {p: offset for p, (offset, _) in self.elsewhere.items()} | self.read
+
     def have_reached(self, ends: dict[int, int]) -> bool:
-        """Whether the shard has taken all that is its own before these ends, from whichever partition."""
-        reached = {p: offset for p, (offset, _) in self.elsewhere.items()} | self.read
+        reached = self.reached
         return all(reached.get(partition, 0) >= end for partition, end in ends.items())
 
     def sent_times_elsewhere(self) -> list[int]:

@@ -56,7 +56,7 @@ class Shard:
 
     def submit(self, records: Records, positions: dict[int, int], ends: dict[int, int]) -> None:
         """Take these records, after which the source stands at these positions."""
-        if records:
+        if records := self._publisher.without_frozen(records):
             self._consume(records)
         self.offsets.advance(positions, ends)
 

@@ -1,6 +1,9 @@
 """What has just arrived does not freeze, however old its `ts`."""
 
+import shutil
 import time
+from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -136,3 +139,38 @@ def test_one_checkpoint_freezes_all_that_is_old_a_portion_at_a_time(tmp_path, mo
     table = stats.estimate(engines).table
     assert (table["n_items"][0], table["mean"][0]) == (451, pytest.approx(2))
     assert len(latest(cluster.records("ratings.posteriors"))) == 451
+
+
+def crash_after_a_late_rating(cluster, job, send):
+    """`old` freezes and is rated again, and the daemon then goes on from a checkpoint of before both."""
+    saved = job.folder.with_name("saved")
+    send([rating("old", "w1", NOW - 60 * DAY)])
+    run_until_idle(cluster, job)
+    shutil.copytree(job.folder, saved)
+    send([rating(f"today{n}", "w1", NOW) for n in range(20)])
+    run_until_idle(cluster, job, lambda: None, lambda: None)
+    send([rating("old", "w2", NOW), rating("today0", "w2", NOW)])
+    assert run_until_idle(cluster, job).rejects == {"frozen": 1}
+    shutil.rmtree(job.folder)
+    saved.rename(job.folder)
+    run_until_idle(cluster, replace(job, horizon_ms=None))  # so that the item is sure not to freeze first
+    return column(load_engines(job.folder), "n_ratings")
+
+
+@pytest.mark.parametrize("group", [None, "g"])
+@pytest.mark.parametrize("partition", [0, 1])  # in a group, one of them makes it a stray
+def test_a_rating_rejected_as_frozen_does_not_count_after_a_crash(tmp_path, group, partition):
+    cluster = log_of([], 2)
+    job = quick_job(tmp_path / "state", horizon_ms=30 * DAY, group=group, batch=4)
+    n_ratings = crash_after_a_late_rating(cluster, job, partial(feed, cluster, partition=partition))
+    assert (n_ratings["old"], n_ratings["today0"], len(cluster.records("ratings.rejects"))) == (1, 2, 1)
+    assert latest(cluster.records("ratings.posteriors"))["old"]["n_ratings"] == 1
+
+
+def test_a_rating_rejected_as_frozen_does_not_count_after_a_crash_on_kafka(site_with):
+    site = site_with(2)
+    job = quick_job(site.state, topic=site.topic, horizon_ms=1)
+    n_ratings = crash_after_a_late_rating(site.cluster, job, site.send)
+    assert (n_ratings["old"], n_ratings["today0"]) == (1, 2)
+    assert [reject["reason"] for reject in site.rejects()] == ["frozen"]
+    assert latest(site.read("posteriors"))["old"]["n_ratings"] == 1
