@@ -2,6 +2,7 @@
 
 import threading
 import time
+from pathlib import Path
 
 
 class Clock:
@@ -14,6 +15,13 @@ class Clock:
 
     def since_1970_ms(self) -> int:
         return self.since_1970_us() // 1000
+
+    def waited_for_a_core(self) -> float:
+        """The seconds in which this thread could have run, but others did. Only Linux tells."""
+        try:
+            return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
+        except OSError:
+            return 0.0
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)

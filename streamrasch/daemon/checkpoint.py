@@ -143,7 +143,9 @@ class Checkpointer:
         # How things stood when the last checkpoint began.
         self._saved_revision: tuple | None = None
         self._n_granted = self._status.leases.n_granted
-        self._last_began, self._rest_s, self._n_bytes = -math.inf, 0.0, 0
+        self._last_began, self._n_bytes = -math.inf, 0
+        # How long it took, and how long it would take on an idle machine. The writer gives way to all other work.
+        self._took_s = self._unhindered_s = 0.0
         # The checkpoints still to be written, before nothing forgotten is left. The last run may not have got that far.
         self._erasures_owed = KEEP if self._engine.has_forgotten else 0
         self._space = _CopySpace()
@@ -233,7 +235,7 @@ class Checkpointer:
             self._saved_revision, self._n_granted = self._revision(), self._status.leases.n_granted
         erases, self._erasures_owed = self._erasures_owed > 0, max(self._erasures_owed - 1, 0)
         # 4. Write it on another thread, while the loop goes on.
-        yield (written := self._context.writer.submit(self._write, contents, copying))
+        yield (written := self._context.writer.submit(self._write, contents, copying, self._clock.now()))
         if in_background and isinstance(error := written.exception(), StreamraschError | OSError):
             self._saved_revision, self._erasures_owed = None, min(self._erasures_owed + erases, KEEP)
             self._status.checkpoint_failures += 1
@@ -251,10 +253,13 @@ class Checkpointer:
         _return_freed_memory()
         log.debug("saved the state at offsets %s", offsets.saved)
 
-    def _write(self, contents: Contents, began: float) -> str:
+    def _write(self, contents: Contents, began: float, copied: float) -> str:
+        clock = self._clock
+        before = clock.now() - clock.waited_for_a_core()
         name = self._destination.write(contents)
         if self._context.settings.checkpoint_every_s:
-            self._rest_s = (self._clock.now() - began) / self._destination.time_fraction
+            self._took_s = clock.now() - began
+            self._unhindered_s = (copied - began) + (clock.now() - clock.waited_for_a_core() - before)
         return name
 
     def _revision(self) -> tuple:
@@ -274,7 +279,8 @@ class Checkpointer:
         elif n_unsaved < WORTH_SAVING * n_ratings and not (self.has_new_leases or self.failure):
             wait_s = max(wait_s, min(wait_s * self._n_bytes / BYTES_FOR_AN_INTERVAL, LONGEST_WAIT_S))
         erasing_s = ERASING_EVERY_S * max(n_ratings / ERASING_RATINGS, 1) if self._erasures_owed else math.inf
-        return min(max(wait_s, self._rest_s), erasing_s)
+        rest_s = (self._unhindered_s if at_rest else self._took_s) / self._destination.time_fraction
+        return min(max(wait_s, rest_s), erasing_s)
 
 
 class _CopySpace:

@@ -108,6 +108,9 @@ class FakeClock(Clock):
     def now(self):
         return self.seconds
 
+    def waited_for_a_core(self):
+        return 0.0
+
     def sleep(self, seconds):
         self.seconds += seconds
 

@@ -1,10 +1,12 @@
 """The posterior topic while ratings never stop: on the in-process log with a fake clock, and on Apache Kafka."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from streamrasch.daemon.checkpoint import OwnFolder
 from streamrasch.daemon.horizon import Freezer
 from streamrasch.engine import Engine
 from streamrasch.job import load_engines
@@ -260,3 +262,22 @@ def test_a_large_state_is_saved_less_often_and_freezes_all_the_same(tmp_path, mo
     monkeypatch.setattr("streamrasch.daemon.checkpoint.BYTES_FOR_AN_INTERVAL", 1000)
     fewer, still = counts("large")
     assert fewer <= 3 < 5 <= usual and freezings - 1 <= still <= freezings + 1
+
+
+@pytest.mark.parametrize(("is_disk_slow", "soonest_s", "latest_s"), [(True, 30, 40), (False, 0, 10)])
+def test_a_write_that_only_waited_for_a_core_does_not_put_off_saving_at_rest(
+    tmp_path, monkeypatch, is_disk_slow, soonest_s, latest_s
+):
+    cluster, writes, write = log_of(crowd(50)), [], OwnFolder.write
+    clock = cluster.clock
+
+    def slow_write(folder, contents):
+        writes.append(clock.now())
+        feed(cluster, [{"item": f"new{len(writes)}", "worker": "w1", "label": 1}])
+        clock.sleep(3)
+        return write(folder, contents)
+
+    monkeypatch.setattr(OwnFolder, "write", slow_write)
+    monkeypatch.setattr(clock, "waited_for_a_core", lambda: 0 if is_disk_slow else 3 * len(writes))
+    loop_on(cluster, Settings(SCALE, tmp_path)).run(SimpleNamespace(is_set=lambda: clock.now() > 60))
+    assert soonest_s <= writes[1] - writes[0] <= latest_s
