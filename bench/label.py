@@ -90,7 +90,7 @@ def main(scale=1.0, repeats=3, data=DATA):
                 "ours": partial(label, path),
                 "peer": partial(measure, "-c", PEER, path, folder / "peer.csv"),
             }
-            runs = alternate(sides, repeats)
+            runs = alternate(sides, 3 * repeats if crowd in SEVEN_SETS else repeats)  # short runs vary more
             work = f"label on {crowd}, {len(columns[0]):,} rows, beside pandas and crowd-kit"
             compare(work, runs["ours"], runs["peer"])
 
