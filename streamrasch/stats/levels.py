@@ -29,7 +29,7 @@ _LEAST_VOTES = 10
 _LEAST_PAIRS = 5  # the least weight of a comparison, in pairs of votes, for its error to be trusted
 _ALARM_Z, _CLEAR_Z, _LIKELY_Z = 3, 2.5, 2  # in standard errors
 # On a scale this long, the order that the votes suggest is dropped if raters give its neighbouring levels together
-# less often than this fraction of the rate under the scale's own order.
+# less often than this fraction of the rate under the scale's own order, once that is mended by swaps.
 _LONG_SCALE, _LESS_OFTEN = 10, 0.95
 _FALSE_ALARMS = 0.01  # for a whole scale, however many levels it has
 # In standard deviations of one rating. However poor the raters, a step this long is one that is worth having.
@@ -202,18 +202,33 @@ class _Ranking:
             self._scores, places, order = -scores, -places, order[::-1]
         self._places, self.order = places, sorted(order, key=places.__getitem__)
         # Where raters are very precise for so many levels, a folded order scores as well as the true one.
-        found, given = self._neighbours_meet(self.order), self._neighbours_meet(used)
-        if len(used) >= _LONG_SCALE and found < _LESS_OFTEN * given:
-            places[used] = np.linspace(0, np.ptp(places[used]), len(used))
-            self._scores, self.order = places.copy(), used
+        if len(used) >= _LONG_SCALE:
+            rival = self._mended(used)
+            if self._neighbours_meet(self.order) < _LESS_OFTEN * self._neighbours_meet(rival):
+                places[rival] = np.linspace(0, np.ptp(places[used]), len(used))
+                self._scores, self.order = places.copy(), rival
         self._usual = max(np.ptp(places[used]) / (len(used) - 1), _USEFUL_STEP)
 
+    def _mended(self, given: list[int]) -> list[int]:
+        """Swap two levels, for as long as that gains more than two usual pairs of neighbours are worth."""
+        order, n = list(given), len(given)
+        are_neighbours = np.eye(n, k=1) + np.eye(n, k=-1)
+        while True:
+            meetings = self._meetings(order) * (1 - np.eye(n))
+            there = meetings @ are_neighbours  # how well each level would meet the neighbours of each place
+            moves = there - there.diagonal()[:, None] + meetings * are_neighbours
+            a, b = divmod(int((gains := moves + moves.T).argmax()), n)
+            if gains[a, b] <= 2 * self._neighbours_meet(order) / n:
+                return order
+            order[a], order[b] = order[b], order[a]
+
+    def _meetings(self, order: list[int]) -> np.ndarray:
+        """How often two raters of an item give each two of these levels, for how common those are."""
+        root = np.sqrt(self._shares[order])
+        return self._together[np.ix_(order, order)] / np.outer(root, root)
+
     def _neighbours_meet(self, order: list[int]) -> float:
-        """How often two raters of an item give levels that are neighbours in this order, for how common those are."""
-        lower, upper = order[:-1], order[1:]
-        return float(
-            np.sum(self._together[lower, upper] / np.sqrt(self._shares[lower] * self._shares[upper]))
-        )
+        return float(np.trace(self._meetings(order), offset=1))
 
     def _best_scores(self, used: list[int]) -> np.ndarray:
         """The scores under which two raters agree best, by correspondence analysis. Their variance is 1."""
