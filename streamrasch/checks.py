@@ -197,7 +197,7 @@ class RecentChanges:
         for worker, number in latest.keys() - self._found.keys():
             is_new = number > highest.get(worker, 0)  # or else a later one was withdrawn
             self._found[worker, number], has_news = now if is_new else -math.inf, has_news or is_new
-        # One that has gone is remembered for a day, so that it is no news if it comes back.
+        # One that has gone is remembered until it is a day old, so that it is no news if it comes back.
         found = self._found = {
             key: at for key, at in self._found.items() if key in latest or at > now - _CHANGE_IS_NEWS_S
         }

@@ -1,6 +1,7 @@
 """Records into the engine, where each becomes an event or a reject."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from streamrasch import checks
 from streamrasch.core.errors import Rejected, quote
 from streamrasch.core.events import ARRIVAL, NO_TS, Events, Op, Outcome
+from streamrasch.core.ids import Ids
 from streamrasch.daemon.context import Context
 from streamrasch.daemon.horizon import Freezer
 from streamrasch.engine import Engine
@@ -34,13 +36,17 @@ class Intake:
         self._decoder = Decoder(settings.scale, settings.format, keyed=settings.group is not None)
         self._replacements = checks.RecentReplacements()
 
-    def take(self, records: Records) -> Taken:
+    def take(self, records: Records, sent_rejects: Mapping[tuple[int, int], object]) -> Taken:
         status, now_ms = self._status, self._clock.since_1970_ms()
         events, rows, errors = self._decoder.decode(records, now_ms)
         if events.descriptions and (refusal := self._engine.refusal):
             refused = events.has_prediction
             errors += [(row, refusal) for row in rows[refused].tolist()]
             events, rows = events.take(~refused), rows[~refused]
+        if sent_rejects and self._settings.horizon_ms:
+            again = self._were_frozen(records.take(rows), events.item, sent_rejects)
+            errors += self._as_frozen(rows[again], events.item.take(again))
+            events, rows = events.take(~again), rows[~again]
         timestamps, arrivals = records.timestamp[rows], np.zeros(len(rows), ARRIVAL)
         arrivals["sent_ts"] = timestamps.clip(0, now_ms + self._most_ahead_ms)
         arrivals["source"] = records.partition[rows] + 1
@@ -60,14 +66,34 @@ class Intake:
             status.notices.put("replaced_votes", self._replacements.warning)
         self._freezer.note_times(records.partition[rows], events.ts, arrivals["sent_ts"])
         if len(late := np.flatnonzero(outcomes == Outcome.FROZEN)):
-            for row, item in zip(rows[late].tolist(), events.item.take(late).texts(), strict=True):
-                errors.append((row, Rejected("frozen", f"the item {quote(item)} is past the horizon")))
+            errors += self._as_frozen(rows[late], events.item.take(late))
         rejects: list[tuple[Record, Rejected]] = []
         if errors:
             bad_rows, reasons = zip(*sorted(errors, key=lambda error: error[0]), strict=True)
             rejects = list(zip(records.take(list(bad_rows)), reasons, strict=True))
             status.count_rejects(rejects)
         return Taken(events, rejects, bans)
+
+    def _were_frozen(
+        self, records: Records, items: Ids, sent: Mapping[tuple[int, int], object]
+    ) -> np.ndarray:
+        """A crash can undo a freezing, but a record that was rejected for it must not count after all.
+
+        The reject must name this item and this horizon. Another state may have sent it, or the offset be used anew.
+        """
+        details = [
+            sent.get(at) for at in zip(records.partition.tolist(), records.offset.tolist(), strict=True)
+        ]
+        found = np.array([detail is not None for detail in details], bool)
+        for row, error in self._as_frozen(np.flatnonzero(found), items.take(found)):
+            found[row] = error.detail == details[row]
+        return found
+
+    def _as_frozen(self, rows: np.ndarray, items: Ids) -> list[tuple[int, Rejected]]:
+        horizon_ms = self._settings.horizon_ms
+        past = f"is past the horizon of {horizon_ms / 1000:,.15g} s" if horizon_ms else "is past the horizon"
+        reasons = (Rejected("frozen", f"the item {quote(item)} {past}") for item in items.texts())
+        return list(zip(rows.tolist(), reasons, strict=True))
 
     def _count_stale(self, ops: np.ndarray) -> None:
         for op in np.unique(ops).tolist():

@@ -85,7 +85,7 @@ class UnsavedOutput:
     ends: dict[str, TopicPosition]  # by topic
     items: set[str] = field(default_factory=set)
     workers: set[str] = field(default_factory=set)
-    rejects: dict[tuple[int, int], object] = field(default_factory=dict)  # reasons, by partition and offset
+    rejects: dict[tuple[int, int], object] = field(default_factory=dict)  # details, by partition and offset
     estimates: set[str] = field(default_factory=set)  # their keys
     last_version: int = 0
     #: What the latest results that were read rest on, and ends of the ratings topic that cover them all.
@@ -124,7 +124,7 @@ def read_back(context: Context, partitions: int, states: Sequence[CheckpointMeta
             if topic == settings.rejects:
                 partition, offset = fields.get("partition"), fields.get("offset")
                 if fields.get("topic") == settings.topic and type(partition) is int and type(offset) is int:
-                    found.rejects[partition, offset] = fields.get("reason")
+                    found.rejects[partition, offset] = fields.get("detail")
                 continue
             found.last_version = max(found.last_version, _version(fields))
             key = (record.key or b"").decode(errors="replace")

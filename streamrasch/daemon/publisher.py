@@ -4,8 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 
-import numpy as np
-
 from streamrasch.core import tables
 from streamrasch.core.errors import Rejected
 from streamrasch.daemon.context import Context
@@ -55,8 +53,8 @@ class Publisher:
         #: When the first record was sent that the broker has not yet confirmed.
         self.unconfirmed_since: float | None = None
         self._n_sent: Counter[str] = Counter()  # by topic
-        # Those that went out before a crash, and are not sent again.
-        self._sent_rejects = found.rejects if found.continues(meta) else {}
+        #: Those that went out before a crash, and are not sent again.
+        self.sent_rejects = found.rejects if found.continues(meta) else {}
         #: The keys that the estimates topic may hold, each with its row as this publisher last sent it.
         self.estimates_there = dict.fromkeys({*meta.estimates, *found.estimates}, "")
         self._known = self._take_up(meta, found)
@@ -134,14 +132,14 @@ class Publisher:
     def known_until(self, ends: dict[str, TopicPosition], offsets: ShardOffsets) -> dict[str, TopicPosition]:
         """How far a restart need not read the topics back. All that was sent must be confirmed."""
         reached = offsets.reached
-        self._sent_rejects = {
-            (p, n): reason
-            for (p, n), reason in self._sent_rejects.items()
+        self.sent_rejects = {
+            (p, n): detail
+            for (p, n), detail in self.sent_rejects.items()
             if reached.get(p, 0) <= n < offsets.ends.get(p, 0)
         }
         # It must find the rejects of records still to be read, and the results still unmatched.
         needed = {
-            self._settings.rejects: self._sent_rejects,
+            self._settings.rejects: self.sent_rejects,
             self._settings.posteriors: self._guard.unmatched,
             self._settings.workers: self.is_waiting,
         }
@@ -151,16 +149,6 @@ class Publisher:
             if not needed.get(topic):
                 self._known[topic] = end
         return self._known
-
-    def without_frozen(self, records: Records) -> Records:
-        """A crash can undo a freezing, but a record that was rejected for it must not count after all.
-
-        Any other reject is judged again, since an operator may have mended its cause.
-        """
-        if not self._sent_rejects:
-            return records
-        places = zip(records.partition.tolist(), records.offset.tolist(), strict=True)
-        return records.take(np.array([self._sent_rejects.get(place) != "frozen" for place in places], bool))
 
     # Sending
 
@@ -215,7 +203,7 @@ class Publisher:
 
     def rejects(self, rejects: Sequence[tuple[Record, Rejected]]) -> None:
         settings = self._settings
-        rejects = [(r, error) for r, error in rejects if (r.partition, r.offset) not in self._sent_rejects]
+        rejects = [(r, error) for r, error in rejects if (r.partition, r.offset) not in self.sent_rejects]
         for start in range(0, len(rejects), settings.slice):
             part = rejects[start : start + settings.slice]
             messages = [

@@ -56,7 +56,7 @@ class Shard:
 
     def submit(self, records: Records, positions: dict[int, int], ends: dict[int, int]) -> None:
         """Take these records, after which the source stands at these positions."""
-        if records := self._publisher.without_frozen(records):
+        if records:
             self._consume(records)
         self.offsets.advance(positions, ends)
 
@@ -150,7 +150,7 @@ class Shard:
     # The work
 
     def _consume(self, records: Records) -> Taken:
-        began, taken = self._clock.now(), self._intake.take(records)
+        began, taken = self._clock.now(), self._intake.take(records, self._publisher.sent_rejects)
         self._publisher.rejects(taken.rejects)
         if (taken.events.op == Op.FORGET).any():
             self._checkpointer.note_forget()

@@ -4,10 +4,13 @@ import shutil
 import time
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
+import msgpack
 import pytest
 
 from streamrasch import stats
+from streamrasch.daemon.horizon import Freezer
 from streamrasch.engine import Engine
 from streamrasch.engine.update import freeze
 from streamrasch.job import load_engines
@@ -142,27 +145,35 @@ def test_one_checkpoint_freezes_all_that_is_old_a_portion_at_a_time(tmp_path, mo
 
 
 def crash_after_a_late_rating(cluster, job, send):
-    """`old` freezes and is rated again, and the daemon then goes on from a checkpoint of before both."""
+    """`old` freezes and is rated again, and the folder is then put back to a checkpoint of before both."""
     saved = job.folder.with_name("saved")
     send([rating("old", "w1", NOW - 60 * DAY)])
     run_until_idle(cluster, job)
     shutil.copytree(job.folder, saved)
-    send([rating(f"today{n}", "w1", NOW) for n in range(20)])
+    send([rating(f"today{n}", "w1", NOW) for n in range(60)])
     run_until_idle(cluster, job, lambda: None, lambda: None)
     send([rating("old", "w2", NOW), rating("today0", "w2", NOW)])
     assert run_until_idle(cluster, job).rejects == {"frozen": 1}
     shutil.rmtree(job.folder)
     saved.rename(job.folder)
-    run_until_idle(cluster, replace(job, horizon_ms=None))  # so that the item is sure not to freeze first
+
+
+def ratings_after_a_restart(cluster, job):
+    with patch.object(Freezer, "begin"):  # as when the late rating is read before the next freezing
+        run_until_idle(cluster, job)
     return column(load_engines(job.folder), "n_ratings")
 
 
 @pytest.mark.parametrize("group", [None, "g"])
 @pytest.mark.parametrize("partition", [0, 1])  # in a group, one of them makes it a stray
-def test_a_rating_rejected_as_frozen_does_not_count_after_a_crash(tmp_path, group, partition):
+def test_a_rating_rejected_as_frozen_does_not_count_after_a_crash(tmp_path, monkeypatch, group, partition):
+    monkeypatch.setattr(
+        "streamrasch.daemon.group.member.BUNDLES_AT_ONCE", 1
+    )  # so that checkpoints come first
     cluster = log_of([], 2)
     job = quick_job(tmp_path / "state", horizon_ms=30 * DAY, group=group, batch=4)
-    n_ratings = crash_after_a_late_rating(cluster, job, partial(feed, cluster, partition=partition))
+    crash_after_a_late_rating(cluster, job, partial(feed, cluster, partition=partition))
+    n_ratings = ratings_after_a_restart(cluster, job)
     assert (n_ratings["old"], n_ratings["today0"], len(cluster.records("ratings.rejects"))) == (1, 2, 1)
     assert latest(cluster.records("ratings.posteriors"))["old"]["n_ratings"] == 1
 
@@ -170,7 +181,23 @@ def test_a_rating_rejected_as_frozen_does_not_count_after_a_crash(tmp_path, grou
 def test_a_rating_rejected_as_frozen_does_not_count_after_a_crash_on_kafka(site_with):
     site = site_with(2)
     job = quick_job(site.state, topic=site.topic, horizon_ms=1)
-    n_ratings = crash_after_a_late_rating(site.cluster, job, site.send)
+    crash_after_a_late_rating(site.cluster, job, site.send)
+    n_ratings = ratings_after_a_restart(site.cluster, job)
     assert (n_ratings["old"], n_ratings["today0"]) == (1, 2)
     assert [reject["reason"] for reject in site.rejects()] == ["frozen"]
     assert latest(site.read("posteriors"))["old"]["n_ratings"] == 1
+
+
+@pytest.mark.parametrize("horizon_ms", [None, 90 * DAY])
+def test_a_reject_under_another_horizon_keeps_no_rating_out(tmp_path, horizon_ms):
+    cluster, job = log_of([], 1), quick_job(tmp_path / "state", horizon_ms=30 * DAY)
+    crash_after_a_late_rating(cluster, job, partial(feed, cluster))
+    assert ratings_after_a_restart(cluster, replace(job, horizon_ms=horizon_ms))["old"] == 2
+
+
+def test_a_reject_of_another_item_at_the_same_offset_keeps_no_rating_out(tmp_path):
+    cluster, job = log_of([], 1), quick_job(tmp_path / "state", horizon_ms=30 * DAY)
+    crash_after_a_late_rating(cluster, job, partial(feed, cluster))
+    reject = msgpack.unpackb(cluster.records("ratings.rejects")[0].value)
+    cluster.append("ratings.rejects", b"old", msgpack.packb(reject | {"offset": reject["offset"] + 1}))
+    assert ratings_after_a_restart(cluster, job)["today0"] == 2
