@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
@@ -99,8 +99,21 @@ def run(
             }
             console = web.Console(writers, item_url, lease / 1000, posteriors)
             stack.enter_context(web.serve(statuses, http, http_token, console))
-        warm_up()
+        _unless_stopped(warm_up, stop)
         run_together(loops, stop)
+
+
+def _unless_stopped(prepare: Callable[[], None], stop: threading.Event) -> None:
+    """Compiling cannot be interrupted, and nothing has been read yet, so a stop meanwhile just ends the process."""
+    is_prepared = threading.Event()
+
+    def leave() -> None:
+        if stop.wait() and not is_prepared.is_set():
+            os._exit(0)
+
+    threading.Thread(target=leave, daemon=True).start()
+    prepare()
+    is_prepared.set()
 
 
 def questions_of(settings: Settings, gold: Path | None) -> dict[str, Settings]:

@@ -21,6 +21,9 @@ from streamrasch.jit.linking import make_linkable
 
 F = TypeVar("F", bound=Callable[..., Any])
 _njit: Any = numba.njit  # its stubs lack some options
+# A child's input ends when its parent does, even by SIGKILL.
+_END_WITH_PARENT = """import os, threading
+threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()"""
 
 
 def kernel(function: F) -> F:
@@ -74,7 +77,9 @@ def helped_to_compile(function: Callable[[], None]) -> Iterator[None]:
 
     Threads would not do, since numba compiles under one lock. Nothing waits for that process or depends on it.
     """
-    code = f"from {function.__module__} import {function.__name__} as function; function()"
+    code = (
+        f"{_END_WITH_PARENT}\nfrom {function.__module__} import {function.__name__} as function; function()"
+    )
     # It imports from where this process does. Without -P it would also import from the working folder.
     environment, nowhere = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, subprocess.DEVNULL
 
@@ -82,7 +87,7 @@ def helped_to_compile(function: Callable[[], None]) -> Iterator[None]:
         with suppress(OSError):
             command = [sys.executable, "-P", "-c", code]
             process = subprocess.Popen(
-                command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=environment
+                command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, env=environment
             )
             cleanup.enter_context(process)
             cleanup.callback(process.kill)

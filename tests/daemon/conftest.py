@@ -9,7 +9,7 @@ from tests.support import ROOT
 
 @pytest.fixture(scope="session")
 def compiled():
-    """Fills numba's cache, so that daemons start in seconds. One that is compiling cannot stop in good time."""
+    """Fills numba's cache, so that daemons start in seconds."""
     runpy.run_path(str(ROOT / "deploy/compile-kernels.py"), run_name="__main__")
 
 

@@ -1,11 +1,14 @@
 import os
+import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from streamrasch.engine import warm_up
-from tests.support import ROOT
+from tests.daemon.support import wait_for
+from tests.support import COMMAND, ROOT
 
 UNCALLED = """
 import sys
@@ -58,3 +61,24 @@ print([len(kernel.stats.cache_misses) for kernel in (recompute_items, sum_items,
 def test_another_process_compiles_the_m_step_and_ignores_the_working_folder(tmp_path):
     (tmp_path / "numpy.py").write_text("raise SystemExit(3)")
     assert python(HELPED, tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "kernels")) == "0\n[0, 0, 0]\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGTERM, 0), (signal.SIGKILL, -signal.SIGKILL)])
+def test_a_daemon_that_is_stopped_while_it_compiles_leaves_no_process(broker, tmp_path, how, status):
+    flags = ["--levels", "1..5", "--state", tmp_path / "state", "--bootstrap-servers", broker.servers]
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
+    with psutil.Popen([*COMMAND, "run", *flags], cwd=ROOT, env=environment, stderr=subprocess.PIPE) as daemon:
+        (helper,) = wait_for(lambda: [child for child in daemon.children() if "-P" in child.cmdline()])
+        daemon.send_signal(how)
+        assert b"warning" not in daemon.stderr.read()
+        assert daemon.wait() == status
+
+    def has_ended():
+        try:
+            return helper.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    wait_for(has_ended)
+    assert not list(tmp_path.rglob("*fit_workers*"))  # so it did not go on to the end of its work
