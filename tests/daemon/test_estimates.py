@@ -1,6 +1,7 @@
 """Descriptions and live estimates in the daemon: on the in-process log, and a group's on Apache Kafka."""
 
 import json
+import threading
 import zlib
 from dataclasses import replace
 
@@ -214,7 +215,7 @@ def test_a_question_has_its_own_groupings_and_window(tmp_path, monkeypatch):
         'by = ["version", "version,window"]\nwindow = "1d"\n[questions.a]\nlevels = "1..5"\n'
         '[questions.b]\nlevels = "1..2"\nby = "region"\nwindow = "1h"\n'
     )
-    monkeypatch.setattr("streamrasch.cli.run.stop_on_signals", lambda: None)
+    monkeypatch.setattr("streamrasch.cli.run.stop_on_signals", threading.Event)
     monkeypatch.setattr("streamrasch.cli.run.run_together", lambda loops, stop: served.update(loops))
     run.main(["--config", str(config), "--state", str(tmp_path / "state")], standalone_mode=False)
     assert {name: (loop.settings.groupings, loop.settings.window_ms) for name, loop in served.items()} == {

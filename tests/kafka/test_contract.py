@@ -184,7 +184,8 @@ def test_a_lost_position_is_an_error_and_never_a_jump(log, position):
 
 
 @pytest.mark.parametrize("zombie_sends_more", [False, True])
-def test_only_committed_records_are_read_and_an_earlier_sink_is_fenced(log, zombie_sends_more):
+def test_only_committed_records_are_read_and_an_earlier_sink_is_fenced(log, zombie_sends_more, caplog):
+    caplog.set_level("WARNING", "kafka")
     topic, name = log.topic(), fresh_name()
     zombie, source = log.sink(name), log.source(topic)
     assert zombie.flush(30)  # with nothing to commit
@@ -201,6 +202,7 @@ def test_only_committed_records_are_read_and_an_earlier_sink_is_fenced(log, zomb
         zombie.flush(30)
     with pytest.raises(Fenced):
         zombie.flush(30)
+    assert "Bumping producer epoch" not in caplog.text  # which only now and then fences the successor
     log.fill(topic, 1, successor)
     assert [record.value for record in read(source, 3)] == [b"0", b"1", b"0"]
     until(lambda: not source.poll(0.05, 10) and source.positions() == {0: 7})  # past the three markers

@@ -71,6 +71,7 @@ NAMES = {
     "producer._accumulator._batches": None,
     "producer._sender._can_split": None,
     "producer._sender.force_close": None,
+    "producer._transaction_manager._supports_epoch_bump": None,
     "producer._transaction_manager.last_error": None,
     "producer._transaction_manager.maybe_add_partition_to_transaction": "topic_partition",
     "producer._closed": None,
@@ -89,6 +90,7 @@ NAMES = {
 USES = {
     ".await_ready(": "kafka.producer.sender",
     "self._can_split(": "kafka.producer.sender",
+    "self._supports_epoch_bump(": "kafka.producer.transaction_manager",
     "self._connect": "kafka.net.manager",
     "self.PartitionRecords(": "kafka.consumer.fetcher",
     "self._contains_abort_marker(": "kafka.consumer.fetcher",

@@ -143,6 +143,7 @@ class PythonSink:
         self._in_flight = 0
         self._failure: DeliveryFailed | None = None
         if self._transactional:
+            patches.stay_fenced(self._producer)
             self._take_transactional_id()
 
     def _take_transactional_id(self) -> None:

@@ -226,6 +226,14 @@ def never_split_batches(producer: KafkaProducer) -> None:
     producer._sender._can_split = lambda *_: False
 
 
+def stay_fenced(producer: KafkaProducer) -> None:
+    """Make a transactional producer that has been fenced give up.
+
+    Fault: kafka-python asks for a new epoch when a batch is refused for its old one, and so can fence its successor.
+    """
+    producer._transaction_manager._supports_epoch_bump = lambda: False
+
+
 def transaction_error(producer: KafkaProducer) -> Exception | None:
     """What broke the producer's transaction.
 
