@@ -16,8 +16,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from llvmlite.binding import parse_assembly
 from numba.core import config
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 
 PACKAGE = Path(__file__).parent.parent
 
@@ -28,7 +29,19 @@ _IMPORT = re.compile(r"^\s*from streamrasch([\w.]*) import (\((?:#.*\n|[^)#])*\)
 _COMMENT = re.compile(r"#.*")
 
 
+class _MachineCodeOnly(CompileResultCacheImpl):
+    """numba also keeps a kernel's LLVM instructions, for kernels that call it. Parsing them takes most of the time
+    of loading, and only Python calls a kernel. So they give way to the names of its functions, which numba needs."""
+
+    def reduce(self, result: Any) -> tuple:
+        (name, kind, (machine_code, _)), *rest = super().reduce(result)
+        names = "\n".join(f'@"{each.name}" = global i8 0' for each in result.library.get_defined_functions())
+        return (name, kind, (machine_code, parse_assembly(names).as_bitcode())), *rest
+
+
 class KernelCache(FunctionCache):
+    _impl_class = _MachineCodeOnly
+
     def __init__(self, function: Callable[..., Any]) -> None:
         # numba has one cache folder for the whole process, set by NUMBA_CACHE_DIR, and reads it here. It is
         # changed only for this moment, so that other libraries are not affected.

@@ -1,6 +1,6 @@
 """The three kinds of compiled function.
 
-Python calls a `kernel`. A `helper` or a `subroutine` can be called only from other compiled code.
+Only Python calls a `kernel`. A `helper` or a `subroutine` can be called only from other compiled code.
 
 All do without numba's runtime, whose counting of references to arrays is slow to compile and to run. So none can
 allocate or return an array: the caller passes room for results, and `stack.zeros` gives scratch.

@@ -130,3 +130,17 @@ def test_editing_an_imported_constant_changes_what_a_kernel_returns(tmp_path):
     assert run(limit=1) == (1, False)
     assert run(limit=1) == (1, True)
     assert run(limit=2) == (2, False)
+
+
+def test_no_compiled_function_calls_a_kernel():
+    """A kernel from the cache cannot be linked into another."""
+    compiled = {}
+    for path in cache.PACKAGE.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            kinds = {ast.unparse(each) for each in getattr(node, "decorator_list", ())}
+            if kinds & {"kernel", "helper", "subroutine"}:
+                compiled[node] = "kernel" in kinds
+    kernels = {node.name for node, is_kernel in compiled.items() if is_kernel}
+    calls = (node for function in compiled for node in ast.walk(function) if isinstance(node, ast.Call))
+    assert len(kernels) > 20
+    assert kernels & {ast.unparse(call.func).rpartition(".")[2] for call in calls} == set()
