@@ -144,7 +144,8 @@ class Checkpointer:
         self._saved_revision: tuple | None = None
         self._n_granted = self._status.leases.n_granted
         self._last_began, self._n_bytes = -math.inf, 0
-        # How long it took, and how long it would take on an idle machine. The writer gives way to all other work.
+        # How long the last checkpoint took, and how long it would take on an idle machine. They can be far apart,
+        # since the writing thread has a low priority.
         self._took_s = self._unhindered_s = 0.0
         # The checkpoints still to be written, before nothing forgotten is left. The last run may not have got that far.
         self._erasures_owed = KEEP if self._engine.has_forgotten else 0

@@ -22,7 +22,7 @@ class Freezer:
         self._sent_times: dict[int, int] = {}
         self._gold_since: float | None = None
         self._old_before: tuple[int, int] | None = None  # by `ts` and by arrival, while a freezing goes on
-        self._has_had_turn = False
+        self._has_had_turn = False  # `begin` has taken this turn's portion
 
     def note_times(self, partitions: np.ndarray, event_times: np.ndarray, sent_times: np.ndarray) -> None:
         for partition in np.unique(partitions).tolist() if self._horizon_ms else ():
@@ -30,7 +30,7 @@ class Freezer:
             self._sent_times[partition] = int(np.median(sent_times[partitions == partition]))
 
     def begin_if_due(self) -> None:
-        """One begins before each checkpoint. A state that is saved less often would swell without more."""
+        """Each checkpoint begins a freezing. This adds more, so that a state which is seldom saved does not swell."""
         if 0 < self._every_s <= self._clock.now() - self._last_began:
             self.begin()
 

@@ -79,7 +79,8 @@ class Intake:
     ) -> np.ndarray:
         """A crash can undo a freezing, but a record that was rejected for it must not count after all.
 
-        The reject must name this item and this horizon. Another state may have sent it, or the offset be used anew.
+        Its `detail` must name this item and this horizon, since another state may have sent it, or the offset may
+        now hold another record.
         """
         details = [
             sent.get(at) for at in zip(records.partition.tolist(), records.offset.tolist(), strict=True)

@@ -53,7 +53,7 @@ class Publisher:
         #: When the first record was sent that the broker has not yet confirmed.
         self.unconfirmed_since: float | None = None
         self._n_sent: Counter[str] = Counter()  # by topic
-        #: Those that went out before a crash, and are not sent again.
+        #: The `detail` of each reject that went out before a crash, by partition and offset. None is sent again.
         self.sent_rejects = found.rejects if found.continues(meta) else {}
         #: The keys that the estimates topic may hold, each with its row as this publisher last sent it.
         self.estimates_there = dict.fromkeys({*meta.estimates, *found.estimates}, "")

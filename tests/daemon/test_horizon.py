@@ -167,9 +167,8 @@ def ratings_after_a_restart(cluster, job):
 @pytest.mark.parametrize("group", [None, "g"])
 @pytest.mark.parametrize("partition", [0, 1])  # in a group, one of them makes it a stray
 def test_a_rating_rejected_as_frozen_does_not_count_after_a_crash(tmp_path, monkeypatch, group, partition):
-    monkeypatch.setattr(
-        "streamrasch.daemon.group.member.BUNDLES_AT_ONCE", 1
-    )  # so that checkpoints come first
+    # So that a checkpoint comes before the stray does.
+    monkeypatch.setattr("streamrasch.daemon.group.member.BUNDLES_AT_ONCE", 1)
     cluster = log_of([], 2)
     job = quick_job(tmp_path / "state", horizon_ms=30 * DAY, group=group, batch=4)
     crash_after_a_late_rating(cluster, job, partial(feed, cluster, partition=partition))

@@ -85,20 +85,20 @@ def test_partitions_give_the_same_verdicts():
     ]
 
 
+def simulated_votes(n_levels, seed):
+    crowd = simulate_crowd(n_levels, seed=seed)
+    return np.array([crowd.item, crowd.worker, crowd.answer], np.intp)[:, crowd.answer < n_levels]
+
+
 @pytest.mark.parametrize("n_levels", [21, 51, 101])
 def test_a_long_scale_with_precise_raters_is_not_taken_for_folded(n_levels):
     for seed in range(4):
-        crowd = simulate_crowd(n_levels, seed=seed)
-        votes = np.array([crowd.item, crowd.worker, crowd.answer], np.intp)[:, crowd.answer < n_levels]
-        assert order_of_votes(*votes, n_levels).tangle() == []
+        assert order_of_votes(*simulated_votes(n_levels, seed), n_levels).tangle() == []
 
 
 @pytest.mark.parametrize(("n_levels", "a", "b"), [(15, 2, 12), (21, 2, 18), (21, 5, 10), (51, 9, 30)])
 def test_two_swapped_levels_of_a_long_scale_are_named(n_levels, a, b):
     for seed in range(4):
-        crowd = simulate_crowd(n_levels, seed=seed)
-        item, worker, answer = np.array([crowd.item, crowd.worker, crowd.answer], np.intp)[
-            :, crowd.answer < n_levels
-        ]
+        item, worker, answer = simulated_votes(n_levels, seed)
         answer = np.select([answer == a, answer == b], [b, a], answer)
         assert order_of_votes(item, worker, answer, n_levels).misplaced() == [a, b]
